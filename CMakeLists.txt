@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.22)
+project(rds VERSION 0.1.0 DESCRIPTION "Reliable Datagram Sockets in userspace" LANGUAGES C CXX)
+
+option(RDS_BUILD_APPS "Build the tools" ${PROJECT_IS_TOP_LEVEL})
+option(RDS_BUILD_TESTS "Build the tests, the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(RDS_WITH_RDMA "Build the RDMA transport if rdma-core is installed" ON)
+option(RDS_WITH_URING "Use io_uring if liburing is installed" ON)
+option(RDS_WERROR "Make warnings errors" OFF)
+set(RDS_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Release flags" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${RDS_WERROR}>:-Werror>)
+if(RDS_SANITIZE)
+  add_compile_options(-fsanitize=${RDS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${RDS_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+find_package(PkgConfig)
+find_path(RDS_BOOST_INCLUDE_DIR boost/intrusive/list.hpp REQUIRED
+          DOC "Boost's headers, from libboost-dev")
+
+# All of the library's code. Each folder adds its sources; rdsd and the tests link it directly.
+add_library(rds_objects OBJECT)
+target_include_directories(rds_objects PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(rds_objects SYSTEM PUBLIC ${RDS_BOOST_INCLUDE_DIR})
+target_link_libraries(rds_objects PUBLIC Threads::Threads)
+
+add_subdirectory(transport/loop)
+add_subdirectory(transport/tcp)
+add_subdirectory(transport/rdma)
+add_subdirectory(rds)
+
+if(RDS_BUILD_APPS)
+  add_subdirectory(apps)
+endif()
+if(RDS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,38 @@
+#include "rds/base/log.hpp"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace librds {
+namespace {
+
+constexpr std::chrono::seconds kWindow{5};
+constexpr unsigned kLinesPerWindow = 10;
+
+}  // namespace
+
+bool Log::admit(LogLevel level) {
+  // Whoever asks for more than warnings wants to see everything.
+  if (level_ > LogLevel::kWarning) return true;
+  if (*now_ >= window_end_) {
+    window_end_ = *now_ + kWindow;
+    lines_in_window_ = 0;
+  }
+  if (lines_in_window_ > kLinesPerWindow) return false;
+  if (++lines_in_window_ <= kLinesPerWindow) return true;
+  sink_(level, "further warnings are suppressed for a few seconds; RDS_LOG=info shows them all");
+  return false;
+}
+
+void log_to_stderr(LogLevel level, std::string_view line) {
+  static constexpr std::array kNames{"", "error", "warning", "info", "debug"};
+  // A closed pipe would raise SIGPIPE in the application, and a full one would stall every peer.
+  pollfd target{STDERR_FILENO, POLLOUT, 0};
+  if (::poll(&target, 1, 0) != 1 || target.revents != POLLOUT) return;
+  const std::string text = concat("librds: ", kNames[static_cast<int>(level)], ": ", line, "\n");
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
+}
+
+}  // namespace librds

@@ -1,0 +1,71 @@
+// The RDS_* settings. docs/settings.md describes each.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "rds/base/address.hpp"
+#include "rds/base/log.hpp"
+#include "rds/base/status.hpp"
+
+namespace librds {
+
+enum class TransportMode : std::uint8_t { kAuto, kRdma, kTcp, kLoop };
+enum class IoMode : std::uint8_t { kAuto, kUring, kEpoll };
+enum class HostMode : std::uint8_t { kAuto, kNever, kOnly };
+
+struct Settings {
+  using Milliseconds = std::chrono::milliseconds;
+
+  TransportMode transport = TransportMode::kAuto;
+  LogLevel log = LogLevel::kWarning;
+  IoMode io = IoMode::kAuto;
+  HostMode host = HostMode::kAuto;
+  std::string attach_group;
+  std::vector<AddressRange> allow;  // Empty allows every peer.
+
+  Milliseconds linger{1000};
+  Milliseconds startup_hold{1000};
+  std::chrono::microseconds spin{100};
+  bool ping_enable = true;
+  Milliseconds reconnect_min_delay{1};
+  Milliseconds reconnect_max_delay{1000};
+  std::uint32_t max_unacked_packets = 8;
+  std::uint32_t max_unacked_bytes = 16 << 20;
+
+  std::uint16_t tcp_port = 16385;
+  std::uint32_t tcp_sndbuf = 0;  // 0 leaves it to the kernel.
+  std::uint32_t tcp_rcvbuf = 0;
+
+  std::uint16_t protocol_version = 0x0401;  // Major in the high byte.
+  std::uint32_t resolve_retries = 2;
+  Milliseconds resolve_timeout{5000};
+  std::uint8_t ib_retry_count = 7;
+  std::uint32_t ib_max_send_wr = 256;
+  std::uint32_t ib_max_recv_wr = 1024;
+  std::uint32_t ib_max_unsignaled_wr = 16;
+  bool ib_pack = true;
+
+  std::uint32_t max_buffer = 64 << 20;
+  std::uint32_t max_peers = 65536;
+  std::uint32_t max_handshakes = 4096;
+  Milliseconds handshake_timeout{5000};
+  std::uint32_t max_pongs = 4096;
+  std::uint64_t max_peer_bytes = 512 << 20;
+  std::uint32_t max_socket_messages = 1 << 20;
+  std::uint32_t max_regions = 65536;
+  std::uint32_t max_client_sockets = 1024;
+  std::uint64_t max_client_bytes = std::uint64_t{4} << 30;
+  Milliseconds forget{600'000};
+};
+
+// Returns a variable's value, or null if it is not set.
+using Environment = std::function<const char*(const char* name)>;
+
+// A bad value gives EINVAL, with words that name the variable.
+Result<Settings> read_settings(const Environment& environment);
+
+}  // namespace librds

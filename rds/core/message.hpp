@@ -1,0 +1,144 @@
+// Messages and the pool that they come from. A message is one block: these fields, then its bytes.
+#pragma once
+
+#include <array>
+#include <boost/intrusive/list.hpp>
+#include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <cstdint>
+
+#include "rds/base/types.hpp"
+
+namespace librds {
+
+class Connection;
+class MessagePool;
+struct Flow;
+struct PendingTransfer;
+
+class Message : public boost::intrusive::list_base_hook<
+                    boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+ public:
+  // Ask again after every return to the core: a borrowed payload can move into the block.
+  Bytes payload() const { return {borrowed != nullptr ? borrowed : block(), length}; }
+  MutableBytes storage() { return {const_cast<std::byte*>(block()), length}; }
+  // What the message costs in memory, so that empty ones count towards hard limits.
+  std::size_t footprint() const;
+  bool is_shared() const { return references_ > 1; }
+
+  // The rest is the core's. Transports read only the payload.
+  std::uint64_t sequence = 0;  // Outgoing: 0 until it is first sent.
+  std::uint64_t rdma_cookie = 0;
+  std::uint32_t length = 0;
+  std::uint16_t source_port = 0;
+  std::uint16_t destination_port = 0;
+
+  // Outgoing
+  Flow* flow = nullptr;  // Null for pongs and probes.
+  PendingTransfer* transfer = nullptr;
+  const std::byte* borrowed = nullptr;  // The caller's own bytes, with MSG_ZEROCOPY.
+  std::uint32_t zerocopy_cookie = 0;
+  bool is_zerocopy = false;
+  bool wants_ack = false;
+
+  // Incoming
+  std::uint8_t peer_event = 0;  // RDS_PEER_UP or its kin, in place of a datagram.
+  bool is_stamped = false;
+  Connection* connection = nullptr;
+  std::uint32_t rdma_key = 0;
+  Time arrived;
+
+ private:
+  friend class MessagePool;
+  friend void intrusive_ptr_add_ref(Message* message) { ++message->references_; }
+  friend void intrusive_ptr_release(Message* message) {
+    if (--message->references_ == 0) message->recycle();
+  }
+
+  const std::byte* block() const { return reinterpret_cast<const std::byte*>(this + 1); }
+  void recycle();
+
+  MessagePool* pool_ = nullptr;
+  std::uint32_t references_ = 0;
+  std::uint8_t size_class_ = 0;
+};
+
+using MessageRef = boost::intrusive_ptr<Message>;
+
+// Holds one reference to each of its messages. A message is on at most one queue.
+class MessageQueue : Pinned {
+ public:
+  using Members = boost::intrusive::list<Message>;
+
+  MessageQueue() = default;
+  ~MessageQueue() {
+    while (!empty()) pop_front();
+  }
+
+  bool empty() const { return members_.empty(); }
+  std::size_t size() const { return members_.size(); }
+  Message& front() { return members_.front(); }
+  Message& back() { return members_.back(); }
+  Members::iterator begin() { return members_.begin(); }
+  Members::iterator end() { return members_.end(); }
+  Members::const_iterator begin() const { return members_.begin(); }
+  Members::const_iterator end() const { return members_.end(); }
+  Message* after(Message& message) {
+    const auto next = std::next(members_.iterator_to(message));
+    return next == members_.end() ? nullptr : &*next;
+  }
+
+  void push_back(MessageRef message) { members_.push_back(*message.detach()); }
+  void push_front(MessageRef message) { members_.push_front(*message.detach()); }
+  MessageRef pop_front() { return remove(front()); }
+  MessageRef remove(Message& message) {
+    members_.erase(members_.iterator_to(message));
+    return {&message, false};
+  }
+  // Moves all of `earlier` in front of this queue's messages.
+  void prepend(MessageQueue& earlier) { members_.splice(members_.begin(), earlier.members_); }
+
+  // Removes the messages that `matches` accepts, in order, and hands each to `take`.
+  void extract_if(auto matches, auto take) {
+    for (auto next = members_.begin(); next != members_.end();) {
+      Message& message = *next++;
+      if (matches(message)) take(remove(message));
+    }
+  }
+
+ private:
+  Members members_;
+};
+
+// Keeps freed blocks by size, so that a steady flow of messages never touches the heap.
+class MessagePool : Pinned {
+ public:
+  MessagePool() = default;
+  ~MessagePool() { trim(); }
+
+  // Null if there is no memory. The length is at most wire::kMaxReceivePayload.
+  MessageRef allocate(std::uint32_t length);
+  // Returns the cached blocks to the heap.
+  void trim();
+
+  std::size_t live_messages() const { return live_messages_; }
+  std::size_t cached_bytes() const { return cached_bytes_; }
+  std::uint64_t allocations() const { return allocations_; }
+  // For tests: the next `count` allocations fail.
+  void fail_next(unsigned count) { failures_left_ = count; }
+
+ private:
+  friend class Message;
+  struct FreeBlock {
+    FreeBlock* next;
+  };
+
+  void recycle(Message* message);
+
+  std::array<FreeBlock*, 16> free_{};
+  std::size_t live_messages_ = 0;
+  std::size_t cached_bytes_ = 0;
+  std::uint64_t allocations_ = 0;
+  unsigned failures_left_ = 0;
+};
+
+}  // namespace librds

@@ -1,0 +1,43 @@
+// A one-sided operation that precedes a message.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "rds/base/types.hpp"
+
+namespace librds {
+
+// The values of RDS_RDMA_SUCCESS and its kin.
+enum class TransferStatus : std::uint8_t {
+  kSuccess,
+  kRemoteError,
+  kCanceled,
+  kDropped,
+  kOtherError,
+};
+
+struct Transfer {
+  enum class Kind : std::uint8_t { kRead, kWrite, kFetchAdd, kCompareSwap };
+
+  Kind kind = Kind::kRead;
+  std::uint32_t key = 0;
+  std::uint64_t remote_address = 0;  // The cookie's offset is included.
+  // Maps onto one remote range. An atomic has one piece of 8 bytes, for the old value.
+  std::vector<MutableBytes> local;
+  std::uint64_t compare_or_add = 0;
+  std::uint64_t swap = 0;
+  bool fence = false;   // The message waits until the transfer has finished.
+  bool silent = false;  // No message follows.
+  bool notify = false;
+  std::uint64_t token = 0;
+
+  bool is_atomic() const { return kind == Kind::kFetchAdd || kind == Kind::kCompareSwap; }
+  std::uint64_t size() const {
+    std::uint64_t total = 0;
+    for (const MutableBytes piece : local) total += piece.size();
+    return total;
+  }
+};
+
+}  // namespace librds

@@ -1,0 +1,67 @@
+#include "rds/engine/reactor.hpp"
+
+#include <sys/epoll.h>
+
+#include <array>
+
+namespace librds {
+namespace {
+
+constexpr int kEventsPerRound = 128;
+
+}  // namespace
+
+Status Watch::start(int fd, std::uint32_t events) {
+  if (fd != fd_) stop();
+  if (fd == fd_ && events == events_) return {};
+  epoll_event event{events, {this}};
+  const int operation = fd == fd_ ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+  if (::epoll_ctl(reactor_.descriptor(), operation, fd, &event) != 0) {
+    return system_failure("cannot watch a descriptor");
+  }
+  fd_ = fd;
+  events_ = events;
+  return {};
+}
+
+void Watch::stop() {
+  if (fd_ < 0) return;
+  ::epoll_ctl(reactor_.descriptor(), EPOLL_CTL_DEL, std::exchange(fd_, -1), nullptr);
+  for (Reactor::Event& event : reactor_.fetched_) {
+    if (event.watch == this) event.watch = nullptr;
+  }
+}
+
+Status Reactor::open() {
+  fetched_.reserve(kEventsPerRound);
+  epoll_ = UniqueFd(::epoll_create1(EPOLL_CLOEXEC));
+  return epoll_ ? Status() : system_failure("cannot create an epoll descriptor");
+}
+
+bool Reactor::poll() {
+  std::array<epoll_event, kEventsPerRound> ready;
+  const int count = ::epoll_wait(epoll_.get(), ready.data(), kEventsPerRound, 0);
+  fetched_.clear();
+  for (int i = 0; i < count; ++i) {
+    fetched_.push_back({static_cast<Watch*>(ready[i].data.ptr), ready[i].events});
+  }
+  for (const Event& event : fetched_) {
+    if (event.watch == nullptr) continue;
+    // A copy, because the call may destroy the watch.
+    const std::function<void(std::uint32_t)> callback = event.watch->callback_;
+    callback(event.events);
+  }
+  fetched_.clear();
+
+  bool worked = count > 0;
+  for (PollSource& source : sources_) worked |= source.poll();
+  return worked;
+}
+
+bool Reactor::prepare_to_sleep() {
+  bool may_sleep = true;
+  for (PollSource& source : sources_) may_sleep &= source.prepare_to_sleep();
+  return may_sleep;
+}
+
+}  // namespace librds

@@ -1,0 +1,78 @@
+// How transports learn of events. Every call, in both directions, holds the engine's lock, and may
+// be made on an application's thread or on the background one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "rds/base/status.hpp"
+#include "rds/base/types.hpp"
+#include "rds/base/unique_fd.hpp"
+#include "rds/core/list.hpp"
+
+namespace librds {
+
+class Reactor;
+
+// Reports a descriptor's epoll events, level-triggered. No event arrives after `stop`, even one
+// that was already fetched, so a reused descriptor number never gets its predecessor's.
+class Watch : Pinned {
+ public:
+  // The callback may stop any watch, and destroy any, its own included.
+  Watch(Reactor& reactor, std::function<void(std::uint32_t events)> callback)
+      : reactor_(reactor), callback_(std::move(callback)) {}
+  // Has to run before the descriptor is closed.
+  ~Watch() { stop(); }
+
+  // Starts watching, or changes the events.
+  Status start(int fd, std::uint32_t events);
+  void stop();
+
+ private:
+  friend class Reactor;
+
+  Reactor& reactor_;
+  std::function<void(std::uint32_t)> callback_;
+  int fd_ = -1;
+  std::uint32_t events_ = 0;
+};
+
+// Work that needs no system call to find, such as a completion queue, or that is best done once
+// after all of a round's descriptor events. It leaves the reactor when it is destroyed.
+class PollSource : Pinned, public ListHook<> {
+ public:
+  virtual ~PollSource() = default;
+
+  // Does a bounded amount of work, and returns whether there was any.
+  virtual bool poll() = 0;
+  // The driver is about to sleep: sees to it that new work makes a watched descriptor ready.
+  // Returns false if there is work already.
+  virtual bool prepare_to_sleep() = 0;
+};
+
+class Reactor : Pinned {
+ public:
+  Status open();
+  void add(PollSource& source) { sources_.push_back(source); }
+
+  // Runs one round without waiting: the ready descriptors, then the sources. Returns whether
+  // anything happened.
+  bool poll();
+  bool prepare_to_sleep();
+  // Readable while a watched descriptor is ready. Waiting on it consumes nothing and needs no lock.
+  int descriptor() const { return epoll_.get(); }
+
+ private:
+  friend class Watch;
+  struct Event {
+    Watch* watch;
+    std::uint32_t events;
+  };
+
+  UniqueFd epoll_;
+  std::vector<Event> fetched_;
+  List<PollSource> sources_;
+};
+
+}  // namespace librds

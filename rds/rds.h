@@ -1,0 +1,152 @@
+/* librds: Reliable Datagram Sockets in userspace.
+ *
+ * Each call has the signature and the -1-with-errno convention of the libc call it is named after,
+ * takes the constants and structures of <linux/rds.h>, and is thread-safe. See rds-api(7). */
+#ifndef LIBRDS_RDS_H
+#define LIBRDS_RDS_H
+
+/* <netinet/in.h> has to precede <linux/rds.h>, or struct in6_addr is defined twice. */
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+#include <time.h>
+
+#include <linux/rds.h>
+#include <linux/sockios.h>
+
+#define RDS_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct mmsghdr; /* libc defines it only with _GNU_SOURCE. */
+
+/* Returns a real descriptor, which the system's poll, select and epoll can watch. */
+RDS_API int rds_socket(int domain, int type, int protocol);
+RDS_API int rds_bind(int fd, const struct sockaddr* address, socklen_t length);
+RDS_API int rds_connect(int fd, const struct sockaddr* address, socklen_t length);
+RDS_API int rds_getsockname(int fd, struct sockaddr* address, socklen_t* length);
+RDS_API int rds_getpeername(int fd, struct sockaddr* address, socklen_t* length);
+
+RDS_API ssize_t rds_send(int fd, const void* data, size_t size, int flags);
+RDS_API ssize_t rds_sendto(int fd, const void* data, size_t size, int flags,
+                           const struct sockaddr* to, socklen_t to_length);
+RDS_API ssize_t rds_sendmsg(int fd, const struct msghdr* message, int flags);
+RDS_API int rds_sendmmsg(int fd, struct mmsghdr* messages, unsigned int count, int flags);
+
+RDS_API ssize_t rds_recv(int fd, void* data, size_t size, int flags);
+RDS_API ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, struct sockaddr* from,
+                             socklen_t* from_length);
+RDS_API ssize_t rds_recvmsg(int fd, struct msghdr* message, int flags);
+RDS_API int rds_recvmmsg(int fd, struct mmsghdr* messages, unsigned int count, int flags,
+                         struct timespec* timeout);
+
+RDS_API int rds_setsockopt(int fd, int level, int name, const void* value, socklen_t length);
+RDS_API int rds_getsockopt(int fd, int level, int name, void* value, socklen_t* length);
+RDS_API int rds_ioctl(int fd, unsigned long request, ...);
+RDS_API int rds_fcntl(int fd, int command, ...);
+
+/* Takes any descriptors, RDS or not. */
+RDS_API int rds_poll(struct pollfd* fds, nfds_t count, int timeout_ms);
+
+/* Waits for outstanding acks up to SO_LINGER, or else RDS_LINGER_MS. */
+RDS_API int rds_close(int fd);
+
+/* The calling thread's last failure in words, with the remedy; "" before the first. The text is
+ * valid until the thread's next librds call. */
+RDS_API const char* rds_last_error(void);
+
+/* What follows is librds's own, at level SOL_RDS, numbered clear of Linux's and Oracle's. */
+
+/* What SO_RDS_TRANSPORT reports for the loop transport. */
+#define RDS_TRANS_LOOP 3
+
+/* int, in milliseconds; 0 is off. Reports the peers that this socket sends to or receives from
+ * with RDS_CMSG_PEER_EVENT. A peer is down once it has been silent for this long. */
+#define RDS_PEER_EVENTS 21000
+/* int, in bytes; 0 is off. While this much is unacknowledged towards one address, a send to that
+ * address waits, or fails with ENOBUFS. */
+#define RDS_PEER_SNDBUF 21001
+/* getsockopt only, with struct rds_peer_unacked. */
+#define RDS_PEER_UNACKED 21002
+
+/* Read like the RDS_INFO_* options. Later releases may append to a record, so step through the
+ * result by the record size that getsockopt returns. */
+#define RDS_INFO_NODES 21100 /* struct rds_info_node */
+#define RDS_INFO_LINKS 21101 /* struct rds_info_link */
+
+/* Carries struct rds_peer_event. It arrives in order with the data, as a receive that returns 0
+ * with msg_namelen 0. */
+#define RDS_CMSG_PEER_EVENT 21000
+
+#define RDS_PEER_UP 1
+#define RDS_PEER_DOWN 2
+#define RDS_PEER_RESTARTED 3 /* It is up, and what was sent to its earlier life is gone. */
+
+/* A peer's address. The port is not used. */
+union rds_peer_address {
+  struct sockaddr any;
+  struct sockaddr_in ipv4;
+  struct sockaddr_in6 ipv6;
+};
+
+struct rds_peer_event {
+  union rds_peer_address peer;
+  uint32_t state; /* RDS_PEER_UP, RDS_PEER_DOWN or RDS_PEER_RESTARTED */
+};
+
+struct rds_peer_unacked {
+  union rds_peer_address peer; /* In */
+  uint32_t messages;           /* Out */
+  uint64_t bytes;              /* Out */
+};
+
+/* One for each hosted address. IPv4 addresses are mapped, and texts end with a NUL. */
+struct rds_info_node {
+  struct in6_addr address;
+  uint32_t scope;
+  int32_t pid; /* Of the hosting process; 0 if it is in another PID namespace */
+  uint32_t sockets;
+  uint32_t connections;
+  char program[16];
+  char transports[16]; /* Those it listens on, such as "rdma,tcp" */
+  char io[16];         /* "io_uring" or "epoll" */
+  char io_reason[160]; /* Why not io_uring, or "" */
+};
+
+#define RDS_LINK_DOWN 0
+#define RDS_LINK_CONNECTING 1
+#define RDS_LINK_UP 2
+
+#define RDS_LINK_PEER_UNKNOWN 0
+#define RDS_LINK_PEER_PLAIN 1 /* It sent no greeting, so it is a kernel. */
+#define RDS_LINK_PEER_LIBRDS 2
+
+/* One for each connection. IPv4 addresses are mapped, and texts end with a NUL. */
+struct rds_info_link {
+  struct in6_addr local;
+  struct in6_addr remote;
+  uint64_t next_tx;
+  uint64_t next_rx;
+  uint64_t reconnects; /* Times it came up, after the first */
+  uint64_t unacked_messages;
+  uint64_t unacked_bytes;
+  uint32_t scope;
+  uint16_t version;  /* RDMA protocol version, such as 0x0401; otherwise 0 */
+  uint8_t transport; /* RDS_TRANS_IB, RDS_TRANS_TCP or RDS_TRANS_LOOP */
+  uint8_t tos;
+  uint8_t service_level;
+  uint8_t state;     /* RDS_LINK_DOWN, RDS_LINK_CONNECTING or RDS_LINK_UP */
+  uint8_t peer_kind; /* RDS_LINK_PEER_* */
+  uint8_t reserved[5];
+  char last_error[256];
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LIBRDS_RDS_H */

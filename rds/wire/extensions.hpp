@@ -1,0 +1,41 @@
+// The header's extension area: a packed run of (type, value), where the type fixes the size.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "rds/wire/header.hpp"
+
+namespace librds::wire {
+
+// What two librds peers agree on for one link. Unknown bits are ignored.
+enum class Feature : std::uint32_t {
+  kTcpAcks = 1 << 0,     // RDS acks and ack-only frames on TCP
+  kHeartbeats = 1 << 1,  // An ack-only frame with ACK_REQUIRED is answered
+  kPacking = 1 << 2,     // Several small messages in one RDMA SEND
+};
+
+// Travels in congestion maps, whose extension area kernels never read.
+struct Greeting {
+  std::uint32_t features = 0;
+  std::uint64_t incarnation = 0;
+
+  friend bool operator==(const Greeting&, const Greeting&) = default;
+};
+
+struct Extensions {
+  std::optional<std::uint32_t> rdma_key;     // The key that the preceding transfer used
+  std::optional<std::uint64_t> rdma_cookie;  // Key in the low half, offset in the high
+  std::optional<std::uint16_t> paths;
+  std::optional<std::uint32_t> generation;
+  std::optional<Greeting> greeting;
+
+  friend bool operator==(const Extensions&, const Extensions&) = default;
+};
+
+// Skips the known types that librds does not use, and stops at an unknown one.
+Extensions decode_extensions(const ExtensionArea& area);
+// Leaves out what does not fit.
+ExtensionArea encode_extensions(const Extensions& extensions);
+
+}  // namespace librds::wire

@@ -1,0 +1,70 @@
+// The 48-byte header that starts every frame, on every transport.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "rds/wire/endian.hpp"
+
+namespace librds::wire {
+
+inline constexpr std::size_t kHeaderSize = 48;
+inline constexpr std::uint32_t kMaxSendPayload = 1 << 20;
+// Oracle's kernels send one page more.
+inline constexpr std::uint32_t kMaxReceivePayload = kMaxSendPayload + 4096;
+
+inline constexpr std::uint16_t kPingPort = 0;
+inline constexpr std::uint16_t kProbePort = 1;
+
+inline constexpr std::uint8_t kCongestionMap = 0x01;
+inline constexpr std::uint8_t kAckRequired = 0x02;
+inline constexpr std::uint8_t kRetransmitted = 0x04;
+
+using ExtensionArea = std::array<std::byte, 16>;
+using HeaderBytes = std::span<const std::byte, kHeaderSize>;
+using MutableHeaderBytes = std::span<std::byte, kHeaderSize>;
+
+struct Header {
+  std::uint64_t sequence = 0;
+  std::uint64_t ack = 0;
+  std::uint32_t length = 0;
+  std::uint16_t source_port = 0;
+  std::uint16_t destination_port = 0;
+  std::uint8_t flags = 0;
+  ExtensionArea extensions{};
+
+  // The kernel recognises a map only when no other flag is set.
+  bool is_congestion_map() const { return flags == kCongestionMap; }
+  bool is_ack_only() const { return length == 0 && source_port == 0 && destination_port == 0; }
+  // One line, such as "seq=7 ack=3 len=5 4000>4001 ack-required".
+  std::string to_string() const;
+
+  friend bool operator==(const Header&, const Header&) = default;
+};
+
+// Leaves the credit and the checksum 0.
+inline void encode(const Header& header, MutableHeaderBytes to) {
+  store(&to[0], header.sequence);
+  store(&to[8], header.ack);
+  store(&to[16], header.length);
+  store(&to[20], header.source_port);
+  store(&to[22], header.destination_port);
+  store(&to[24], std::uint64_t{header.flags} << 56);
+  std::memcpy(&to[32], header.extensions.data(), header.extensions.size());
+}
+
+inline Header decode(HeaderBytes from) {
+  Header header{load<std::uint64_t>(&from[0]),  load<std::uint64_t>(&from[8]),
+                load<std::uint32_t>(&from[16]), load<std::uint16_t>(&from[20]),
+                load<std::uint16_t>(&from[22]), load<std::uint8_t>(&from[24])};
+  std::memcpy(header.extensions.data(), &from[32], header.extensions.size());
+  return header;
+}
+
+// Only RDMA uses the checksum. A field of 0 is accepted unchecked.
+void add_checksum(MutableHeaderBytes header);
+bool checksum_is_valid(HeaderBytes header);
+
+}  // namespace librds::wire
