@@ -28,6 +28,7 @@ if(RDS_SANITIZE)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/UnityByFolder.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
 find_path(RDS_BOOST_INCLUDE_DIR boost/intrusive/list.hpp REQUIRED
@@ -43,6 +44,7 @@ add_subdirectory(transport/loop)
 add_subdirectory(transport/tcp)
 add_subdirectory(transport/rdma)
 add_subdirectory(rds)
+rds_unity_by_folder(rds_objects)
 
 if(RDS_BUILD_APPS)
   add_subdirectory(apps)
