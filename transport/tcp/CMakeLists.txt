@@ -1,0 +1,14 @@
+target_sources(rds_objects PRIVATE batcher.cpp burst.cpp caller.cpp frame_parser.cpp link.cpp
+                                   listener.cpp parts.cpp stream.cpp system_network.cpp transport.cpp)
+target_compile_definitions(rds_objects PUBLIC RDS_HAVE_TCP)
+
+if(RDS_WITH_URING AND PKG_CONFIG_FOUND)
+  pkg_check_modules(RDS_URING IMPORTED_TARGET GLOBAL liburing>=2.0)
+endif()
+if(RDS_WITH_URING AND RDS_URING_FOUND)
+  target_sources(rds_objects PRIVATE uring.cpp)
+  target_link_libraries(rds_objects PUBLIC PkgConfig::RDS_URING)
+else()
+  message(STATUS "Building without liburing: TCP will use epoll")
+  target_sources(rds_objects PRIVATE uring_absent.cpp)
+endif()

@@ -1,0 +1,69 @@
+// The frames that go out in one system call. Headers and small payloads are copied side by side;
+// large payloads are sent from their messages.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstring>
+#include <span>
+
+#include "rds/core/message.hpp"
+#include "rds/wire/header.hpp"
+
+namespace librds::tcp {
+
+class Burst : Pinned {
+ public:
+  // Up to here a copy costs less than another piece does in the kernel.
+  static constexpr std::size_t kMaxCopiedPayload = 2048;
+
+  // Not defaulted, so that no form of `new` touches the buffer's pages.
+  Burst() {}  // NOLINT(modernize-use-equals-default)
+
+  // Whether any frame would fit.
+  bool has_room() const {
+    return staged_size_ + wire::kHeaderSize + kMaxCopiedPayload <= staged_.size() &&
+           reference_count_ < references_.size() && referenced_size_ < kEnoughReferenced;
+  }
+
+  // The payload may be null.
+  void append(const wire::Header& header, const MessageRef& payload) {
+    wire::encode(header, wire::MutableHeaderBytes(&staged_[staged_size_], wire::kHeaderSize));
+    staged_size_ += wire::kHeaderSize;
+    if (!payload) return;
+    const Bytes bytes = payload->payload();
+    if (bytes.size() > kMaxCopiedPayload) {
+      references_[reference_count_++] = {staged_size_, payload};
+      referenced_size_ += bytes.size();
+    } else {
+      std::memcpy(staged_.data() + staged_size_, bytes.data(), bytes.size());
+      staged_size_ += bytes.size();
+    }
+  }
+
+  std::size_t unsent_size() const { return staged_size_ + referenced_size_ - sent_size_; }
+  // Valid until the next return to the core, which may move a borrowed payload.
+  std::span<iovec> unsent_pieces();
+  void mark_sent(std::size_t count) { sent_size_ += count; }
+  void clear();
+
+ private:
+  static constexpr std::size_t kMaxReferences = 128;
+  static constexpr std::size_t kEnoughReferenced = 512 << 10;
+
+  struct Reference {
+    std::size_t staged_before = 0;
+    MessageRef message;
+  };
+
+  std::size_t staged_size_ = 0;
+  std::size_t referenced_size_ = 0;
+  std::size_t sent_size_ = 0;
+  std::size_t reference_count_ = 0;
+  std::array<Reference, kMaxReferences> references_;
+  std::array<iovec, 2 * kMaxReferences + 1> pieces_;
+  std::array<std::byte, 128 << 10> staged_;
+};
+
+}  // namespace librds::tcp

@@ -1,0 +1,111 @@
+// The seam between the TCP transport and the system. Everything above it also runs on a network in
+// memory, on a virtual clock. No call blocks.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "rds/base/address.hpp"
+#include "rds/base/status.hpp"
+#include "rds/engine/reactor.hpp"
+
+namespace librds::tcp {
+
+// An error or a hang-up makes a socket ready for both.
+struct Ready {
+  bool read = false;
+  bool write = false;
+
+  friend bool operator==(const Ready&, const Ready&) = default;
+};
+
+class ReadyObserver {
+ public:
+  // Repeats in every round for as long as the socket is ready. May close any socket.
+  virtual void handle_ready(Ready ready) = 0;
+
+ protected:
+  ~ReadyObserver() = default;
+};
+
+struct Operation {
+  enum class Kind : std::uint8_t { kAccept, kReceive, kSend };
+
+  Kind kind = Kind::kReceive;
+  int socket = -1;
+  std::span<iovec> pieces;
+  // A count of bytes, the accepted socket, or a negated errno.
+  std::int64_t result = 0;
+  SocketAddress peer;  // Of the accepted socket.
+};
+
+inline constexpr std::size_t kMaxBatch = 16;
+
+enum class Shutdown : std::uint8_t {
+  kSending,
+  // From now on TCP acknowledges nothing. What it has acknowledged stays readable, then comes the
+  // end of the stream.
+  kBoth,
+};
+
+struct PortPair {
+  std::uint16_t local = 0;
+  std::uint16_t remote = 0;
+};
+
+class Network : Pinned {
+ public:
+  virtual ~Network() = default;
+
+  // Each gives a socket, which the caller closes.
+  virtual Result<int> listen(const Endpoint& local) = 0;
+  virtual Result<int> connect(const Address& local, const Endpoint& remote) = 0;
+  // An errno, EINPROGRESS, or 0 if the stream was established, even if it has ended since.
+  virtual int connect_result(int socket) = 0;
+
+  // Carries out up to kMaxBatch operations, each on a socket of its own.
+  virtual void run(std::span<Operation> operations) = 0;
+
+  // With nothing wanted, not even a hang-up is reported.
+  virtual Status watch(int socket, Ready wanted, ReadyObserver& observer) = 0;
+  // The source is polled after each round of handle_ready calls.
+  virtual void add(PollSource& source) = 0;
+
+  virtual void shutdown(int socket, Shutdown how) = 0;
+  // Makes `close` discard what is unsent and reset the stream.
+  virtual void reset_on_close(int socket) = 0;
+  virtual void close(int socket) = 0;
+
+  // How much of what was sent TCP has not acknowledged.
+  virtual Result<std::uint64_t> unacknowledged_bytes(int socket) = 0;
+  virtual PortPair ports(int socket) = 0;
+};
+
+// Owns one of a network's sockets.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  Descriptor(Network& network, int socket) : network_(&network), socket_(socket) {}
+  Descriptor(Descriptor&& other) noexcept
+      : network_(std::exchange(other.network_, nullptr)), socket_(other.socket_) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(network_, other.network_);
+    std::swap(socket_, other.socket_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (network_ != nullptr) network_->close(socket_);
+  }
+
+  explicit operator bool() const { return network_ != nullptr; }
+  int get() const { return socket_; }
+
+ private:
+  Network* network_ = nullptr;
+  int socket_ = -1;
+};
+
+}  // namespace librds::tcp

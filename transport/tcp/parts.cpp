@@ -1,0 +1,31 @@
+// Puts the transport on the system's network, with io_uring if that is wanted and allowed.
+#include "rds/engine/transports.hpp"
+#include "transport/tcp/system_network.hpp"
+#include "transport/tcp/transport.hpp"
+#include "transport/tcp/uring.hpp"
+
+namespace librds {
+
+Result<TcpParts> make_tcp_transport(Context& context, Reactor& reactor) {
+  const IoMode mode = context.settings().io;
+  std::unique_ptr<tcp::BatchRing> ring = mode == IoMode::kEpoll ? nullptr : tcp::make_batch_ring();
+
+  TcpParts parts;
+  if (ring && ring->status().ok()) {
+    parts.io = "io_uring";
+    parts.sleeper = tcp::make_ring_sleeper();
+  } else if (mode == IoMode::kUring) {
+    return Status(ring->status().code(),
+                  concat("RDS_IO=uring cannot be met: ", ring->status().text(),
+                         "; with RDS_IO=auto librds uses epoll instead"));
+  } else {
+    parts.io = "epoll";
+    parts.io_reason = ring ? ring->status().text() : "RDS_IO=epoll";
+    context.log().info("TCP uses epoll: ", parts.io_reason);
+  }
+  parts.transport =
+      tcp::make_transport(std::make_shared<tcp::SystemNetwork>(context, reactor, std::move(ring)));
+  return parts;
+}
+
+}  // namespace librds

@@ -1,0 +1,306 @@
+#include "transport/tcp/stream.hpp"
+
+#include <algorithm>
+#include <new>
+
+namespace librds::tcp {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kDrainLimit = 1s;
+constexpr Duration kShortageDelay = 10ms;
+// After this many, other streams get their turn.
+constexpr int kBurstsPerTransmit = 8;
+// After a large payload another is likely. Reading little more than its header lets the rest go
+// straight into its message.
+constexpr std::uint32_t kLargePayload = 64 << 10;
+constexpr std::size_t kReadAheadOfLargePayload = 4096;
+
+}  // namespace
+
+Stream::Stream(Batcher& batcher, Connection& connection, Descriptor socket, Bytes already_read,
+               EndHandler on_end)
+    : batcher_(batcher),
+      network_(batcher.network()),
+      connection_(connection),
+      context_(connection.context()),
+      socket_(std::move(socket)),
+      on_end_(std::move(on_end)),
+      opened_(context_.now()),
+      parser_(context_.pool()),
+      retry_timer_(context_.timers(), [this] { handle_retry_timer(); }),
+      stall_timer_(context_.timers(), [this] { handle_stall_timer(); }),
+      drain_timer_(context_.timers(), [this] { cut({}); }) {
+  if (!already_read.empty()) {
+    backlog_storage_ = std::make_unique_for_overwrite<std::byte[]>(already_read.size());
+    std::ranges::copy(already_read, backlog_storage_.get());
+    backlog_ = {backlog_storage_.get(), already_read.size()};
+    has_backlog_ = true;
+    retry_timer_.start({});
+  }
+  update_watch();
+}
+
+// ---- Events ----
+
+void Stream::handle_ready(Ready ready) {
+  if (ready.read && wants_input()) {
+    ++context_.counters().tcp_data_ready_calls;
+    batcher_.add_reader(*this);
+  }
+  if (ready.write && waits_for_room_) {
+    ++context_.counters().tcp_write_space_calls;
+    // The watch stays as it is until the write has shown whether there is room for everything.
+    waits_for_room_ = false;
+    connection_.request_transmit();
+  }
+}
+
+void Stream::update_watch() {
+  const Ready wanted{wants_input(), waits_for_room_};
+  if (wanted == watched_) return;
+  if (const Status status = network_.watch(socket_.get(), wanted, *this); status.ok()) {
+    watched_ = wanted;
+  } else {
+    context_.log().warning(connection_, ": ", status.text());
+    retry_timer_.start(kShortageDelay);
+  }
+}
+
+// Takes up whatever a pause or a shortage has put off.
+void Stream::handle_retry_timer() {
+  // A librds peer sends again all that it has no ack for, so its bytes need not wait for room.
+  if (is_paused_ && !is_open() && connection_.has_feature(wire::Feature::kTcpAcks)) {
+    return abort({});
+  }
+  if (has_backlog_ && !is_paused_) {
+    if (!parse(backlog_)) return;
+    if (backlog_.empty()) backlog_storage_.reset();
+  }
+  if (is_open()) {
+    waits_for_room_ = false;
+    connection_.request_transmit();
+  }
+  if (wants_input()) batcher_.add_reader(*this);
+  update_watch();
+}
+
+// ---- Receiving ----
+
+void Stream::pause_receiving(bool paused) {
+  if (paused == is_paused_) return;
+  is_paused_ = paused;
+  if (paused) Reader::unlink();
+  if (!paused || !is_open()) retry_timer_.start({});
+  last_input_ = context_.now();
+  update_watch();
+}
+
+Reader::Plan Stream::plan_read() {
+  Plan plan{Operation::Kind::kReceive, socket_.get(), parser_.payload_room()};
+  if (parser_.last_payload_length() >= kLargePayload || plan.own_room.size() >= kLargePayload) {
+    plan.max_shared = kReadAheadOfLargePayload;
+  }
+  return plan;
+}
+
+void Stream::finish_read(const Operation& operation, Bytes shared) {
+  if (operation.result == -EAGAIN) return;
+  if (operation.result <= 0) {
+    // Whoever ends a stream in good order inside its first frame does not speak RDS.
+    if (operation.result == 0 && parser_.is_inside_frame() && !parser_.has_seen_frame()) {
+      count_as_bad();
+    }
+    return end(is_open() ? describe_end(static_cast<int>(-operation.result)) : "");
+  }
+  parser_.advance(operation.result - shared.size());
+  if (!parse(shared) || !has_backlog_) return;
+  if (!keep_as_backlog(shared)) return abort("there was no memory for what the peer sent");
+  update_watch();
+}
+
+// False if that ended the stream.
+bool Stream::parse(Bytes& input) {
+  last_input_ = context_.now();
+  const FrameParser::Stop stop =
+      is_paused_ ? FrameParser::Stop::kPaused : parser_.parse(input, *this);
+  if (stop == FrameParser::Stop::kNotRds) {
+    count_as_bad();
+    abort(concat("what the peer sent is not RDS: a frame claims more than ",
+                 wire::kMaxReceivePayload, " bytes; another protocol may be using TCP port ",
+                 context_.settings().tcp_port));
+    return false;
+  }
+  has_backlog_ = stop != FrameParser::Stop::kNeedsInput;
+  if (stop == FrameParser::Stop::kNoMemory) retry_timer_.start(kShortageDelay);
+  if (parser_.is_inside_frame() && !stall_timer_.running()) {
+    stall_timer_.start(context_.settings().handshake_timeout);
+  }
+  return true;
+}
+
+bool Stream::keep_as_backlog(Bytes input) {
+  backlog_ = {};
+  if (input.empty()) return true;
+  backlog_storage_.reset(new (std::nothrow) std::byte[input.size()]);
+  if (!backlog_storage_) return false;
+  std::ranges::copy(input, backlog_storage_.get());
+  backlog_ = {backlog_storage_.get(), input.size()};
+  return true;
+}
+
+FrameSink::Reply Stream::take_frame(const wire::Header& header, Bytes payload) {
+  return reply_for(connection_.handle_frame(header, payload));
+}
+
+FrameSink::Reply Stream::take_frame(const wire::Header& header, const MessageRef& payload) {
+  return reply_for(connection_.handle_frame(header, payload));
+}
+
+FrameSink::Reply Stream::reply_for(bool was_taken) const {
+  if (!was_taken) return Reply::kNoMemory;
+  return is_paused_ ? Reply::kTakenButPause : Reply::kTaken;
+}
+
+void Stream::handle_stall_timer() {
+  if (!parser_.is_inside_frame() || !is_open()) return;
+  const Settings::Milliseconds limit = context_.settings().handshake_timeout;
+  const Duration silence = wants_input() ? context_.now() - last_input_ : Duration{};
+  if (silence < limit) return stall_timer_.start(limit - silence);
+  count_as_bad();
+  cut(concat("the peer stopped in the middle of a frame for ", limit.count(), " ms"));
+}
+
+// ---- Sending ----
+
+void Stream::transmit() {
+  for (int round = 0; round < kBurstsPerTransmit; ++round) {
+    if (!is_open() || waits_for_room_) return;
+    if (!burst_) burst_ = batcher_.borrow_burst();
+    if (!burst_) return retry_timer_.start(kShortageDelay);
+
+    const bool took_all = fill_burst();
+    if (burst_->unsent_size() == 0) {
+      batcher_.return_burst(std::move(burst_));
+      return update_watch();
+    }
+    batcher_.add_writer(*this);
+    if (took_all) return;
+    batcher_.write();
+  }
+  waits_for_room_ = is_open();
+  update_watch();
+}
+
+// True if the connection has no more frames.
+bool Stream::fill_burst() {
+  Burst& burst = *burst_;
+  std::uint64_t sequence = 0;
+  Frame frame;
+  while (burst.has_room() && connection_.poll_frame(frame)) {
+    burst.append(frame.header, frame.message);
+    frame.message.reset();
+    sequence = std::max(sequence, frame.header.sequence);
+  }
+  if (sequence != 0) {
+    if (marks_.size() == marks_.capacity()) marks_.pop_back();
+    marks_.push_back({bytes_written_ + burst.unsent_size(), sequence});
+  }
+  return burst.has_room();
+}
+
+Operation Stream::plan_write() {
+  return {Operation::Kind::kSend, socket_.get(), burst_->unsent_pieces()};
+}
+
+void Stream::finish_write(const Operation& operation) {
+  if (operation.result < 0 && operation.result != -EAGAIN) {
+    return drain(describe_end(static_cast<int>(-operation.result)));
+  }
+  const auto count = static_cast<std::size_t>(std::max<std::int64_t>(operation.result, 0));
+  bytes_written_ += count;
+  burst_->mark_sent(count);
+  if (burst_->unsent_size() == 0) {
+    batcher_.return_burst(std::move(burst_));
+  } else {
+    ++context_.counters().tcp_sndbuf_full;
+    waits_for_room_ = true;
+  }
+  update_watch();
+}
+
+std::uint64_t Stream::bytes_acknowledged() const {
+  const Result<std::uint64_t> outstanding = network_.unacknowledged_bytes(socket_.get());
+  return outstanding.ok() ? bytes_written_ - std::min(*outstanding, bytes_written_) : 0;
+}
+
+std::uint64_t Stream::sequence_reached_peer() {
+  const std::uint64_t acknowledged = marks_.empty() ? 0 : bytes_acknowledged();
+  while (!marks_.empty() && marks_.front().offset <= acknowledged) {
+    sequence_reached_peer_ = marks_.front().sequence;
+    marks_.erase(marks_.begin());
+  }
+  return sequence_reached_peer_;
+}
+
+LinkInfo Stream::info() const {
+  const PortPair ports = network_.ports(socket_.get());
+  return {.local_port = ports.local,
+          .remote_port = ports.remote,
+          .header_bytes_due = parser_.header_bytes_due(),
+          .payload_bytes_due = parser_.payload_bytes_due(),
+          .bytes_written = static_cast<std::uint32_t>(bytes_written_),
+          .bytes_acknowledged = static_cast<std::uint32_t>(bytes_acknowledged())};
+}
+
+// ---- Ending ----
+
+void Stream::drain(std::string reason) {
+  if (!is_open()) return;
+  state_ = State::kDraining;
+  end_reason_ = std::move(reason);
+  Writer::unlink();
+  batcher_.return_burst(std::move(burst_));
+  waits_for_room_ = false;
+  network_.shutdown(socket_.get(), Shutdown::kSending);
+  drain_timer_.start(std::min<Duration>(kDrainLimit, context_.settings().handshake_timeout));
+  if (is_paused_) retry_timer_.start({});
+  update_watch();
+}
+
+void Stream::cut(std::string reason) {
+  if (state_ == State::kCut) return;
+  drain(std::move(reason));
+  state_ = State::kCut;
+  drain_timer_.stop();
+  network_.shutdown(socket_.get(), Shutdown::kBoth);
+  // A kernel takes no new stream until it has seen the old one die.
+  network_.reset_on_close(socket_.get());
+}
+
+std::string Stream::describe_end(int error) const {
+  const std::string what = error == 0 ? "the peer closed the TCP stream"
+                                      : concat("the TCP stream broke (", errno_text(error), ")");
+  if (parser_.has_seen_frame()) return what;
+  return concat(what,
+                " before the peer's first frame: it may refuse this address (RDS_ALLOW or a "
+                "limit), still hold an earlier stream, or see another address because of NAT");
+}
+
+void Stream::count_as_bad() {
+  if (!std::exchange(is_counted_as_bad_, true)) ++context_.counters().tcp_bad_stream;
+}
+
+void Stream::abort(std::string reason) {
+  network_.reset_on_close(socket_.get());
+  end(std::move(reason));
+}
+
+void Stream::end(std::string reason) {
+  batcher_.return_burst(std::move(burst_));
+  const EndHandler on_end = std::move(on_end_);
+  on_end(end_reason_.empty() ? std::move(reason) : std::move(end_reason_));
+}
+
+}  // namespace librds::tcp

@@ -1,0 +1,204 @@
+#include "transport/tcp/system_network.hpp"
+
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <climits>
+
+namespace librds::tcp {
+namespace {
+
+// The kernel's figures for RDS: a silent peer is dropped after 30 s.
+constexpr int kKeepaliveSeconds = 5;
+constexpr int kKeepaliveProbes = 5;
+constexpr int kSilenceLimitMs = (kKeepaliveProbes + 1) * kKeepaliveSeconds * 1000;
+
+void set_option(int fd, int level, int name, int value) {
+  ::setsockopt(fd, level, name, &value, sizeof value);
+}
+
+int bind_to(int fd, const Endpoint& local) {
+  const SocketAddress name = local.to_sockaddr();
+  return ::bind(fd, &name.any, name.length);
+}
+
+// TCP lets a socket bind to a subnet's broadcast address, where no peer could reach it. Connecting
+// a datagram socket sends nothing, and tells.
+bool is_broadcast(const Endpoint& local) {
+  if (!local.address.is_ipv4()) return false;
+  const UniqueFd fd(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const SocketAddress name = local.to_sockaddr();
+  if (!fd || ::connect(fd.get(), &name.any, name.length) == 0 || errno != EACCES) return false;
+  set_option(fd.get(), SOL_SOCKET, SO_BROADCAST, 1);
+  return ::connect(fd.get(), &name.any, name.length) == 0;
+}
+
+Status listen_failure(const Endpoint& local, int error) {
+  if (error == EADDRNOTAVAIL || error == EAFNOSUPPORT || error == ENODEV) {
+    return {EADDRNOTAVAIL, concat(local.address, " is not an address of this host")};
+  }
+  std::string cause = errno_text(error);
+  if (error == EADDRINUSE && ::access("/sys/module/rds_tcp", F_OK) == 0) {
+    cause =
+        "the kernel's rds_tcp module holds the port on every address; unload it (modprobe -r "
+        "rds_tcp), or give all peers another RDS_TCP_PORT";
+  } else if (error == EADDRINUSE) {
+    cause =
+        "another process holds the port (ss -ltnp names it); stop it, bind another address, or "
+        "give all peers another RDS_TCP_PORT";
+  } else if (error == EACCES) {
+    cause += "; a port below 1024 needs privileges, so choose a higher RDS_TCP_PORT";
+  }
+  return {error, concat("cannot listen on TCP ", local, ": ", cause)};
+}
+
+ssize_t call_system(Operation& operation) {
+  const int fd = operation.socket;
+  if (operation.kind == Operation::Kind::kAccept) {
+    return ::accept4(fd, &operation.peer.any, &operation.peer.length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  }
+  const bool is_send = operation.kind == Operation::Kind::kSend;
+  if (operation.pieces.size() == 1) {
+    const auto [bytes, size] = operation.pieces[0];
+    return is_send ? ::send(fd, bytes, size, MSG_NOSIGNAL) : ::recv(fd, bytes, size, 0);
+  }
+  msghdr message{.msg_iov = operation.pieces.data(), .msg_iovlen = operation.pieces.size()};
+  return is_send ? ::sendmsg(fd, &message, MSG_NOSIGNAL) : ::recvmsg(fd, &message, 0);
+}
+
+std::uint16_t port_of(int fd, decltype(::getsockname) get_name) {
+  SocketAddress name;
+  if (get_name(fd, &name.any, &name.length) != 0) return 0;
+  return Endpoint::from(&name.any, name.length).value_or(Endpoint{}).port;
+}
+
+}  // namespace
+
+// An accepted socket inherits these options from its listener.
+UniqueFd SystemNetwork::open_socket(const Address& local) const {
+  UniqueFd socket(::socket(local.is_ipv4() ? AF_INET : AF_INET6,
+                           SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP));
+  if (!socket) return socket;
+  const int fd = socket.get();
+  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveSeconds);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveSeconds);
+  set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
+  // Keepalive rests while bytes are outstanding, and TCP alone would go on trying for 15 minutes.
+  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, kSilenceLimitMs);
+  const Settings& settings = context_.settings();
+  if (settings.tcp_sndbuf != 0) set_option(fd, SOL_SOCKET, SO_SNDBUF, settings.tcp_sndbuf);
+  if (settings.tcp_rcvbuf != 0) set_option(fd, SOL_SOCKET, SO_RCVBUF, settings.tcp_rcvbuf);
+  return socket;
+}
+
+int SystemNetwork::keep(UniqueFd fd) {
+  const int socket = fd.get();
+  if (std::cmp_greater_equal(socket, slots_.size())) slots_.resize(socket + 1);
+  slots_[socket].fd = std::move(fd);
+  return socket;
+}
+
+Result<int> SystemNetwork::listen(const Endpoint& local) {
+  UniqueFd fd = open_socket(local.address);
+  if (!fd) return listen_failure(local, errno);
+  // The streams of an earlier life may still be in TIME_WAIT.
+  set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (bind_to(fd.get(), local) != 0) return listen_failure(local, errno);
+  if (is_broadcast(local)) return listen_failure(local, EADDRNOTAVAIL);
+  if (::listen(fd.get(), INT_MAX) != 0) return listen_failure(local, errno);
+  return keep(std::move(fd));
+}
+
+Result<int> SystemNetwork::connect(const Address& local, const Endpoint& remote) {
+  UniqueFd fd = open_socket(local);
+  if (!fd) return system_failure("cannot create a TCP socket");
+  // Lets streams to different peers share a port, so that their number is not limited by ports.
+  set_option(fd.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  if (bind_to(fd.get(), {local, 0}) != 0) return system_failure("cannot bind a TCP socket");
+  const SocketAddress name = remote.to_sockaddr();
+  if (::connect(fd.get(), &name.any, name.length) != 0 && errno != EINPROGRESS) {
+    return system_failure("cannot connect");
+  }
+  return keep(std::move(fd));
+}
+
+int SystemNetwork::connect_result(int socket) {
+  // The state comes first: an error that arrives after it is then still there for the next call.
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return errno;
+  if (info.tcpi_state == TCP_SYN_SENT || info.tcpi_state == TCP_SYN_RECV) return EINPROGRESS;
+  if (info.tcpi_state != TCP_CLOSE) return 0;
+  int error = 0;
+  length = sizeof error;
+  if (::getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &length) != 0) return errno;
+  return error == ECONNRESET || error == EPIPE || error == ECONNABORTED ? 0 : error;
+}
+
+void SystemNetwork::run(std::span<Operation> operations) {
+  const bool uses_ring = operations.size() > 1 && ring_ && ring_->status().ok();
+  if (uses_ring) {
+    ring_->run(operations);
+    if (!ring_->status().ok())
+      context_.log().info("TCP goes on with epoll: ", ring_->status().text());
+  }
+  for (Operation& operation : operations) {
+    if (!uses_ring || operation.result == kNotRun) {
+      const ssize_t result = call_system(operation);
+      operation.result = result < 0 ? -errno : result;
+    }
+    if (operation.result == -EINTR) operation.result = -EAGAIN;
+    if (operation.kind == Operation::Kind::kAccept && operation.result >= 0) {
+      keep(UniqueFd(static_cast<int>(operation.result)));
+    }
+  }
+}
+
+Status SystemNetwork::watch(int socket, Ready wanted, ReadyObserver& observer) {
+  Slot& slot = slots_[socket];
+  slot.observer = &observer;
+  if (wanted == Ready{}) {
+    if (slot.watch) slot.watch->stop();
+    return {};
+  }
+  if (!slot.watch) {
+    slot.watch = std::make_unique<Watch>(reactor_, [this, socket](std::uint32_t events) {
+      const bool has_ended = (events & (EPOLLERR | EPOLLHUP)) != 0;
+      slots_[socket].observer->handle_ready(
+          {has_ended || (events & EPOLLIN) != 0, has_ended || (events & EPOLLOUT) != 0});
+    });
+  }
+  return slot.watch->start(socket, (wanted.read ? +EPOLLIN : 0U) | (wanted.write ? +EPOLLOUT : 0U));
+}
+
+void SystemNetwork::shutdown(int socket, Shutdown how) {
+  ::shutdown(socket, how == Shutdown::kSending ? SHUT_WR : SHUT_RDWR);
+}
+
+void SystemNetwork::reset_on_close(int socket) {
+  const linger at_once{1, 0};
+  ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+void SystemNetwork::close(int socket) {
+  slots_[socket].watch.reset();
+  slots_[socket].fd.reset();
+}
+
+Result<std::uint64_t> SystemNetwork::unacknowledged_bytes(int socket) {
+  int count = 0;
+  if (::ioctl(socket, SIOCOUTQ, &count) != 0) return system_failure("cannot read a send queue");
+  return static_cast<std::uint64_t>(count);
+}
+
+PortPair SystemNetwork::ports(int socket) {
+  return {port_of(socket, ::getsockname), port_of(socket, ::getpeername)};
+}
+
+}  // namespace librds::tcp

@@ -1,0 +1,13 @@
+// RDS over TCP, on any Network. docs/tcp.md describes it.
+#pragma once
+
+#include <memory>
+
+#include "rds/core/transport.hpp"
+#include "transport/tcp/network.hpp"
+
+namespace librds::tcp {
+
+std::unique_ptr<Transport> make_transport(std::shared_ptr<Network> network);
+
+}  // namespace librds::tcp

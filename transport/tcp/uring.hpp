@@ -1,0 +1,34 @@
+// The two uses of io_uring: many operations in one system call, and the background thread's sleep.
+//
+// A request that waits belongs to the thread that made it: its completion interrupts whatever that
+// thread is doing, with EINTR, and it dies with the thread. So the batches, which run on the
+// application's threads, hold only requests that cannot wait.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "rds/engine/transports.hpp"
+#include "transport/tcp/network.hpp"
+
+namespace librds::tcp {
+
+// The result of an operation that was left to a plain system call.
+inline constexpr std::int64_t kNotRun = INT64_MIN;
+
+class BatchRing : Pinned {
+ public:
+  virtual ~BatchRing() = default;
+
+  // Why the ring cannot be used, or can no longer be. Keep it even then: closing a ring interrupts
+  // the threads that have touched it.
+  virtual const Status& status() const = 0;
+  // Gives each operation its result, or kNotRun.
+  virtual void run(std::span<Operation> operations) = 0;
+};
+
+std::unique_ptr<BatchRing> make_batch_ring();
+// Null if the system has no ring to give.
+std::unique_ptr<Sleeper> make_ring_sleeper();
+
+}  // namespace librds::tcp
