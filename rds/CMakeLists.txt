@@ -1,14 +1,26 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 target_sources(rds_objects PRIVATE ${sources})
 
+# A folder with the public headers alone: all that is installed, and all that a consumer sees.
+set(public_headers ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${public_headers}/rds)
+foreach(header rds.h rds.hpp testing.h)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${header} ${public_headers}/rds/${header} SYMBOLIC)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rds)
+endforeach()
+
 add_library(rds SHARED)
 add_library(rds_static STATIC)
-add_library(rds::rds ALIAS rds)
-add_library(rds::rds_static ALIAS rds_static)
 foreach(library rds rds_static)
-  target_link_libraries(${library} PRIVATE rds_objects)
-  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  add_library(rds::${library} ALIAS ${library})
+  target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:rds_objects>)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${public_headers}>)
+  target_compile_features(${library} INTERFACE cxx_std_20)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME rds)
 endforeach()
-# The background thread and the exit handler outlive a dlclose.
-target_link_options(rds PRIVATE LINKER:-z,nodelete)
+
+set(symbol_map ${CMAKE_CURRENT_SOURCE_DIR}/rds.map)
+set_target_properties(rds PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                                     LINK_DEPENDS ${symbol_map} INSTALL_RPATH "")
+# nodelete: the background thread and the exit handler outlive a dlclose.
+target_link_options(rds PRIVATE LINKER:--version-script=${symbol_map} LINKER:-z,nodelete)

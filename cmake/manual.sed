@@ -1,0 +1,10 @@
+# Gives docs/api.md the shape of a manual page.
+s/^# .*/# NAME\n\nrds-api - the C and C++ interfaces of librds\n\n# DESCRIPTION/
+s/^## (.*)/# \U\1/
+s/^### /## /
+# An installed page cannot follow links into the source tree.
+s/\[([^]]*)\]\([^)]*\)/\1/g
+# A table's two columns become a list of terms, which reads better in a terminal.
+/^\| [A-Z][a-zA-Z ]* \| [A-Z][a-zA-Z ]* \|$/d
+/^\| --- /d
+s/^\| (.*) \| (.*) \|$/\1\n: \2\n/
