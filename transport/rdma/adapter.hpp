@@ -1,0 +1,39 @@
+// All that the transport holds on one device. The nodes whose addresses are on it share it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "transport/rdma/queue_group.hpp"
+
+namespace librds::rdma {
+
+class Adapter : Pinned, public std::enable_shared_from_this<Adapter> {
+ public:
+  Adapter(Context& context, std::unique_ptr<Device> device)
+      : context_(context), device_(std::move(device)), send_pool_(context, *device_) {}
+  // Sets up the first buffers, so that too low a locked-memory limit shows when a socket is bound.
+  Status open();
+
+  Device& device() const { return *device_; }
+  const SendPool& send_pool() const { return send_pool_; }
+
+  Result<Channel*> create_channel(CmId& id, EventTarget& owner);
+  void handle_queue_pair_error(const Event& event);
+
+  // As in QueueGroup.
+  bool poll();
+  void drain();
+  bool prepare_to_sleep();
+
+ private:
+  Status add_group();
+  void remove_spent_groups();
+
+  Context& context_;
+  std::unique_ptr<Device> device_;
+  SendPool send_pool_;
+  std::vector<std::unique_ptr<QueueGroup>> groups_;
+};
+
+}  // namespace librds::rdma

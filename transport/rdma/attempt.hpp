@@ -1,0 +1,91 @@
+// One CM id's life, from the first step of connecting or accepting until its disconnect is
+// answered. Its behaviour is the table in cm_handler.cpp.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "rds/core/list.hpp"
+#include "rds/core/timer.hpp"
+#include "rds/core/transport.hpp"
+#include "transport/rdma/fabric.hpp"
+
+namespace librds {
+class Context;
+}
+
+namespace librds::rdma {
+
+class Channel;
+class RdmaLink;
+class RdmaListener;
+
+struct Disconnecting;  // Tags the list of attempts in that state.
+
+// The listener owns it, so that it can outlive its link, and it has itself removed once closed.
+class Attempt final : Pinned,
+                      public EventTarget,
+                      public ListHook<>,
+                      public ListHook<Disconnecting> {
+ public:
+  enum class State : std::uint8_t {
+    kResolvingAddress,
+    kResolvingRoute,
+    kResolvingAgain,  // The address, on a second id that can take another service level
+    kCopyingRoute,
+    kRequesting,
+    kAccepting,
+    kEstablished,
+    kDisconnecting,  // It has left its link, and waits for the answer to our disconnect request.
+    kClosed,
+  };
+
+  Attempt(RdmaListener& listener, RdmaLink& link);
+
+  State state() const { return state_; }
+  Channel* channel() const { return channel_; }
+  const CmId* id() const { return id_.get(); }
+  const LinkInfo& info() const { return info_; }
+
+  void connect(std::uint16_t version);
+  void accept(std::unique_ptr<CmId> request, std::uint16_t version);
+  void handle_event(Event& event) override;
+
+  // Leaves the link, and tells it why.
+  void drop(const std::string& reason);
+  // Leaves the link without telling it.
+  void abandon();
+  // Releases the id of an attempt that has left its link.
+  void close();
+
+ private:
+  void enter(State state);
+  void start_id(State state);
+  void take_step();
+  void retry_step(const Event& event);
+  void handle_address(State next);
+  void handle_route();
+  Status create_channel();
+  void send_request();
+  void handle_response(const Event& event);
+  void come_up();
+  void handle_reject(const Event& event);
+  void handle_disconnect(const Event& event);
+  void handle_timer();
+  bool check(const Status& status);
+
+  RdmaListener& listener_;
+  Context& context_;
+  RdmaLink* link_;
+  const Address peer_;
+  const std::uint8_t tos_;
+  State state_ = State::kResolvingAddress;
+  std::unique_ptr<CmId> id_;
+  std::unique_ptr<CmId> first_id_;  // Holds the route while the second id is resolved.
+  Channel* channel_ = nullptr;
+  std::uint32_t retries_ = 0;
+  LinkInfo info_;
+  Timer timer_;
+};
+
+}  // namespace librds::rdma

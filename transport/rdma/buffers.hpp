@@ -1,0 +1,68 @@
+// Registered buffers, each of which holds one SEND.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rds/core/context.hpp"
+#include "transport/rdma/framing.hpp"
+#include "transport/rdma/verbs.hpp"
+
+namespace librds::rdma {
+
+// The least that a link needs to make progress, in each direction.
+inline constexpr std::uint32_t kFewestBuffers = 2;
+
+struct Buffer {
+  MutableBytes bytes() const { return {start, kMaxSendSize}; }
+
+  std::byte* start = nullptr;
+  std::uint32_t key = 0;
+};
+
+// Buffers that share one registration.
+class Slab : Pinned {
+ public:
+  // Has fewer buffers than `wanted` if the locked-memory limit does not allow that many.
+  static Result<std::unique_ptr<Slab>> create(Device& device, std::uint32_t wanted);
+
+  explicit Slab(std::uint32_t count) : count_(count) {}
+  ~Slab();
+
+  std::uint32_t count() const { return count_; }
+  Buffer operator[](std::size_t index) const { return {start_ + index * kStride, key_}; }
+
+ private:
+  static constexpr std::size_t kStride = (kMaxSendSize + 63) / 64 * 64;
+
+  Status map_and_register(Device& device);
+
+  std::uint32_t count_;
+  std::byte* start_ = nullptr;
+  std::unique_ptr<MemoryRegion> region_;
+  std::uint32_t key_ = 0;
+};
+
+// A device's send buffers. It grows to what the links have in flight at once, which their queue
+// depths bound, so that a stalled peer keeps no buffer from another.
+class SendPool : Pinned {
+ public:
+  SendPool(Context& context, Device& device) : context_(context), device_(device) {}
+
+  // Sees to it that `count` buffers are free.
+  Status reserve(std::size_t count);
+  // False if none is free and the pool cannot grow now.
+  bool take(Buffer& buffer);
+  void give_back(const Buffer& buffer) { free_.push_back(buffer); }
+  std::size_t in_use() const { return total_ - free_.size(); }
+
+ private:
+  Context& context_;
+  Device& device_;
+  std::vector<std::unique_ptr<Slab>> slabs_;
+  std::vector<Buffer> free_;
+  std::size_t total_ = 0;
+  Time next_growth_;
+};
+
+}  // namespace librds::rdma

@@ -1,0 +1,268 @@
+#include "transport/rdma/channel.hpp"
+
+#include <utility>
+
+#include "transport/rdma/queue_group.hpp"
+
+namespace librds::rdma {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Long enough to share the doorbell, and short enough that the device starts while we build.
+constexpr std::size_t kLongestChain = 32;
+constexpr Duration kPause = 1ms;
+// Not every device flushes what is posted after a failure. Destroying the queue pair is safe then.
+constexpr Duration kDrainLimit = 500ms;
+
+WorkRequest::Opcode opcode_of(Transfer::Kind kind) {
+  switch (kind) {
+    case Transfer::Kind::kRead: return WorkRequest::Opcode::kRead;
+    case Transfer::Kind::kWrite: return WorkRequest::Opcode::kWrite;
+    case Transfer::Kind::kFetchAdd: return WorkRequest::Opcode::kFetchAdd;
+    case Transfer::Kind::kCompareSwap: break;
+  }
+  return WorkRequest::Opcode::kCompareSwap;
+}
+
+// The message of a transfer that could not be made would tell the peer that it had been. This takes
+// its number, so that it is acknowledged, to a port that nobody can bind.
+wire::Header stand_in_for(const wire::Header& header) {
+  return {header.sequence, header.ack, 0, wire::kProbePort, wire::kProbePort, wire::kAckRequired};
+}
+
+}  // namespace
+
+Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, EventTarget& owner)
+    : group_(group),
+      context_(group.context()),
+      queue_pair_(std::move(queue_pair)),
+      owner_(&owner),
+      queue_(*queue_pair_, group.send_pool(), group.send_depth(),
+             context_.settings().ib_max_unsignaled_wr),
+      reader_(context_.pool()),
+      timer_(context_.timers(), [this] { handle_timer(); }) {}
+
+// ---- Sending ----
+
+void Channel::transmit() {
+  if (connection_ == nullptr || !failure_.empty()) return;
+  for (bool more = true; more;) {
+    more = build();
+    const int error = queue_.post();
+    if (error != 0 && error != ENOMEM) {
+      return fail_soon(concat("cannot post a send: ", errno_text(error)));
+    }
+    if (error == ENOMEM) timer_.start(kPause);
+    if (error == ENOMEM || (more && !queue_.has_room())) {
+      ++context_.counters().ib_tx_ring_full;
+      waits_for_room_ = true;
+      return;
+    }
+  }
+}
+
+// Adds one chain of requests, and returns whether there may be more to send.
+bool Channel::build() {
+  while (queue_.unposted() < kLongestChain && queue_.has_room()) {
+    if (transfer_ != nullptr) {
+      if (!build_piece()) return false;
+    } else if (writer_.busy()) {
+      build_send();
+    } else if (!take_frame()) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Channel::take_frame() {
+  // The greeting is always plain, and the two greetings decide the framing of all that follows.
+  if (greeting_taken_ && !heard_) return false;
+  Frame frame;
+  if (!connection_->poll_frame(frame)) return false;
+  if (std::exchange(greeting_taken_, true) && connection_->has_feature(wire::Feature::kPacking)) {
+    outgoing_ = Framing::kPacked;
+  }
+  transfer_ = frame.transfer;
+  if (transfer_ != nullptr && transfer_->silent) return true;
+  fence_due_ = transfer_ != nullptr && transfer_->fence;
+  if (frame.header.is_ack_only()) ++context_.counters().ib_ack_sent;
+  writer_.start(frame.header, std::move(frame.message));
+  return true;
+}
+
+void Channel::build_send() {
+  const bool fenced = std::exchange(fence_due_, false);
+  if (outgoing_ == Framing::kPlain) {
+    const std::size_t size = writer_.write(queue_.buffer(), outgoing_);
+    // A kernel wakes only for a solicited frame.
+    return queue_.add_send(size, !writer_.busy(), fenced);
+  }
+  const MutableBytes room = queue_.buffer().first(kMaxPackedSize);
+  std::size_t size = writer_.write(room, outgoing_);
+  while (room.size() - size >= wire::kHeaderSize && take_frame() && transfer_ == nullptr) {
+    size += writer_.write(room.subspan(size), outgoing_);
+    ++context_.counters().ib_tx_packed;
+  }
+  queue_.add_send(size, true, fenced);
+}
+
+// Returns false if it has to wait for an earlier transfer to release locked memory.
+bool Channel::build_piece() {
+  const Transfer& transfer = *transfer_;
+  if (regions_.empty()) {
+    const Status status = register_pieces();
+    if (!status.ok()) {
+      regions_.clear();
+      if (status.code() == ENOMEM && queue_.has_transfers()) {
+        waits_for_room_ = true;
+        return false;
+      }
+      context_.log().warning(*connection_, ": a transfer failed: ", status.text());
+      if (writer_.busy()) writer_.start(stand_in_for(writer_.header()), nullptr);
+      transfer_ = nullptr;
+      connection_->handle_transfer_done(transfer, TransferStatus::kOtherError);
+      return true;
+    }
+    next_piece_ = 0;
+    next_remote_address_ = transfer.remote_address;
+    if (transfer.kind == Transfer::Kind::kFetchAdd) ++context_.counters().ib_atomic_fadd;
+    if (transfer.kind == Transfer::Kind::kCompareSwap) ++context_.counters().ib_atomic_cswp;
+  }
+
+  std::unique_ptr<MemoryRegion> region = std::move(regions_[next_piece_]);
+  const WorkRequest request{.local = region ? transfer.local[next_piece_] : MutableBytes(),
+                            .local_key = region ? region->local_key() : 0,
+                            .opcode = opcode_of(transfer.kind),
+                            .remote_key = transfer.key,
+                            .remote_address = next_remote_address_,
+                            .compare_or_add = transfer.compare_or_add,
+                            .swap = transfer.swap};
+  next_remote_address_ += request.local.size();
+  const bool is_last = ++next_piece_ == regions_.size();
+  if (region || is_last) queue_.add_piece(request, std::move(region), transfer, is_last);
+  if (is_last) {
+    regions_.clear();
+    transfer_ = nullptr;
+  }
+  return true;
+}
+
+// All at once, so that a transfer which cannot be made has no effect. An empty piece has no region.
+Status Channel::register_pieces() {
+  Device& device = group_.device();
+  if (transfer_->is_atomic() && !device.limits().has_atomics) {
+    return {EOPNOTSUPP, concat("the device ", device.name(), " has no atomic operations")};
+  }
+  const auto access = transfer_->kind == Transfer::Kind::kWrite ? MemoryRegion::Access::kLocalRead
+                                                                : MemoryRegion::Access::kLocalWrite;
+  regions_.resize(std::max<std::size_t>(transfer_->local.size(), 1));
+  for (std::size_t index = 0; index < transfer_->local.size(); ++index) {
+    if (transfer_->local[index].empty()) continue;
+    auto region = device.register_memory(transfer_->local[index], access, 0);
+    if (!region.ok()) return region.status();
+    regions_[index] = std::move(*region);
+  }
+  return {};
+}
+
+void Channel::handle_send(const Completion& completion) {
+  ++context_.counters().ib_tx_cq_event;
+  if (is_closed()) {
+    if (!queue_.is_marker(completion.id) || !timer_.running()) return;
+    timer_.stop();
+    return group_.handle_drained(*this);
+  }
+  if (completion.outcome == Completion::Outcome::kSuccess) {
+    if (const Transfer* ended = queue_.complete(completion.id)) {
+      connection_->handle_transfer_done(*ended, TransferStatus::kSuccess);
+    }
+    if (std::exchange(waits_for_room_, false)) connection_->request_transmit();
+    return;
+  }
+
+  const bool is_remote = completion.outcome == Completion::Outcome::kRemoteAccess;
+  const Transfer* transfer = queue_.transfer_of(completion.id);
+  if (transfer != nullptr &&
+      (is_remote || completion.outcome == Completion::Outcome::kLocalAccess)) {
+    connection_->handle_transfer_done(
+        *transfer, is_remote ? TransferStatus::kRemoteError : TransferStatus::kOtherError);
+  }
+  fail(concat(transfer != nullptr ? "a transfer" : "a send", " failed: ", completion.words));
+}
+
+// ---- Receiving ----
+
+void Channel::handle_receive(const Completion& completion, Bytes buffer) {
+  ++context_.counters().ib_rx_cq_event;
+  if (is_closed()) return;
+  if (completion.outcome != Completion::Outcome::kSuccess) {
+    return fail_soon(concat("a receive failed: ", completion.words));
+  }
+  if (connection_ == nullptr) {
+    Event event{Event::Kind::kFirstData};
+    owner_->handle_event(event);
+    if (connection_ == nullptr) return;
+  }
+  ++context_.counters().ib_rx_total_frags;
+  hand_in(buffer.first(std::min<std::size_t>(completion.length, buffer.size())));
+}
+
+void Channel::hand_in(Bytes send) {
+  const Framing framing =
+      connection_->has_feature(wire::Feature::kPacking) ? Framing::kPacked : Framing::kPlain;
+  FrameReader::Received frame;
+  do {
+    FrameReader::Outcome outcome = reader_.read(send, framing, frame);
+    if (outcome == FrameReader::Outcome::kNeedMore) return;
+    if (outcome == FrameReader::Outcome::kFrame) {
+      if (frame.header.is_ack_only()) ++context_.counters().ib_ack_received;
+      if (!std::exchange(heard_, true)) connection_->request_transmit();
+      if (frame.message ? connection_->handle_frame(frame.header, std::move(frame.message))
+                        : connection_->handle_frame(frame.header, frame.payload)) {
+        continue;
+      }
+      // A shared buffer cannot wait for memory. The frame is unacknowledged, so it comes again.
+      outcome = FrameReader::Outcome::kNoMemory;
+    }
+    if (outcome != FrameReader::Outcome::kNoMemory) ++context_.counters().ib_bad_frame;
+    if (outcome == FrameReader::Outcome::kBadChecksum) ++context_.counters().recv_drop_bad_checksum;
+    return fail(concat("the peer sent ", describe(outcome)));
+  } while (!send.empty());
+}
+
+// ---- Ending ----
+
+void Channel::fail(std::string reason) {
+  if (is_closed()) return;
+  Event event{.kind = Event::Kind::kQueuePairError, .words = std::move(reason)};
+  owner_->handle_event(event);
+}
+
+// For a mere symptom: the completion that names the cause, such as a bad key, may be just behind.
+void Channel::fail_soon(std::string reason) {
+  if (!failure_.empty()) return;
+  failure_ = std::move(reason);
+  timer_.start(kPause);
+}
+
+void Channel::close() {
+  owner_ = nullptr;
+  connection_ = nullptr;
+  queue_pair_->stop();
+  writer_.clear();
+  reader_.clear();
+  regions_.clear();
+  if (queue_.begin_drain()) return timer_.start(kDrainLimit);
+  timer_.stop();
+  group_.handle_drained(*this);
+}
+
+void Channel::handle_timer() {
+  if (is_closed()) return group_.handle_drained(*this);
+  if (!failure_.empty()) return fail(failure_);
+  connection_->request_transmit();
+}
+
+}  // namespace librds::rdma

@@ -1,0 +1,74 @@
+// One queue pair's data path: frames from a connection into work requests, and completions back.
+// It outlives its use by the time that it takes to drain, and then never touches the connection.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rds/core/connection.hpp"
+#include "transport/rdma/fabric.hpp"
+#include "transport/rdma/framing.hpp"
+#include "transport/rdma/send_queue.hpp"
+
+namespace librds::rdma {
+
+class QueueGroup;
+
+class Channel : Pinned {
+ public:
+  // The owner is sent kFirstData, to which it answers with `start` or `close`, and
+  // kQueuePairError, to which it answers with `close`.
+  Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, EventTarget& owner);
+
+  QueuePair& queue_pair() const { return *queue_pair_; }
+  QueueGroup& group() const { return group_; }
+
+  void start(Connection& connection) { connection_ = &connection; }
+  void transmit();
+  // The device has let go of every transfer when this returns. The group destroys the channel
+  // later, once it has drained.
+  void close();
+  bool is_closed() const { return owner_ == nullptr; }
+
+  // For the group.
+  void handle_receive(const Completion& completion, Bytes buffer);
+  void handle_send(const Completion& completion);
+  void fail(std::string reason);
+
+ private:
+  bool build();
+  bool take_frame();
+  void build_send();
+  bool build_piece();
+  Status register_pieces();
+  void hand_in(Bytes send);
+  void fail_soon(std::string reason);
+  void handle_timer();
+
+  QueueGroup& group_;
+  Context& context_;
+  std::unique_ptr<QueuePair> queue_pair_;
+  EventTarget* owner_;
+  Connection* connection_ = nullptr;
+
+  SendQueue queue_;
+  FrameWriter writer_;
+  Framing outgoing_ = Framing::kPlain;
+  bool greeting_taken_ = false;
+  bool fence_due_ = false;
+  bool waits_for_room_ = false;
+  // The transfer whose pieces are being added, ahead of the writer's frame.
+  const Transfer* transfer_ = nullptr;
+  std::vector<std::unique_ptr<MemoryRegion>> regions_;
+  std::size_t next_piece_ = 0;
+  std::uint64_t next_remote_address_ = 0;
+
+  FrameReader reader_;
+  bool heard_ = false;
+
+  std::string failure_;  // To be reported when the timer fires.
+  Timer timer_;          // Or else a pause after a refused post, or the limit on draining.
+};
+
+}  // namespace librds::rdma

@@ -1,0 +1,389 @@
+// The connection manager's events, and what librds does about each.
+//
+// Every CM id has its own Attempt, so an event for an old id cannot reach the current connection.
+// An attempt that fails only ends: the core decides when the next one starts. The first table says
+// what an attempt does with an event; the second, what a link does with a peer's request.
+#include <array>
+#include <utility>
+
+#include "transport/rdma/attempt.hpp"
+#include "transport/rdma/connect_data.hpp"
+#include "transport/rdma/link.hpp"
+#include "transport/rdma/listener.hpp"
+#include "transport/rdma/transport.hpp"
+
+namespace librds::rdma {
+namespace {
+
+using namespace std::chrono_literals;
+using State = Attempt::State;
+
+// The CM's own timeouts run to over a minute.
+constexpr Duration kHandshakeLimit = 2s;
+constexpr Duration kDisconnectLimit = 5min;
+
+enum Action : std::uint8_t {
+  kIgnore,
+  kGetRoute,  // Set the service type, and resolve the route.
+  kSetRoute,  // Set the service type, and copy the first id's route with our service level.
+  kRetry,     // Repeat the step on the same id, or drop once the retries are used up.
+  kRouted,    // Send the request, unless the service level takes a second id.
+  kRequest,
+  kConfirm,  // Check the reply, and establish.
+  kUp,
+  kEarlyUp,  // Data has come before ESTABLISHED.
+  kRejected,
+  kHungUp,  // Answer the peer's disconnect, or note the fate of ours.
+  kDrop,
+  kUnplug,  // Release everything on the device.
+  kClose,
+};
+
+constexpr std::size_t kStates = static_cast<std::size_t>(State::kClosed);
+constexpr Action _ = kIgnore;
+
+// clang-format off
+constexpr std::array<std::array<Action, kStates>, Event::kKinds> kActions{{
+// Resolving  Resolving Resolving  Copying   Request-   Accept-    Estab-     Discon-
+// address    route     again      route     ing        ing        lished     necting
+  {kGetRoute, _,        kSetRoute, _,        _,         _,         _,         _      },  // ADDR_RESOLVED
+  {kRetry,    _,        kRetry,    _,        _,         _,         _,         _      },  // ADDR_ERROR
+  {_,         kRouted,  _,         kRequest, _,         _,         _,         _      },  // ROUTE_RESOLVED
+  {_,         kRetry,   _,         kRetry,   _,         _,         _,         _      },  // ROUTE_ERROR
+  {_,         _,        _,         _,        _,         _,         _,         _      },  // CONNECT_REQUEST
+  {_,         _,        _,         _,        kConfirm,  _,         _,         _      },  // CONNECT_RESPONSE
+  {_,         _,        _,         _,        _,         kUp,       _,         _      },  // ESTABLISHED
+  {kRejected, kRejected,kRejected, kRejected,kRejected, kRejected, kRejected, kClose },  // REJECTED
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // CONNECT_ERROR
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // UNREACHABLE
+  {kHungUp,   kHungUp,  kHungUp,   kHungUp,  kHungUp,   kHungUp,   kHungUp,   kHungUp},  // DISCONNECTED
+  {_,         _,        _,         _,        _,         _,         _,         kClose },  // TIMEWAIT_EXIT
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // ADDR_CHANGE
+  {kUnplug,   kUnplug,  kUnplug,   kUnplug,  kUnplug,   kUnplug,   kUnplug,   kClose },  // DEVICE_REMOVAL
+  {_,         _,        _,         _,        _,         _,         _,         _      },  // Any other
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // Queue-pair error
+  {_,         _,        _,         _,        kDrop,     kEarlyUp,  _,         _      },  // First data
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     _,         kClose },  // Our own timer
+}};
+// clang-format on
+
+enum class Answer : std::uint8_t {
+  kYield,     // Abandon our own attempt, if any, and accept.
+  kTieBreak,  // The requests have crossed: the smaller address's wins.
+  // Accept it beside the current attempt, which gives way only once this one is established. The
+  // peer may have restarted, but the request may also be a late one that it has since abandoned.
+  kChallenge,
+};
+
+Answer answer_to_request(const Attempt* current) {
+  if (current == nullptr) return Answer::kYield;
+  switch (current->state()) {
+    case State::kRequesting: return Answer::kTieBreak;
+    case State::kAccepting:
+    case State::kEstablished: return Answer::kChallenge;
+    default: return Answer::kYield;
+  }
+}
+
+std::uint8_t service_level_of(std::uint8_t tos) { return tos & 0x0f; }
+
+std::string describe_failure(const Event& event, State state) {
+  const std::string cause = event.status < 0 ? concat(": ", errno_text(-event.status)) : "";
+  switch (event.kind) {
+    case Event::Kind::kAddressError: return concat("cannot resolve the peer's address", cause);
+    case Event::Kind::kRouteError: return concat("cannot resolve a route to the peer", cause);
+    case Event::Kind::kUnreachable: return concat("the peer is unreachable", cause);
+    case Event::Kind::kAddressChange: return "the address has moved to another port";
+    case Event::Kind::kQueuePairError: return event.words;
+    case Event::Kind::kTimeout:
+      if (state == State::kRequesting) return "the peer did not answer our request within 2 s";
+      if (state == State::kAccepting) return "the peer did not confirm our reply within 2 s";
+      return "resolving the peer's address or route never finished";
+    default: return concat("connecting failed with ", name_of(event.kind), cause);
+  }
+}
+
+std::string describe_reject(const Event& event, std::uint16_t version) {
+  const std::string text = concat("rejected with reason ", event.status);
+  switch (event.status) {
+    case kRejectTimeout: return concat(text, ": the peer gave up waiting");
+    case kRejectNoListener: return concat(text, ": nothing listens for RDS at the peer");
+    case kRejectStale: return concat(text, ": the peer remembers an earlier connection");
+    case kRejectConsumer: break;
+    default: return text;
+  }
+  return concat(
+      text, ", value ", decode_reject_value(event.private_data()).value_or(0),
+      suggests_older_version(event.private_data())
+          ? concat(": the peer lacks version ", version_text(version), ", or was connecting too")
+          : ": the peer is busy, or does not admit us");
+}
+
+}  // namespace
+
+// ---- An attempt ----
+
+Attempt::Attempt(RdmaListener& listener, RdmaLink& link)
+    : listener_(listener),
+      context_(listener.node().context()),
+      link_(&link),
+      peer_(link.connection().peer()),
+      tos_(link.connection().key().tos),
+      timer_(context_.timers(), [this] { handle_timer(); }) {}
+
+void Attempt::handle_event(Event& event) {
+  context_.log().debug(listener_.node().address(), " -> ", peer_, " (rdma): ", name_of(event.kind),
+                       ", status ", event.status);
+  const auto kind = static_cast<std::size_t>(event.kind);
+  switch (state_ == State::kClosed ? kIgnore : kActions[kind][static_cast<std::size_t>(state_)]) {
+    case kIgnore:
+      // ESTABLISHED is expected after the first data.
+      if (event.kind != Event::Kind::kEstablished) ++context_.counters().ib_stale_event;
+      return;
+    case kGetRoute: return handle_address(State::kResolvingRoute);
+    case kSetRoute: return handle_address(State::kCopyingRoute);
+    case kRetry: return retry_step(event);
+    case kRouted: return handle_route();
+    case kRequest: return send_request();
+    case kConfirm: return handle_response(event);
+    case kEarlyUp: id_->notify_established(); [[fallthrough]];
+    case kUp: return come_up();
+    case kRejected: return handle_reject(event);
+    case kHungUp: return handle_disconnect(event);
+    case kDrop: return drop(describe_failure(event, state_));
+    case kUnplug:
+      return listener_.transport().handle_device_removal(listener_.adapter()->device(), {});
+    case kClose: return close();
+  }
+}
+
+void Attempt::handle_timer() {
+  if (state_ == State::kClosed) return listener_.remove_attempt(*this);
+  Event event{Event::Kind::kTimeout};
+  handle_event(event);
+}
+
+void Attempt::enter(State state) {
+  state_ = state;
+  retries_ = 0;
+  switch (state) {
+    case State::kRequesting:
+    case State::kAccepting: return timer_.start(kHandshakeLimit);
+    case State::kDisconnecting: return timer_.start(kDisconnectLimit);
+    case State::kClosed: return timer_.start({});
+    default: return timer_.stop();
+  }
+}
+
+bool Attempt::check(const Status& status) {
+  if (!status.ok()) drop(status.text());
+  return status.ok();
+}
+
+// ---- Resolving ----
+
+void Attempt::connect(std::uint16_t version) {
+  info_.version = version;
+  start_id(State::kResolvingAddress);
+}
+
+void Attempt::start_id(State state) {
+  auto id = listener_.transport().fabric().create_id();
+  if (!check(id.status())) return;
+  id_ = std::move(*id);
+  id_->target = this;
+  enter(state);
+  take_step();
+}
+
+void Attempt::take_step() {
+  const Duration limit = context_.settings().resolve_timeout;
+  timer_.start(limit + kHandshakeLimit);
+  if (state_ == State::kResolvingRoute) {
+    check(id_->resolve_route(limit));
+  } else if (state_ == State::kCopyingRoute) {
+    check(id_->copy_route(*first_id_, service_level_of(tos_)));
+  } else {
+    check(id_->resolve_address(listener_.node().address(), {peer_, service_port(peer_)}, limit));
+  }
+}
+
+void Attempt::retry_step(const Event& event) {
+  if (retries_++ < context_.settings().resolve_retries) return take_step();
+  drop(describe_failure(event, state_));
+}
+
+void Attempt::handle_address(State next) {
+  // Even for 0, or RoCE uses the port's default.
+  if (!check(id_->set_service_type(tos_))) return;
+  enter(next);
+  take_step();
+}
+
+void Attempt::handle_route() {
+  if (id_->route().service_level == service_level_of(tos_)) return send_request();
+  // The kernel takes a path from us only for an id that has not resolved one.
+  first_id_ = std::move(id_);
+  first_id_->target = nullptr;
+  start_id(State::kResolvingAgain);
+}
+
+// ---- The handshake ----
+
+Status Attempt::create_channel() {
+  const CmId::Route route = id_->route();
+  Adapter& adapter = *listener_.adapter();
+  if (route.device != adapter.device().name()) {
+    return {ENETUNREACH, concat("the route to the peer leaves by ", route.device,
+                                ", but the address is on ", adapter.device().name())};
+  }
+  const auto channel = adapter.create_channel(*id_, *this);
+  if (!channel.ok()) return channel.status();
+  channel_ = *channel;
+  info_.service_level = route.service_level;
+  info_.local_gid = route.local_gid;
+  info_.remote_gid = route.remote_gid;
+  info_.max_send_wr = channel_->group().send_depth();
+  info_.max_recv_wr = channel_->group().receive_depth();
+  info_.max_send_sge = 1;
+  return {};
+}
+
+void Attempt::send_request() {
+  first_id_.reset();
+  if (!check(create_channel())) return;
+  const auto data =
+      encode(make_connect_data(listener_.node().address(), peer_, info_.version, tos_));
+  enter(State::kRequesting);
+  check(id_->connect(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count));
+}
+
+void Attempt::accept(std::unique_ptr<CmId> request, std::uint16_t version) {
+  id_ = std::move(request);
+  id_->target = this;
+  info_.version = version;
+  enter(State::kAccepting);
+  Status status = create_channel();
+  if (status.ok()) {
+    const auto data = encode(make_connect_data(listener_.node().address(), peer_, version, tos_));
+    status = id_->accept(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count);
+  }
+  if (!status.ok()) id_->reject(encode(Refusal::kNotNow));
+  check(status);
+}
+
+void Attempt::handle_response(const Event& event) {
+  const ConnectData reply = decode_connect_data(event.private_data(), peer_.is_ipv4());
+  if (!reply.is_absent()) info_.version = reply.version;
+  if (info_.version < kVersion31) {
+    return drop(concat("the peer replied with version ", version_text(info_.version),
+                       ", and the oldest that librds speaks is 3.1"));
+  }
+  if (check(id_->establish(channel_->queue_pair(), context_.settings().ib_retry_count))) come_up();
+}
+
+void Attempt::come_up() {
+  enter(State::kEstablished);
+  link_->handle_established(*this);
+}
+
+void Attempt::handle_reject(const Event& event) {
+  ++context_.counters().ib_rejected;
+  // Some kernels refuse 3.1 together with a TOS.
+  if (state_ == State::kRequesting && tos_ == 0 && event.status == kRejectConsumer &&
+      suggests_older_version(event.private_data())) {
+    link_->downgrade();
+  }
+  drop(describe_reject(event, info_.version));
+  close();
+}
+
+// ---- Ending ----
+
+void Attempt::handle_disconnect(const Event& event) {
+  const bool timed_out = event.status == -ETIMEDOUT;
+  if (timed_out) {
+    ++context_.counters().ib_disconnect_timeout;
+    context_.log().warning(listener_.node().address(), " -> ", peer_,
+                           " (rdma): our disconnect request went unanswered");
+  }
+  drop(timed_out ? "our disconnect request went unanswered" : "the peer disconnected");
+  close();
+}
+
+void Attempt::drop(const std::string& reason) {
+  RdmaLink* link = link_;
+  abandon();
+  if (link != nullptr) link->handle_ended(*this, reason);
+}
+
+void Attempt::abandon() {
+  if (std::exchange(link_, nullptr) == nullptr) return;
+  if (channel_ != nullptr) std::exchange(channel_, nullptr)->close();
+  if (state_ != State::kEstablished || !id_->disconnect().ok()) return close();
+  // Only to learn how it ends. The link reconnects meanwhile.
+  enter(State::kDisconnecting);
+  listener_.handle_disconnecting(*this);
+}
+
+void Attempt::close() {
+  if (state_ == State::kClosed) return;
+  id_.reset();
+  first_id_.reset();
+  ListHook<Disconnecting>::unlink();
+  enter(State::kClosed);
+}
+
+// ---- A peer's request ----
+
+void RdmaListener::handle_event(Event& event) {
+  switch (event.kind) {
+    case Event::Kind::kConnectRequest: return handle_request(event);
+    case Event::Kind::kDeviceRemoval:
+      return transport_.handle_device_removal(adapter_->device(), {});
+    case Event::Kind::kAddressChange: return stop_listening(describe_failure(event, {}));
+    default: ++node_.context().counters().ib_stale_event;
+  }
+}
+
+void RdmaListener::handle_request(Event& event) {
+  Context& context = node_.context();
+  CmId& id = *event.request;
+  const Address& local = node_.address();
+  Address peer = id.route().peer;
+  if (peer.is_link_local() && local.scope != 0) peer.scope = local.scope;
+
+  const ConnectData request = decode_connect_data(event.private_data(), local.is_ipv4());
+  const auto version = negotiate_version(request, context.settings().protocol_version);
+  if (!version) {
+    context.log().info(local, " rejected version ", version_text(request.version), " from ", peer);
+    return id.reject(encode(Refusal::kVersion));
+  }
+  const bool claims_hold = request.is_absent() || (request.source.bytes == peer.bytes &&
+                                                   request.destination.bytes == local.bytes);
+  if (!claims_hold || peer == local || peer.is_ipv4() != local.is_ipv4() || !peer.is_unicast()) {
+    context.log().warning(local, " rejected a request from ", peer, " that claims to be from ",
+                          request.source, " to ", request.destination);
+    return id.reject(encode(Refusal::kNotNow));
+  }
+  const auto connection = node_.admit({peer, TransportKind::kRdma, request.tos});
+  if (!connection.ok()) return id.reject(encode(Refusal::kNotNow));
+  static_cast<RdmaLink&>((*connection)->link()).handle_request(std::move(event.request), *version);
+}
+
+void RdmaLink::handle_request(std::unique_ptr<CmId> request, std::uint16_t version) {
+  const Answer answer = answer_to_request(current_);
+  if (answer == Answer::kTieBreak) {
+    ++connection_.context().counters().ib_connect_raced;
+    if (listener_.node().address() < connection_.peer()) {
+      return request->reject(encode(Refusal::kNotNow));
+    }
+  }
+  Attempt*& place = answer == Answer::kChallenge ? challenger_ : current_;
+  if (place != nullptr) place->abandon();
+  if (current_ == nullptr) connection_.handle_link_connecting();
+  place = &listener_.add_attempt(*this);
+  place->accept(std::move(request), version);
+}
+
+}  // namespace librds::rdma

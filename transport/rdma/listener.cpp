@@ -1,0 +1,129 @@
+#include "transport/rdma/listener.hpp"
+
+#include <vector>
+
+#include "transport/rdma/connect_data.hpp"
+#include "transport/rdma/link.hpp"
+#include "transport/rdma/transport.hpp"
+
+namespace librds::rdma {
+namespace {
+
+constexpr std::chrono::milliseconds kListenPause{250};
+// An unanswered disconnect holds its id for over a minute, and a peer could cause any number.
+constexpr std::size_t kMostDisconnecting = 256;
+
+}  // namespace
+
+// Keeps its key when the device goes, but reaches nothing from then on.
+class RdmaListener::Region final : public Registration {
+ public:
+  Region(RdmaListener& listener, std::unique_ptr<MemoryRegion> memory)
+      : listener_(listener), key_(memory->remote_key()), memory_(std::move(memory)) {
+    listener_.regions_.emplace(key_, this);
+  }
+  ~Region() override { listener_.regions_.erase(key_); }
+
+  std::uint32_t key() const override { return key_; }
+  void revoke() { memory_.reset(); }
+
+ private:
+  RdmaListener& listener_;
+  std::uint32_t key_;
+  std::unique_ptr<MemoryRegion> memory_;
+};
+
+RdmaListener::RdmaListener(RdmaTransport& transport, Node& node)
+    : transport_(transport),
+      node_(node),
+      listen_timer_(node.context().timers(), [this] { listen_again(); }) {}
+
+RdmaListener::~RdmaListener() { attempts_.clear_and_dispose(std::default_delete<Attempt>()); }
+
+Status RdmaListener::start() {
+  auto adapter = transport_.open_adapter(node_.address());
+  if (!adapter.ok()) return adapter.status();
+  auto id = transport_.fabric().create_id();
+  if (!id.ok()) return id.status();
+  const Endpoint local{node_.address(), service_port(node_.address())};
+  if (Status status = (*id)->listen(local); !status.ok()) {
+    if (status.code() != EADDRINUSE) return status;
+    return {EADDRINUSE,
+            concat("RDMA port ", local.port, " of ", local.address,
+                   " is taken, by the kernel's rds_rdma module or by another RDS stack; unload the "
+                   "module (modprobe -r rds_rdma), or set RDS_TRANSPORT=tcp")};
+  }
+  if (*adapter != adapter_) release_adapter();
+  adapter_ = std::move(*adapter);
+  id_ = std::move(*id);
+  id_->target = this;
+  status_ = {};
+  return {};
+}
+
+void RdmaListener::listen_again() {
+  const Status status = start();
+  if (status.ok()) {
+    node_.context().log().info(node_.address(), " is listening on ", adapter_->device().name());
+    for (const auto& [key, connection] : node_.connections()) {
+      if (key.transport == TransportKind::kRdma) connection->connect_soon();
+    }
+    return;
+  }
+  // Until the device is back, its loss remains the best explanation.
+  if (status.code() != EADDRNOTAVAIL) status_ = status;
+  listen_timer_.start(kListenPause);
+}
+
+void RdmaListener::stop_listening(const std::string& reason) {
+  status_ = {ENETDOWN, reason};
+  id_.reset();
+  for (Attempt& attempt : attempts_) {
+    attempt.drop(reason);
+    attempt.close();
+  }
+  listen_timer_.start(kListenPause);
+}
+
+void RdmaListener::handle_device_lost(const std::string& reason) {
+  stop_listening(reason);
+  release_adapter();
+}
+
+void RdmaListener::release_adapter() {
+  for (const auto& [key, region] : regions_) region->revoke();
+  adapter_.reset();
+}
+
+std::unique_ptr<Link> RdmaListener::make_link(Connection& connection) {
+  return std::make_unique<RdmaLink>(*this, connection);
+}
+
+Result<std::unique_ptr<Registration>> RdmaListener::register_memory(MutableBytes memory,
+                                                                    std::uint32_t offset) {
+  if (!adapter_) return Status(ENODEV, status_.text());
+  // A device that has come back can repeat a key that the program still holds from before.
+  std::vector<std::unique_ptr<MemoryRegion>> repeats;
+  while (true) {
+    auto region = adapter_->device().register_memory(memory, MemoryRegion::Access::kRemote, offset);
+    if (!region.ok()) return region.status();
+    if (!regions_.contains((*region)->remote_key())) {
+      return {std::make_unique<Region>(*this, std::move(*region))};
+    }
+    repeats.push_back(std::move(*region));
+  }
+}
+
+Attempt& RdmaListener::add_attempt(RdmaLink& link) {
+  attempts_.push_back(*new Attempt(*this, link));
+  return attempts_.back();
+}
+
+void RdmaListener::remove_attempt(Attempt& attempt) { delete &attempt; }
+
+void RdmaListener::handle_disconnecting(Attempt& attempt) {
+  if (disconnecting_.size() == kMostDisconnecting) disconnecting_.front().close();
+  disconnecting_.push_back(attempt);
+}
+
+}  // namespace librds::rdma

@@ -1,0 +1,62 @@
+// One node's presence on the fabric: its listening id, its attempts and its registered memory.
+// When its device goes it lets go of everything, and listens again once a device has the address.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "rds/core/node.hpp"
+#include "transport/rdma/adapter.hpp"
+#include "transport/rdma/attempt.hpp"
+
+namespace librds::rdma {
+
+class RdmaTransport;
+
+class RdmaListener final : public Listener, public EventTarget, public ListHook<> {
+ public:
+  RdmaListener(RdmaTransport& transport, Node& node);
+  ~RdmaListener() override;
+  Status start();
+
+  RdmaTransport& transport() const { return transport_; }
+  Node& node() const { return node_; }
+  // Why it is not listening, if it is not.
+  const Status& status() const { return status_; }
+  // Not null while it is listening.
+  Adapter* adapter() const { return adapter_.get(); }
+
+  std::unique_ptr<Link> make_link(Connection& connection) override;
+  Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
+                                                        std::uint32_t offset) override;
+
+  // The listening id's events. It is in cm_handler.cpp.
+  void handle_event(Event& event) override;
+  void handle_device_lost(const std::string& reason);
+
+  // For links and attempts.
+  Attempt& add_attempt(RdmaLink& link);
+  void remove_attempt(Attempt& attempt);
+  void handle_disconnecting(Attempt& attempt);
+
+ private:
+  class Region;
+
+  void handle_request(Event& event);
+  void stop_listening(const std::string& reason);
+  void release_adapter();
+  void listen_again();
+
+  RdmaTransport& transport_;
+  Node& node_;
+  Status status_;
+  std::shared_ptr<Adapter> adapter_;
+  std::unique_ptr<CmId> id_;
+  List<Attempt> attempts_;                      // Owns its members.
+  List<Attempt, Disconnecting> disconnecting_;  // Oldest first
+  std::map<std::uint32_t, Region*> regions_;
+  Timer listen_timer_;
+};
+
+}  // namespace librds::rdma

@@ -1,0 +1,126 @@
+#include "transport/rdma/send_queue.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace librds::rdma {
+
+SendQueue::SendQueue(QueuePair& queue_pair, SendPool& pool, std::uint32_t depth,
+                     std::uint32_t signal_every)
+    : queue_pair_(queue_pair),
+      pool_(pool),
+      depth_(depth),
+      signal_every_(std::clamp(depth / 2, 1U, signal_every)),
+      max_inline_(queue_pair.max_inline()),
+      mask_(std::bit_ceil(depth) - 1),
+      requests_(mask_ + 1),
+      slots_(mask_ + 1) {
+  spare_.reserve(kFewestBuffers + 1);
+  for (Buffer buffer; buffers_held_ < kFewestBuffers && pool_.take(buffer); ++buffers_held_) {
+    spare_.push_back(buffer);
+  }
+}
+
+SendQueue::~SendQueue() {
+  for (Slot& slot : slots_) release_buffer(slot);
+  for (const Buffer& buffer : spare_) pool_.give_back(buffer);
+}
+
+bool SendQueue::has_room() {
+  if (added_ - completed_ == depth_) return false;
+  if (!spare_.empty()) return true;
+  Buffer buffer;
+  if (!pool_.take(buffer)) return false;
+  spare_.push_back(buffer);
+  ++buffers_held_;
+  return true;
+}
+
+void SendQueue::add_send(std::size_t size, bool solicited, bool fenced) {
+  const Buffer buffer = slots_[added_ & mask_].buffer = spare_.back();
+  spare_.pop_back();
+  const bool is_inline = size <= max_inline_;
+  if (!is_inline) ++unsignaled_buffers_;
+  add({.local = buffer.bytes().first(size),
+       .local_key = buffer.key,
+       .solicited = solicited,
+       .fenced = fenced,
+       .is_inline = is_inline});
+}
+
+void SendQueue::add_piece(const WorkRequest& request, std::unique_ptr<MemoryRegion> region,
+                          const Transfer& transfer, bool is_last) {
+  slots_[added_ & mask_] = {{}, std::move(region), &transfer, is_last};
+  add(request);
+  if (!is_last) return;
+  ++transfers_;
+  signal_last();
+}
+
+void SendQueue::add(const WorkRequest& request) {
+  WorkRequest& added = requests_[added_ & mask_] = request;
+  added.id = added_++;
+  if (++unsignaled_ >= signal_every_) signal_last();
+}
+
+void SendQueue::signal_last() {
+  requests_[(added_ - 1) & mask_].signaled = true;
+  unsignaled_ = 0;
+  unsignaled_buffers_ = 0;
+}
+
+int SendQueue::post() {
+  // Or the buffers that are this queue's own could all wait for a completion that never comes.
+  if (unposted() > 0 && unsignaled_buffers_ >= kFewestBuffers) signal_last();
+  while (unposted() > 0) {
+    const std::size_t first = posted_ & mask_;
+    const std::size_t count = std::min(unposted(), requests_.size() - first);
+    const Posted posted = queue_pair_.post_sends(std::span(requests_).subspan(first, count));
+    for (std::size_t index = first; index < first + posted.count; ++index) {
+      if (requests_[index].is_inline) release_buffer(slots_[index]);
+    }
+    posted_ += posted.count;
+    if (posted.error != 0) return posted.error;
+  }
+  return 0;
+}
+
+void SendQueue::release_buffer(Slot& slot) {
+  const Buffer buffer = std::exchange(slot.buffer, {});
+  if (buffer.start == nullptr) return;
+  if (buffers_held_ <= kFewestBuffers) return spare_.push_back(buffer);
+  pool_.give_back(buffer);
+  --buffers_held_;
+}
+
+const Transfer* SendQueue::complete(std::uint64_t id) {
+  if (!is_in_flight(id)) return nullptr;
+  const Transfer* ended = slots_[id & mask_].ends_transfer ? transfer_of(id) : nullptr;
+  if (ended != nullptr) --transfers_;
+  for (; completed_ <= id; ++completed_) {
+    Slot& slot = slots_[completed_ & mask_];
+    release_buffer(slot);
+    slot = {};
+  }
+  return ended;
+}
+
+const Transfer* SendQueue::transfer_of(std::uint64_t id) const {
+  return is_in_flight(id) ? slots_[id & mask_].transfer : nullptr;
+}
+
+bool SendQueue::begin_drain() {
+  for (std::uint64_t id = completed_; id < added_; ++id) {
+    Slot& slot = slots_[id & mask_];
+    slot = {slot.buffer};
+  }
+  transfers_ = 0;
+  if (posted_ == completed_) return false;
+  // An unsignalled request that had succeeded is not flushed, so only a marker shows the end.
+  const WorkRequest marker{.id = posted_, .signaled = true};
+  queue_pair_.post_sends({&marker, 1});
+  return true;
+}
+
+}  // namespace librds::rdma

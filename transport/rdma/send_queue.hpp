@@ -1,0 +1,77 @@
+// A queue pair's outgoing work, from when it is built until the device has finished with it.
+//
+// Only a completion frees a slot: the peer's ack says nothing about our own queue. Most requests
+// ask for none, and are covered by that of a later one.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rds/core/transfer.hpp"
+#include "transport/rdma/buffers.hpp"
+
+namespace librds::rdma {
+
+class SendQueue : Pinned {
+ public:
+  // The queue pair has one slot more than `depth`, for the drain marker. The pool has
+  // kFewestBuffers free, which stay with this queue so that it never waits for another.
+  SendQueue(QueuePair& queue_pair, SendPool& pool, std::uint32_t depth, std::uint32_t signal_every);
+  ~SendQueue();
+
+  // Whether a request can be added. If not, and all is posted, a completion is on its way.
+  bool has_room();
+  // Where to build the next SEND.
+  MutableBytes buffer() const { return spare_.back().bytes(); }
+  void add_send(std::size_t size, bool solicited, bool fenced);
+  void add_piece(const WorkRequest& request, std::unique_ptr<MemoryRegion> region,
+                 const Transfer& transfer, bool is_last);
+
+  std::size_t unposted() const { return added_ - posted_; }
+  // Returns a positive errno. What a full queue did not take stays for the next call.
+  int post();
+
+  // Frees the slots up to this request's. Returns the transfer that it ends, if any.
+  const Transfer* complete(std::uint64_t id);
+  // The transfer that a request is part of, if any.
+  const Transfer* transfer_of(std::uint64_t id) const;
+  bool has_transfers() const { return transfers_ > 0; }
+
+  // For a stopped queue pair: lets go of the callers' memory, and posts a marker that is flushed
+  // after all else. Returns whether there is anything to wait for.
+  bool begin_drain();
+  bool is_marker(std::uint64_t id) const { return id == posted_; }
+
+ private:
+  struct Slot {
+    Buffer buffer;
+    std::unique_ptr<MemoryRegion> region;
+    const Transfer* transfer = nullptr;
+    bool ends_transfer = false;
+  };
+
+  bool is_in_flight(std::uint64_t id) const { return id >= completed_ && id < posted_; }
+  void add(const WorkRequest& request);
+  void signal_last();
+  void release_buffer(Slot& slot);
+
+  QueuePair& queue_pair_;
+  SendPool& pool_;
+  const std::uint32_t depth_;
+  const std::uint32_t signal_every_;
+  const std::uint32_t max_inline_;
+  const std::size_t mask_;
+  std::vector<WorkRequest> requests_;
+  std::vector<Slot> slots_;
+  // Counts of requests, which are also their ids: completed_ <= posted_ <= added_.
+  std::uint64_t completed_ = 0;
+  std::uint64_t posted_ = 0;
+  std::uint64_t added_ = 0;
+  std::uint32_t unsignaled_ = 0;
+  std::uint32_t unsignaled_buffers_ = 0;
+  std::uint32_t transfers_ = 0;
+  std::vector<Buffer> spare_;
+  std::uint32_t buffers_held_ = 0;
+};
+
+}  // namespace librds::rdma

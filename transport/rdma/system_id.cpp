@@ -1,0 +1,167 @@
+#include "transport/rdma/system_id.hpp"
+
+#include <infiniband/sa.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace librds::rdma {
+namespace {
+
+constexpr int kBacklog = 1024;
+constexpr std::uint8_t kRetryForEver = 7;
+// 0.32 ms, as in the kernel's RDS. The CM's default is 655 ms.
+constexpr std::uint8_t kShortRnrTimer = 10;
+
+Status result_of(int returned, const char* what) {
+  return returned == 0 ? Status() : system_failure(what);
+}
+
+int milliseconds_in(Duration duration) {
+  return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(duration).count());
+}
+
+Address address_in(const sockaddr* name) {
+  return Endpoint::from(name, sizeof(sockaddr_storage)).value_or(Endpoint{}).address;
+}
+
+rdma_conn_param parameters_for(QueuePair& queue_pair, Bytes private_data,
+                               std::uint8_t retry_count) {
+  return {.private_data = private_data.data(),
+          .private_data_len = static_cast<std::uint8_t>(private_data.size()),
+          .responder_resources = RDMA_MAX_RESP_RES,
+          .initiator_depth = RDMA_MAX_INIT_DEPTH,
+          .retry_count = retry_count,
+          .rnr_retry_count = kRetryForEver,
+          .srq = native(queue_pair).srq != nullptr,
+          .qp_num = queue_pair.number()};
+}
+
+// In the subnet administrator's wire format, where each limit comes with the selector "exactly".
+ibv_path_record record_of(const ibv_sa_path_rec& path, std::uint8_t service_level) {
+  constexpr std::uint8_t kExactly = 2 << 6;
+  ibv_path_record record{};
+  record.dgid = path.dgid;
+  record.sgid = path.sgid;
+  record.dlid = path.dlid;
+  record.slid = path.slid;
+  record.flowlabel_hoplimit = htonl(ntohl(path.flow_label) << 8 | path.hop_limit);
+  record.tclass = path.traffic_class;
+  record.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1;
+  record.pkey = path.pkey;
+  record.qosclass_sl = htons(service_level);
+  record.mtu = kExactly | path.mtu;
+  record.rate = kExactly | path.rate;
+  record.packetlifetime = kExactly | path.packet_life_time;
+  record.preference = path.preference;
+  return record;
+}
+
+}  // namespace
+
+Status SystemId::bind(const Endpoint& local) {
+  SocketAddress name = local.to_sockaddr();
+  return result_of(rdma_bind_addr(id_.get(), &name.any), "cannot bind an RDMA id");
+}
+
+Status SystemId::listen(const Endpoint& local) {
+  Status status = bind(local);
+  // The address is known to be on a device, so this is a wildcard listener that has the port.
+  if (status.code() == EADDRNOTAVAIL) return {EADDRINUSE, "the RDMA port is taken"};
+  if (!status.ok()) return status;
+  return result_of(rdma_listen(id_.get(), kBacklog), "cannot listen for RDMA connections");
+}
+
+Status SystemId::resolve_address(const Address& local, const Endpoint& peer, Duration limit) {
+  SocketAddress from = Endpoint{local}.to_sockaddr();
+  SocketAddress to = peer.to_sockaddr();
+  return result_of(rdma_resolve_addr(id_.get(), &from.any, &to.any, milliseconds_in(limit)),
+                   "cannot resolve the peer's address");
+}
+
+Status SystemId::set_service_type(std::uint8_t tos) {
+  return result_of(rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos),
+                   "cannot set the service type");
+}
+
+Status SystemId::resolve_route(Duration limit) {
+  return result_of(rdma_resolve_route(id_.get(), milliseconds_in(limit)),
+                   "cannot resolve a route to the peer");
+}
+
+Status SystemId::copy_route(const CmId& resolved, std::uint8_t service_level) {
+  const rdma_route& route = static_cast<const SystemId&>(resolved).id_->route;
+  if (route.num_paths < 1) return {ENETUNREACH, "the route to the peer has no path"};
+  ibv_path_data path{
+      .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
+      .path = record_of(*route.path_rec, service_level)};
+  return result_of(
+      rdma_set_option(id_.get(), RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof path),
+      "cannot set the service level");
+}
+
+CmId::Route SystemId::route() const {
+  const rdma_route& from = id_->route;
+  Route route{address_in(&from.addr.src_addr), address_in(&from.addr.dst_addr)};
+  if (id_->verbs != nullptr) route.device = ibv_get_device_name(id_->verbs->device);
+  if (from.num_paths > 0) route.service_level = from.path_rec->sl;
+  std::memcpy(route.local_gid.data(), from.addr.addr.ibaddr.sgid.raw, route.local_gid.size());
+  std::memcpy(route.remote_gid.data(), from.addr.addr.ibaddr.dgid.raw, route.remote_gid.size());
+  return route;
+}
+
+Status SystemId::move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count) {
+  ibv_qp& pair = native(queue_pair);
+  ibv_qp_attr attributes{.qp_state = state};
+  int mask = 0;
+  if (rdma_init_qp_attr(id_.get(), &attributes, &mask) != 0) {
+    return system_failure("cannot set up the queue pair");
+  }
+  ibv_device_attr has{};
+  int error = state == IBV_QPS_INIT ? 0 : ibv_query_device(pair.context, &has);
+  // The mask says which of these the state takes. The peer asks for its own device's depths.
+  attributes.max_dest_rd_atomic = std::min<int>(attributes.max_dest_rd_atomic, has.max_qp_rd_atom);
+  attributes.max_rd_atomic = std::min<int>(attributes.max_rd_atomic, has.max_qp_init_rd_atom);
+  attributes.min_rnr_timer = kShortRnrTimer;
+  attributes.rnr_retry = kRetryForEver;
+  attributes.retry_cnt = retry_count;
+  if (error == 0) error = ibv_modify_qp(&pair, &attributes, mask);
+  if (error != 0) return {error, concat("cannot set up the queue pair: ", errno_text(error))};
+  return {};
+}
+
+Status SystemId::make_ready(QueuePair& queue_pair, std::uint8_t retry_count) {
+  // INIT again, because the access rights are known only now.
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    if (Status status = move_to(state, queue_pair, retry_count); !status.ok()) return status;
+  }
+  return {};
+}
+
+Status SystemId::prepare(QueuePair& queue_pair) { return move_to(IBV_QPS_INIT, queue_pair, 0); }
+
+Status SystemId::connect(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
+  rdma_conn_param parameters = parameters_for(queue_pair, private_data, retry_count);
+  return result_of(rdma_connect(id_.get(), &parameters), "cannot send a connect request");
+}
+
+Status SystemId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {
+  if (Status status = make_ready(queue_pair, retry_count); !status.ok()) return status;
+  return result_of(rdma_establish(id_.get()), "cannot confirm the peer's reply");
+}
+
+Status SystemId::accept(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
+  if (Status status = make_ready(queue_pair, retry_count); !status.ok()) return status;
+  rdma_conn_param parameters = parameters_for(queue_pair, private_data, retry_count);
+  return result_of(rdma_accept(id_.get(), &parameters), "cannot accept the peer's request");
+}
+
+void SystemId::reject(Bytes private_data) {
+  rdma_reject(id_.get(), private_data.data(), static_cast<std::uint8_t>(private_data.size()));
+}
+
+void SystemId::notify_established() { rdma_notify(id_.get(), IBV_EVENT_COMM_EST); }
+
+Status SystemId::disconnect() { return result_of(rdma_disconnect(id_.get()), "cannot disconnect"); }
+
+}  // namespace librds::rdma

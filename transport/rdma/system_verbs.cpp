@@ -1,0 +1,305 @@
+#include "transport/rdma/system_verbs.hpp"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+
+namespace librds::rdma {
+namespace {
+
+constexpr std::size_t kBatch = 64;
+// A device does not say how much it can inline, except by refusing a queue pair.
+constexpr std::array<std::uint32_t, 4> kInlineSizes{236, 128, 64, 0};
+
+// The failure of the call just made, which would have locked `size` more bytes, or an unknown few.
+Status locking_failure(std::string_view what, std::size_t size = 0) {
+  const int code = errno;
+  rlimit limit{};
+  // A limit of 0 gives EPERM.
+  if ((code != ENOMEM && code != EPERM) || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+      limit.rlim_cur == RLIM_INFINITY) {
+    return {code, concat(what, ": ", errno_text(code))};
+  }
+  return {
+      ENOMEM,
+      concat(what, ": the locked-memory limit of ", limit.rlim_cur / 1024, " KiB has no room",
+             size > 0 ? concat(" for ", (size + 1023) / 1024, " KiB more") : "",
+             "; librds needs 64 KiB at least and 8 MiB for full speed, besides the program's own "
+             "regions, so raise it (ulimit -l, or LimitMEMLOCK in a systemd unit)")};
+}
+
+ibv_sge entry_of(MutableBytes bytes, std::uint32_t key) {
+  return {reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()),
+          key};
+}
+
+void translate(const ReceiveRequest& request, ibv_recv_wr& to) { to = {.wr_id = request.id}; }
+
+void translate(const WorkRequest& request, ibv_send_wr& to) {
+  to = {.wr_id = request.id};
+  if (request.signaled) to.send_flags |= IBV_SEND_SIGNALED;
+  if (request.solicited) to.send_flags |= IBV_SEND_SOLICITED;
+  if (request.fenced) to.send_flags |= IBV_SEND_FENCE;
+  if (request.is_inline) to.send_flags |= IBV_SEND_INLINE;
+  switch (request.opcode) {
+    case WorkRequest::Opcode::kSend: to.opcode = IBV_WR_SEND; return;
+    case WorkRequest::Opcode::kRead: to.opcode = IBV_WR_RDMA_READ; break;
+    case WorkRequest::Opcode::kWrite: to.opcode = IBV_WR_RDMA_WRITE; break;
+    case WorkRequest::Opcode::kFetchAdd: to.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD; break;
+    case WorkRequest::Opcode::kCompareSwap: to.opcode = IBV_WR_ATOMIC_CMP_AND_SWP; break;
+  }
+  if (to.opcode == IBV_WR_RDMA_READ || to.opcode == IBV_WR_RDMA_WRITE) {
+    to.wr.rdma = {request.remote_address, request.remote_key};
+  } else {
+    to.wr.atomic = {request.remote_address, request.compare_or_add, request.swap,
+                    request.remote_key};
+  }
+}
+
+// Posts the requests as chains. `post` is one of the verbs, which return a positive errno.
+template <typename Native, typename Request>
+Posted post_chains(std::span<const Request> requests, auto post) {
+  std::array<Native, kBatch> chain;
+  std::array<ibv_sge, kBatch> entries;
+  for (std::size_t done = 0; done < requests.size(); done += kBatch) {
+    const std::size_t count = std::min(kBatch, requests.size() - done);
+    for (std::size_t index = 0; index < count; ++index) {
+      const Request& request = requests[done + index];
+      translate(request, chain[index]);
+      entries[index] = entry_of(request.local, request.local_key);
+      chain[index].sg_list = &entries[index];
+      chain[index].num_sge = request.local.empty() ? 0 : 1;
+      if (index > 0) chain[index - 1].next = &chain[index];
+    }
+    Native* refused = nullptr;
+    const int error = post(chain.data(), &refused);
+    // With none refused, the requests are queued and it was the doorbell that failed.
+    if (error != 0) return {done + (refused != nullptr ? refused - chain.data() : count), error};
+  }
+  return {requests.size()};
+}
+
+Completion::Outcome outcome_of(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_SUCCESS: return Completion::Outcome::kSuccess;
+    case IBV_WC_WR_FLUSH_ERR: return Completion::Outcome::kFlushed;
+    case IBV_WC_REM_ACCESS_ERR:
+    case IBV_WC_REM_INV_REQ_ERR: return Completion::Outcome::kRemoteAccess;
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_LEN_ERR: return Completion::Outcome::kLocalAccess;
+    default: return Completion::Outcome::kFailed;
+  }
+}
+
+struct VerbsRegion final : MemoryRegion {
+  std::uint32_t local_key() const override { return region->lkey; }
+  std::uint32_t remote_key() const override { return region->rkey; }
+
+  Owned<ibv_mr, ibv_dereg_mr> region;
+};
+
+struct VerbsCompletionQueue final : CompletionQueue {
+  explicit VerbsCompletionQueue(VerbsDevice& owner) : device(owner) {}
+
+  std::size_t poll(std::span<Completion> into) override {
+    std::array<ibv_wc, kBatch> found;
+    const int count = ibv_poll_cq(queue.get(), std::min(into.size(), kBatch), found.data());
+    if (count < 0) device.report_loss("failed: a completion queue cannot be read");
+    for (int index = 0; index < count; ++index) {
+      const ibv_wc& from = found[index];
+      Completion& to =
+          into[index] = {from.wr_id, from.qp_num, from.byte_len, outcome_of(from.status)};
+      if (from.status != IBV_WC_SUCCESS) {
+        to.words = ibv_wc_status_str(from.status);
+      } else if (from.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+        to.outcome = Completion::Outcome::kFailed;
+        to.words = "the peer wrote with immediate data";
+      }
+    }
+    return std::max(count, 0);
+  }
+
+  void arm() override {
+    if (armed) return;
+    // For any completion: fragments that are not solicited could use up every buffer.
+    armed = ibv_req_notify_cq(queue.get(), 0) == 0;
+    if (!armed) device.report_loss("failed: a completion queue cannot be armed");
+  }
+
+  VerbsDevice& device;
+  Owned<ibv_cq, ibv_destroy_cq> queue;
+  bool armed = false;
+};
+
+struct VerbsSharedQueue final : ReceiveQueue {
+  Posted post_receives(std::span<const ReceiveRequest> requests) override {
+    return post_chains<ibv_recv_wr>(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
+      return ibv_post_srq_recv(queue.get(), chain, refused);
+    });
+  }
+
+  Owned<ibv_srq, ibv_destroy_srq> queue;
+};
+
+struct VerbsQueuePair final : QueuePair {
+  std::uint32_t number() const override { return pair->qp_num; }
+  std::uint32_t max_inline() const override { return inline_size; }
+
+  Posted post_receives(std::span<const ReceiveRequest> requests) override {
+    return post_chains<ibv_recv_wr>(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
+      return ibv_post_recv(pair.get(), chain, refused);
+    });
+  }
+
+  Posted post_sends(std::span<const WorkRequest> requests) override {
+    return post_chains<ibv_send_wr>(requests, [&](ibv_send_wr* chain, ibv_send_wr** refused) {
+      return ibv_post_send(pair.get(), chain, refused);
+    });
+  }
+
+  void stop() override {
+    ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+    ibv_modify_qp(pair.get(), &attributes, IBV_QP_STATE);
+  }
+
+  Owned<ibv_qp, ibv_destroy_qp> pair;
+  std::uint32_t inline_size = 0;
+};
+
+}  // namespace
+
+Status make_nonblocking(int fd) {
+  const int flags = ::fcntl(fd, F_GETFL);
+  if (flags >= 0 && ::fcntl(fd, F_SETFL, flags | O_NONBLOCK) == 0) return {};
+  return system_failure("cannot make an RDMA descriptor non-blocking");
+}
+
+ibv_qp& native(QueuePair& queue_pair) { return *static_cast<VerbsQueuePair&>(queue_pair).pair; }
+
+VerbsDevice::VerbsDevice(Reactor& reactor, std::function<void(Event)> report)
+    : report_(std::move(report)),
+      completion_watch_(reactor, [this](std::uint32_t) { read_completion_event(); }),
+      async_watch_(reactor, [this](std::uint32_t) { read_async_event(); }) {}
+
+Status VerbsDevice::open(ibv_device& device) {
+  name_ = ibv_get_device_name(&device);
+  const std::string failure = concat("cannot open the RDMA device ", name_);
+  context_.reset(ibv_open_device(&device));
+  if (context_) domain_.reset(ibv_alloc_pd(context_.get()));
+  if (domain_) channel_.reset(ibv_create_comp_channel(context_.get()));
+  if (!channel_) return locking_failure(failure);
+  marks_ = {CloseOnFork(context_->cmd_fd), CloseOnFork(context_->async_fd),
+            CloseOnFork(channel_->fd)};
+
+  ibv_device_attr has{};
+  if (const int error = ibv_query_device(context_.get(), &has); error != 0) {
+    return {error, concat(failure, ": ", errno_text(error))};
+  }
+  limits_ = {static_cast<std::uint32_t>(has.max_qp_wr),
+             static_cast<std::uint32_t>(has.max_srq > 0 ? has.max_srq_wr : 0),
+             static_cast<std::uint32_t>(has.max_cqe), has.atomic_cap != IBV_ATOMIC_NONE};
+
+  Status status = make_nonblocking(channel_->fd);
+  if (status.ok()) status = make_nonblocking(context_->async_fd);
+  if (status.ok()) status = completion_watch_.start(channel_->fd, EPOLLIN);
+  if (status.ok()) status = async_watch_.start(context_->async_fd, EPOLLIN);
+  return status;
+}
+
+Result<std::unique_ptr<MemoryRegion>> VerbsDevice::register_memory(MutableBytes memory,
+                                                                   MemoryRegion::Access access,
+                                                                   std::uint32_t remote_address) {
+  unsigned flags = access == MemoryRegion::Access::kLocalRead ? 0 : IBV_ACCESS_LOCAL_WRITE;
+  std::uint64_t address = reinterpret_cast<std::uintptr_t>(memory.data());
+  if (access == MemoryRegion::Access::kRemote) {
+    flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+    if (limits_.has_atomics) flags |= IBV_ACCESS_REMOTE_ATOMIC;
+    // A cookie has only 32 bits for it.
+    address = remote_address;
+  }
+  auto made = std::make_unique<VerbsRegion>();
+  made->region.reset(ibv_reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, flags));
+  if (!made->region) return locking_failure("cannot register memory for RDMA", memory.size());
+  return {std::move(made)};
+}
+
+Result<std::unique_ptr<CompletionQueue>> VerbsDevice::create_completion_queue(std::uint32_t size) {
+  auto made = std::make_unique<VerbsCompletionQueue>(*this);
+  made->queue.reset(ibv_create_cq(context_.get(), size, made.get(), channel_.get(), 0));
+  if (!made->queue) return locking_failure("cannot create a completion queue");
+  return {std::move(made)};
+}
+
+Result<std::unique_ptr<ReceiveQueue>> VerbsDevice::create_shared_queue(std::uint32_t depth) {
+  auto made = std::make_unique<VerbsSharedQueue>();
+  ibv_srq_init_attr attributes{.attr = {.max_wr = depth, .max_sge = 1}};
+  made->queue.reset(ibv_create_srq(domain_.get(), &attributes));
+  if (!made->queue) return locking_failure("cannot create a shared receive queue");
+  return {std::move(made)};
+}
+
+Result<std::unique_ptr<QueuePair>> VerbsDevice::create_queue_pair(const QueuePair::Shape& shape) {
+  ibv_cq* completions = static_cast<VerbsCompletionQueue*>(shape.completions)->queue.get();
+  const auto* shared = static_cast<VerbsSharedQueue*>(shape.shared_receives);
+  auto made = std::make_unique<VerbsQueuePair>();
+  for (const std::uint32_t inline_size : kInlineSizes) {
+    ibv_qp_init_attr attributes{.send_cq = completions,
+                                .recv_cq = completions,
+                                .srq = shared != nullptr ? shared->queue.get() : nullptr,
+                                .cap = {.max_send_wr = shape.send_depth,
+                                        .max_recv_wr = shared != nullptr ? 0 : shape.receive_depth,
+                                        .max_send_sge = 1,
+                                        .max_recv_sge = shared != nullptr ? 0U : 1U,
+                                        .max_inline_data = inline_size},
+                                .qp_type = IBV_QPT_RC};
+    made->pair.reset(ibv_create_qp(domain_.get(), &attributes));
+    made->inline_size = inline_size;
+    if (made->pair) return {std::move(made)};
+  }
+  return locking_failure("cannot create a queue pair");
+}
+
+void VerbsDevice::report_loss(std::string words) {
+  report_({.kind = Event::Kind::kDeviceRemoval, .device = this, .words = std::move(words)});
+}
+
+void VerbsDevice::read_completion_event() {
+  ibv_cq* queue = nullptr;
+  void* owner = nullptr;
+  if (ibv_get_cq_event(channel_.get(), &queue, &owner) != 0) {
+    if (errno != EAGAIN && errno != EINTR) report_loss("was removed");
+    return;
+  }
+  ibv_ack_cq_events(queue, 1);
+  static_cast<VerbsCompletionQueue*>(owner)->armed = false;
+}
+
+void VerbsDevice::read_async_event() {
+  ibv_async_event event{};
+  if (ibv_get_async_event(context_.get(), &event) != 0) {
+    if (errno != EAGAIN && errno != EINTR) report_loss("was removed");
+    return;
+  }
+  const char* words = ibv_event_type_str(event.event_type);
+  switch (event.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_PATH_MIG_ERR:
+      report_({.kind = Event::Kind::kQueuePairError,
+               .device = this,
+               .queue_pair = event.element.qp->qp_num,
+               .words = words});
+      break;
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_DEVICE_FATAL: report_loss(concat("failed: ", words)); break;
+    default: break;
+  }
+  ibv_ack_async_event(&event);
+}
+
+}  // namespace librds::rdma

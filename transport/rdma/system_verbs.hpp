@@ -1,0 +1,59 @@
+// The verbs seam on libibverbs.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <functional>
+#include <memory>
+
+#include "rds/base/unique_fd.hpp"
+#include "rds/engine/reactor.hpp"
+#include "transport/rdma/fabric.hpp"
+
+namespace librds::rdma {
+
+template <auto destroy>
+struct Destroyer {
+  void operator()(auto* object) const { destroy(object); }
+};
+template <typename Object, auto destroy>
+using Owned = std::unique_ptr<Object, Destroyer<destroy>>;
+
+Status make_nonblocking(int fd);
+// Of a queue pair that a VerbsDevice made.
+ibv_qp& native(QueuePair& queue_pair);
+
+// It opens a context of its own. The one that librdmacm keeps is shared with the program, which
+// may want that one's events for itself.
+class VerbsDevice : public Device {
+ public:
+  VerbsDevice(Reactor& reactor, std::function<void(Event)> report);
+  Status open(ibv_device& device);
+
+  const std::string& name() const override { return name_; }
+  const Limits& limits() const override { return limits_; }
+  Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
+                                                        MemoryRegion::Access access,
+                                                        std::uint32_t remote_address) override;
+  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) override;
+  Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
+  Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
+
+  void report_loss(std::string words);
+
+ private:
+  void read_completion_event();
+  void read_async_event();
+
+  std::function<void(Event)> report_;
+  std::string name_;
+  Limits limits_;
+  Owned<ibv_context, ibv_close_device> context_;
+  Owned<ibv_pd, ibv_dealloc_pd> domain_;
+  Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
+  std::array<CloseOnFork, 3> marks_;
+  Watch completion_watch_;
+  Watch async_watch_;
+};
+
+}  // namespace librds::rdma

@@ -1,0 +1,40 @@
+// RDS over reliable-connected queue pairs, on any Fabric.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rds/core/context.hpp"
+#include "rds/engine/reactor.hpp"
+#include "transport/rdma/fabric.hpp"
+#include "transport/rdma/listener.hpp"
+
+namespace librds::rdma {
+
+// It is driven as a PollSource, by a reactor or directly.
+class RdmaTransport final : public Transport, public PollSource {
+ public:
+  RdmaTransport(Context& context, std::unique_ptr<Fabric> fabric)
+      : context_(context), fabric_(std::move(fabric)) {}
+
+  Result<std::unique_ptr<Listener>> listen(Node& node) override;
+  bool poll() override;
+  bool prepare_to_sleep() override;
+
+  // For listeners and attempts.
+  Fabric& fabric() const { return *fabric_; }
+  // An adapter lasts for as long as a listener holds it.
+  Result<std::shared_ptr<Adapter>> open_adapter(const Address& address);
+  void handle_device_removal(const Device& device, const std::string& words);
+
+ private:
+  void dispatch(Event& event);
+  void for_each_adapter(auto visit);
+
+  Context& context_;
+  std::unique_ptr<Fabric> fabric_;
+  List<RdmaListener> listeners_;
+};
+
+}  // namespace librds::rdma

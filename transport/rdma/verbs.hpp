@@ -1,0 +1,125 @@
+// The seam over libibverbs. Each object is one verbs object, and is destroyed before those that it
+// was made from.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "rds/base/status.hpp"
+#include "rds/base/types.hpp"
+
+namespace librds::rdma {
+
+struct WorkRequest {
+  enum class Opcode : std::uint8_t { kSend, kRead, kWrite, kFetchAdd, kCompareSwap };
+
+  std::uint64_t id = 0;
+  MutableBytes local;
+  std::uint32_t local_key = 0;
+  Opcode opcode = Opcode::kSend;
+  bool signaled = false;
+  bool solicited = false;
+  bool fenced = false;
+  bool is_inline = false;  // The bytes are copied as the request is posted.
+  std::uint32_t remote_key = 0;
+  std::uint64_t remote_address = 0;
+  std::uint64_t compare_or_add = 0;
+  std::uint64_t swap = 0;
+};
+
+struct ReceiveRequest {
+  std::uint64_t id = 0;
+  MutableBytes local;
+  std::uint32_t local_key = 0;
+};
+
+// The first `count` requests were taken. The error is a positive errno; ENOMEM is a full queue.
+struct Posted {
+  std::size_t count = 0;
+  int error = 0;
+};
+
+struct Completion {
+  enum class Outcome : std::uint8_t {
+    kSuccess,
+    kFlushed,       // The queue pair had failed already.
+    kRemoteAccess,  // A bad key, range or alignment
+    kLocalAccess,
+    kFailed,
+  };
+
+  std::uint64_t id = 0;
+  std::uint32_t queue_pair = 0;
+  std::uint32_t length = 0;  // Of a receive
+  Outcome outcome = Outcome::kSuccess;
+  const char* words = "";  // Unless it is a success
+};
+
+// The device touches the memory no more once this is destroyed.
+class MemoryRegion : Pinned {
+ public:
+  enum class Access : std::uint8_t { kLocalRead, kLocalWrite, kRemote };
+
+  virtual ~MemoryRegion() = default;
+  virtual std::uint32_t local_key() const = 0;
+  virtual std::uint32_t remote_key() const = 0;
+};
+
+class CompletionQueue : Pinned {
+ public:
+  virtual ~CompletionQueue() = default;
+  virtual std::size_t poll(std::span<Completion> into) = 0;
+  // Makes the next completion wake the driver. Cheap if that is so already.
+  virtual void arm() = 0;
+};
+
+class ReceiveQueue : Pinned {
+ public:
+  virtual ~ReceiveQueue() = default;
+  virtual Posted post_receives(std::span<const ReceiveRequest> requests) = 0;
+};
+
+// A reliable-connected queue pair, with one scatter entry for each request.
+class QueuePair : public ReceiveQueue {
+ public:
+  struct Shape {
+    CompletionQueue* completions = nullptr;
+    ReceiveQueue* shared_receives = nullptr;  // Or null for a receive queue of its own.
+    std::uint32_t send_depth = 0;
+    std::uint32_t receive_depth = 0;
+  };
+
+  virtual std::uint32_t number() const = 0;
+  virtual std::uint32_t max_inline() const = 0;
+  virtual Posted post_sends(std::span<const WorkRequest> requests) = 0;
+  // Enters the error state, in which all work is flushed.
+  virtual void stop() = 0;
+};
+
+// An open device and its one protection domain.
+class Device : Pinned {
+ public:
+  struct Limits {
+    std::uint32_t queue_depth = 0;
+    std::uint32_t shared_queue_depth = 0;  // 0 if it has no shared receive queues.
+    std::uint32_t completions = 0;
+    bool has_atomics = false;
+  };
+
+  virtual ~Device() = default;
+  virtual const std::string& name() const = 0;
+  virtual const Limits& limits() const = 0;
+
+  // Peers address a remote region's first byte as `remote_address`. The locked-memory limit gives
+  // ENOMEM, with words that name it.
+  virtual Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
+                                                                MemoryRegion::Access access,
+                                                                std::uint32_t remote_address) = 0;
+  virtual Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) = 0;
+  virtual Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) = 0;
+  virtual Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) = 0;
+};
+
+}  // namespace librds::rdma
