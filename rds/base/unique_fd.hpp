@@ -47,6 +47,9 @@ class UniqueFd {
   CloseOnFork mark_;
 };
 
+// Whether the library owns the descriptor. It needs no lock.
+bool is_library_descriptor(int fd);
+
 // For a forked child, which must then never destroy the descriptors' owners.
 void close_descriptors_after_fork();
 

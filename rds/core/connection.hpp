@@ -48,7 +48,7 @@ struct Frame {
   const Transfer* transfer = nullptr;
 };
 
-class Connection : Pinned, public ListHook<PendingWork> {
+class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
  public:
   enum class State : std::uint8_t {
     kDown,        // Waiting out a backoff, or for a reason to connect
@@ -103,6 +103,8 @@ class Connection : Pinned, public ListHook<PendingWork> {
   void enqueue(MessageRef message);
   // Takes back a flow's messages, all or those for one port.
   void cancel(const Flow& flow, std::optional<std::uint16_t> port);
+  // Copies what a flow's messages borrow from the caller.
+  void own_payloads(const Flow& flow);
   // Asks the peer to acknowledge all that is queued now.
   void request_ack();
   void volunteer_ack();
@@ -112,6 +114,7 @@ class Connection : Pinned, public ListHook<PendingWork> {
   void connect_soon();
   // Called by the context's flush.
   void do_pending_work();
+  bool can_be_forgotten() const;
 
   void add_flow(Flow& flow) { flows_.push_back(flow); }
   // A flow's peer events have been turned on, off or changed.
@@ -151,6 +154,7 @@ class Connection : Pinned, public ListHook<PendingWork> {
     std::uint64_t ack_to_send = 0;
     std::uint64_t ack_sent = 0;
     std::uint64_t ack_requested_for = 0;
+    std::uint64_t next_tx_at_tick = 0;
     std::uint32_t packets_unmarked = 0;
     std::uint64_t bytes_unmarked = 0;
     Time probe_reached_peer = kNever;
@@ -158,6 +162,7 @@ class Connection : Pinned, public ListHook<PendingWork> {
 
   // connection.cpp
   void set_state(State state);
+  void begin_outage();
   bool has_user_messages() const;
   bool needs_link() const;
   void schedule_retry();
@@ -166,27 +171,34 @@ class Connection : Pinned, public ListHook<PendingWork> {
   void handle_watch_timer();
   void handle_first_frame(const wire::Header& header);
   void handle_peer_restart();
+  void report_restart();
+  std::uint32_t offered_features() const;
 
   // connection_send.cpp
   bool poll_map(Frame& frame);
   bool poll_message(Frame& frame);
-  bool poll_ack_request(Frame& frame);
+  bool poll_ack(Frame& frame);
+  void introduce();
+  void queue_probe();
   void mark_for_ack(const Message& message, wire::Header& header);
   wire::ExtensionArea extensions_of(const Message& message) const;
   MessageRef make_control(std::uint16_t source_port, std::uint16_t destination_port);
   void handle_ack(std::uint64_t ack);
   void handle_ack_timer();
-  void poll_stream_acks();
+  void handle_probe_pong();
+  void check_probe();
   void requeue_unacked();
   void finish(MessageRef message, TransferStatus status);
 
   // connection_receive.cpp
   bool receive(const wire::Header& header, Bytes payload, MessageRef message);
   bool accept_message(const wire::Header& header, Bytes payload, MessageRef message);
+  bool dispatch(const wire::Header& header, Bytes payload, MessageRef message);
   bool answer_ping(const wire::Header& header);
   void handle_probe(const wire::Header& header);
   void handle_map(Bytes map);
   void handle_heard();
+  void pause_if_full();
 
   Node& node_;
   Context& context_;
@@ -202,12 +214,15 @@ class Connection : Pinned, public ListHook<PendingWork> {
   MessageQueue unacked_;  // Sent on this link.
   List<PendingTransfer, Connection> transfers_;
   std::uint32_t control_messages_ = 0;  // Pongs and probes on the two queues.
-  std::uint64_t probe_sequence_ = 0;    // Of the one probe ping that awaits its pong, or 0.
-  bool introduced_ = false;             // A kernel on TCP has been sent our first probes.
+  // A pong does not name its ping, so it proves something only while one probe is in flight.
+  std::uint32_t probes_in_flight_ = 0;
+  std::uint64_t probe_sequence_ = 0;
+  bool peer_answers_probes_ = false;
+  bool introduced_ = false;  // A kernel on TCP has been sent our first probes.
   std::uint64_t held_bytes_ = 0;
 
   List<Flow> flows_;
-  bool any_flow_down_ = false;
+  bool flows_await_peer_ = false;  // Some flow is to report the peer as up when it is heard.
   Time last_heard_;
 
   bool connect_due_ = false;

@@ -84,6 +84,8 @@ class Context : Pinned {
   void schedule(Socket& socket);
 
  private:
+  Result<std::pair<Node*, TransportKind>> listen(const Address& address,
+                                                 std::optional<TransportKind> wanted);
   void trim_pool();
 
   Settings settings_;

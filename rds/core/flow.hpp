@@ -18,9 +18,9 @@ struct Flow : ListHook<> {
   Socket& socket;
   Connection* connection;
   Unacked unacked;
+  bool has_sent = false;
   bool hit_peer_limit = false;
-  // The last peer event reported, or 0; and when the socket began to watch.
-  std::uint8_t reported = 0;
+  PeerEvent reported = PeerEvent::kNone;
   Time watched_since;
 };
 

@@ -28,6 +28,10 @@ std::size_t block_size(std::size_t size_class) {
 
 std::size_t Message::footprint() const { return block_size(size_class_); }
 
+void Message::own_payload() {
+  if (borrowed != nullptr) std::copy_n(std::exchange(borrowed, nullptr), length, storage().data());
+}
+
 void Message::recycle() { pool_->recycle(this); }
 
 MessageRef MessagePool::allocate(std::uint32_t length) {
@@ -51,6 +55,7 @@ MessageRef MessagePool::allocate(std::uint32_t length) {
   message->pool_ = this;
   message->size_class_ = size_class;
   message->length = length;
+  message->arrived = *now_;
   return message;
 }
 

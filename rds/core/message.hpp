@@ -10,6 +10,9 @@
 
 namespace librds {
 
+// The values of RDS_PEER_UP and its kin.
+enum class PeerEvent : std::uint8_t { kNone, kUp, kDown, kRestarted };
+
 class Connection;
 class MessagePool;
 struct Flow;
@@ -23,6 +26,8 @@ class Message : public boost::intrusive::list_base_hook<
   MutableBytes storage() { return {const_cast<std::byte*>(block()), length}; }
   // What the message costs in memory, so that empty ones count towards hard limits.
   std::size_t footprint() const;
+  // Copies a borrowed payload into the block.
+  void own_payload();
   bool is_shared() const { return references_ > 1; }
 
   // The rest is the core's. Transports read only the payload.
@@ -41,11 +46,12 @@ class Message : public boost::intrusive::list_base_hook<
   bool wants_ack = false;
 
   // Incoming
-  std::uint8_t peer_event = 0;  // RDS_PEER_UP or its kin, in place of a datagram.
+  PeerEvent peer_event = PeerEvent::kNone;  // In place of a datagram.
   bool is_stamped = false;
   Connection* connection = nullptr;
   std::uint32_t rdma_key = 0;
-  Time arrived;
+  std::uint32_t reassembly_ns = 0;
+  Time arrived;  // At first when it was allocated, then when it was queued on its socket.
 
  private:
   friend class MessagePool;
@@ -115,6 +121,8 @@ class MessagePool : Pinned {
   MessagePool() = default;
   ~MessagePool() { trim(); }
 
+  void use_clock(const Time& now) { now_ = &now; }
+
   // Null if there is no memory. The length is at most wire::kMaxReceivePayload.
   MessageRef allocate(std::uint32_t length);
   // Returns the cached blocks to the heap.
@@ -134,6 +142,7 @@ class MessagePool : Pinned {
 
   void recycle(Message* message);
 
+  const Time* now_ = &kNever;
   std::array<FreeBlock*, 16> free_{};
   std::size_t live_messages_ = 0;
   std::size_t cached_bytes_ = 0;

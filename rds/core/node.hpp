@@ -38,16 +38,19 @@ class Node : Pinned {
   // For a socket that sends: the same, without the limit on handshakes.
   Result<Connection*> open_connection(const ConnectionKey& key);
 
-  using Sockets = std::map<const Socket*, std::unique_ptr<Socket>>;
+  using Sockets = std::map<std::uint64_t, std::unique_ptr<Socket>>;
   // Closed sockets stay here while they linger.
   const Sockets& sockets() const { return sockets_; }
   Socket* find_socket(std::uint16_t port) const;
   Result<Socket*> bind(const BindRequest& request, TransportKind transport);
 
   Regions& regions() { return regions_; }
+  // For RDS_STARTUP_HOLD_MS, keeps what other hosts send to unbound ports.
+  void start_holding();
 
   // The rest is for connections and sockets.
   void deliver(MessageRef message);
+  void volunteer_acks();
   void release_port(std::uint16_t port);
   void remove_socket(Socket& socket);
   void forget(Connection& connection);
@@ -57,10 +60,14 @@ class Node : Pinned {
   void handle_peer_map(std::uint64_t freed_ports, bool folded_changed);
   // The ports, modulo 64, that are congested at any peer.
   std::uint64_t congested_at_peers() const { return congested_at_peers_; }
+  void list_as_down(Connection& connection) { down_connections_.push_back(connection); }
   void count_handshake(int change) { handshakes_ += change; }
 
  private:
   Result<std::uint16_t> choose_port(std::uint16_t wanted);
+  Status start_listening(TransportKind kind);
+  bool make_room();
+  void refold_peer_maps();
   void drop_held();
 
   Context& context_;
@@ -68,11 +75,13 @@ class Node : Pinned {
   std::uint64_t incarnation_;
   std::array<std::unique_ptr<Listener>, 4> listeners_;
   Regions regions_;
+  List<Connection, Node> down_connections_;  // Longest down first.
   Connections connections_;
   // What forgotten connections knew of their peers, so that a late resend is still a duplicate.
   std::map<ConnectionKey, PeerHistory> histories_;
   std::deque<ConnectionKey> history_order_;
   std::int64_t handshakes_ = 0;
+  std::uint64_t sockets_made_ = 0;
   Sockets sockets_;
   std::unordered_map<std::uint16_t, Socket*> ports_;
   mutable Socket* last_found_ = nullptr;

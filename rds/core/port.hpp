@@ -10,6 +10,7 @@
 
 #include "rds/base/address.hpp"
 #include "rds/base/status.hpp"
+#include "rds/core/message.hpp"
 #include "rds/core/transfer.hpp"
 #include "rds/core/transport.hpp"
 
@@ -44,7 +45,8 @@ struct Outgoing {
   std::uint64_t rdma_cookie = 0;
   std::optional<std::uint32_t> zerocopy_cookie;
   const Transfer* transfer = nullptr;
-  bool will_wait = false;  // A refusal is not shown to the application.
+  bool may_borrow = false;  // The bytes stay unchanged until the zero-copy cookie is reported.
+  bool will_wait = false;   // A refusal is not shown to the application.
 };
 
 // The first thing in a port's receive queue. The payload is valid until it is consumed.
@@ -52,10 +54,11 @@ struct Incoming {
   Endpoint from;
   Bytes payload;
   std::uint64_t rdma_cookie = 0;
-  std::uint32_t rdma_key = 0;   // The key that a transfer used just before, or 0.
-  std::uint8_t peer_event = 0;  // RDS_PEER_UP or its kin, in place of a datagram.
+  std::uint32_t rdma_key = 0;               // The key that a transfer used just before, or 0.
+  PeerEvent peer_event = PeerEvent::kNone;  // In place of a datagram.
   bool is_stamped = false;
   Time arrived;
+  Duration reassembly{};
 };
 
 struct TransferNotice {

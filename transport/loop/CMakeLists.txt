@@ -1,0 +1,1 @@
+target_sources(rds_objects PRIVATE loop_transport.cpp)

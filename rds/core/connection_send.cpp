@@ -1,0 +1,324 @@
+// A connection's outgoing frames, and the acks that free them.
+#include <algorithm>
+
+#include "rds/core/connection.hpp"
+#include "rds/core/node.hpp"
+#include "rds/core/socket.hpp"
+
+namespace librds {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A connection that has sent nothing for one tick asks for the ack of its last messages.
+constexpr milliseconds kAckTick{10};
+// TCP does not tell when it has an acknowledgement, so that is polled.
+constexpr milliseconds kStreamAckTick{1};
+// How long a pong may take once its probe has reached a kernel that has never answered one, and one
+// that has. A pong queues behind all that the kernel has to send.
+constexpr milliseconds kFirstPongPatience{500};
+constexpr milliseconds kPongPatience{10'000};
+
+bool is_probe(const Message& message) {
+  return message.flow == nullptr &&
+         (message.source_port == wire::kProbePort || message.destination_port == wire::kProbePort);
+}
+
+}  // namespace
+
+void Connection::enqueue(MessageRef message) {
+  const bool was_idle = unsent_.empty() && unacked_.empty();
+  ++context_.counters().send_queued;
+  Context::Batch& batch = context_.batch();
+  batch.bytes += wire::kHeaderSize + message->length;
+  batch.is_urgent |= was_idle || message->transfer != nullptr;
+  const bool first_to_wait = state_ == State::kDown && !has_user_messages();
+  unsent_.push_back(std::move(message));
+  if (first_to_wait) connect_soon();
+  request_transmit();
+}
+
+MessageRef Connection::make_control(std::uint16_t source_port, std::uint16_t destination_port) {
+  MessageRef message = context_.pool().allocate(0);
+  if (!message) return nullptr;
+  message->source_port = source_port;
+  message->destination_port = destination_port;
+  ++control_messages_;
+  ++context_.counters().send_pong;
+  return message;
+}
+
+void Connection::introduce() {
+  if (std::exchange(introduced_, true)) return;
+  // Our probe holds the kernel to one path. The unasked pong frees senders that still wait for an
+  // answer from an earlier life of ours.
+  per_link_.ack_request_due = true;
+  if (MessageRef pong = make_control(wire::kPingPort, wire::kProbePort)) {
+    unsent_.push_front(std::move(pong));
+  }
+}
+
+void Connection::request_ack() {
+  if (!unsent_.empty()) unsent_.back().wants_ack = true;
+  if (state_ == State::kUp) {
+    // A marked message would not do as a heartbeat: it may be far back in a queue that is moving.
+    per_link_.ack_request_due = true;
+    request_transmit();
+  } else {
+    connect_soon();
+  }
+}
+
+void Connection::volunteer_ack() {
+  if (per_link_.ack_to_send == per_link_.ack_sent) return;
+  per_link_.ack_due = true;
+  request_transmit();
+}
+
+void Connection::handle_local_map_changed() {
+  if (state_ < State::kGreeting) return;
+  per_link_.map_due = true;
+  request_transmit();
+}
+
+bool Connection::poll_frame(Frame& frame) {
+  frame.message.reset();
+  frame.transfer = nullptr;
+  if (per_link_.map_due) {
+    if (!poll_map(frame)) return false;
+  } else if (state_ != State::kUp || (!poll_message(frame) && !poll_ack(frame))) {
+    return false;
+  }
+  if (frame.transfer == nullptr || !frame.transfer->silent) {
+    frame.header.ack = per_link_.ack_sent = per_link_.ack_to_send;
+    per_link_.ack_due = false;
+  }
+  return true;
+}
+
+bool Connection::poll_map(Frame& frame) {
+  frame.message = node_.congestion_map_message();
+  if (!frame.message) {
+    ack_timer_.start(kAckTick);
+    return false;
+  }
+  per_link_.map_due = false;
+  ++context_.counters().cong_update_queued;
+  frame.header = {.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
+  frame.header.extensions = wire::encode_extensions(
+      {.greeting = wire::Greeting{offered_features(), node_.incarnation()}});
+  return true;
+}
+
+void Connection::queue_probe() {
+  // A new number must not overtake the messages that are being sent again.
+  if (!unsent_.empty() && unsent_.front().sequence != 0) return;
+  if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) return;
+  MessageRef probe = make_control(wire::kProbePort, wire::kPingPort);
+  if (!probe) return ack_timer_.start(kAckTick);
+  unsent_.push_front(std::move(probe));
+  per_link_.ack_request_due = false;
+  per_link_.ack_requested_for = probe_sequence_ = next_tx_;
+  per_link_.probe_reached_peer = kNever;
+  ++probes_in_flight_;
+}
+
+bool Connection::poll_message(Frame& frame) {
+  if (per_link_.ack_request_due && per_link_.ack_source != AckSource::kAckField) queue_probe();
+  if (unsent_.empty()) return false;
+  MessageRef message = unsent_.pop_front();
+  if (PendingTransfer* transfer = message->transfer) {
+    transfers_.push_back(*transfer);
+    frame.transfer = transfer;
+    if (transfer->silent) {
+      frame.header = {};
+      finish(std::move(message), TransferStatus::kSuccess);
+      return true;
+    }
+  }
+
+  const bool is_resend = message->sequence != 0;
+  if (is_resend) {
+    ++context_.counters().send_retransmitted;
+  } else {
+    message->sequence = next_tx_++;
+  }
+  frame.header = {.sequence = message->sequence,
+                  .length = message->length,
+                  .source_port = message->source_port,
+                  .destination_port = message->destination_port,
+                  .flags = is_resend ? wire::kRetransmitted : std::uint8_t{0},
+                  .extensions = extensions_of(*message)};
+  if (message->flow != nullptr || per_link_.ack_source == AckSource::kAckField) {
+    mark_for_ack(*message, frame.header);
+  }
+  if (message->length > 0) frame.message = message;
+  unacked_.push_back(std::move(message));
+  if (!ack_timer_.running()) ack_timer_.start(kAckTick);
+  return true;
+}
+
+wire::ExtensionArea Connection::extensions_of(const Message& message) const {
+  if (message.transfer != nullptr && !message.transfer->is_atomic()) {
+    return wire::encode_extensions({.rdma_key = message.transfer->key});
+  }
+  if (message.rdma_cookie != 0)
+    return wire::encode_extensions({.rdma_cookie = message.rdma_cookie});
+  if (is_probe(message)) {
+    const auto generation = static_cast<std::uint32_t>(node_.incarnation());
+    return wire::encode_extensions({.paths = 1, .generation = generation});
+  }
+  return {};
+}
+
+void Connection::mark_for_ack(const Message& message, wire::Header& header) {
+  const Settings& settings = context_.settings();
+  per_link_.bytes_unmarked += message.length;
+  const bool wanted = message.wants_ack || header.flags == wire::kRetransmitted ||
+                      ++per_link_.packets_unmarked > settings.max_unacked_packets ||
+                      per_link_.bytes_unmarked > settings.max_unacked_bytes ||
+                      (per_link_.ack_request_due && unsent_.empty());
+  if (!wanted) return;
+  per_link_.packets_unmarked = 0;
+  per_link_.bytes_unmarked = 0;
+  switch (per_link_.ack_source) {
+    case AckSource::kAckField:
+      ++context_.counters().send_ack_required;
+      header.flags |= wire::kAckRequired;
+      per_link_.ack_requested_for = message.sequence;
+      if (unsent_.empty()) per_link_.ack_request_due = false;
+      break;
+    case AckSource::kPongs: per_link_.ack_request_due = true; break;
+    case AckSource::kStream: break;
+  }
+}
+
+bool Connection::poll_ack(Frame& frame) {
+  if (per_link_.ack_source != AckSource::kAckField) return false;
+  frame.header = {};
+  if (!std::exchange(per_link_.ack_request_due, false)) return per_link_.ack_due;
+
+  per_link_.ack_requested_for = next_tx_ - 1;
+  frame.header.flags = wire::kAckRequired;
+  if (!has_feature(wire::Feature::kHeartbeats)) {
+    // A kernel reads no flags in an ack-only frame, but it does acknowledge a duplicate. If it has
+    // not seen this number, the frame is a message to a port that nobody can bind.
+    frame.header.sequence = next_tx_ - 1;
+    frame.header.source_port = frame.header.destination_port = wire::kProbePort;
+    frame.header.flags |= wire::kRetransmitted;
+  }
+  return true;
+}
+
+void Connection::handle_ack(std::uint64_t ack) {
+  while (!unacked_.empty() && unacked_.front().sequence <= ack) {
+    ++context_.counters().send_drop_acked;
+    finish(unacked_.pop_front(), TransferStatus::kSuccess);
+  }
+  // In a dialogue the answers carry the acks, and nothing has to be asked for.
+  if (unacked_.empty()) {
+    per_link_.packets_unmarked = 0;
+    per_link_.bytes_unmarked = 0;
+  }
+}
+
+void Connection::handle_probe_pong() {
+  peer_answers_probes_ = true;
+  if (probes_in_flight_ == 0 || --probes_in_flight_ > 0) return;
+  per_link_.ack_source = AckSource::kPongs;
+  handle_ack(probe_sequence_);
+  if (per_link_.ack_request_due) request_transmit();
+}
+
+void Connection::check_probe() {
+  const Time now = context_.now();
+  if (per_link_.probe_reached_peer == kNever) {
+    if (link_->sequence_reached_peer() >= probe_sequence_) per_link_.probe_reached_peer = now;
+    return;
+  }
+  if (now - per_link_.probe_reached_peer <
+      (peer_answers_probes_ ? kPongPatience : kFirstPongPatience)) {
+    return;
+  }
+  per_link_.ack_source = AckSource::kStream;
+  per_link_.ack_request_due = false;
+  peer_answers_probes_ = false;
+  if (!std::exchange(warned_no_pongs_, true)) {
+    context_.log().warning(
+        *this, ": the peer answers no pings, so messages are freed on TCP's ",
+        "acknowledgement and a reset can lose some; set net.rds.ping_enable=1 there");
+  }
+}
+
+void Connection::handle_ack_timer() {
+  // Whatever found no memory gets another try.
+  if (per_link_.map_due || per_link_.ack_request_due) request_transmit();
+  if (unacked_.empty()) return;
+
+  if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) check_probe();
+  if (per_link_.ack_source == AckSource::kStream) {
+    const std::uint64_t reached = link_->sequence_reached_peer();
+    if (reached >= unacked_.front().sequence) handle_heard();
+    handle_ack(reached);
+    return ack_timer_.start(kStreamAckTick);
+  }
+
+  const bool is_idle = std::exchange(per_link_.next_tx_at_tick, next_tx_) == next_tx_;
+  const bool has_asked = per_link_.ack_source == AckSource::kAckField
+                             ? per_link_.ack_requested_for >= unacked_.back().sequence
+                             : probes_in_flight_ > 0;
+  if (is_idle && !has_asked) request_ack();
+  if (!has_asked || per_link_.ack_source == AckSource::kPongs) ack_timer_.start(kAckTick);
+}
+
+void Connection::requeue_unacked() {
+  // Those probes were freed unanswered, so they are not sent again.
+  if (per_link_.ack_source == AckSource::kStream) {
+    probes_in_flight_ = 0;
+    unacked_.extract_if(
+        [](const Message& message) { return is_probe(message) && message.source_port != 0; },
+        [this](MessageRef probe) { finish(std::move(probe), TransferStatus::kDropped); });
+  }
+  while (!transfers_.empty()) handle_transfer_done(transfers_.front(), TransferStatus::kDropped);
+  // The transfer may have taken place, and doing it twice could undo a later write.
+  unacked_.extract_if(
+      [](const Message& message) { return message.transfer != nullptr; },
+      [this](MessageRef message) { finish(std::move(message), TransferStatus::kDropped); });
+  unsent_.prepend(unacked_);
+}
+
+void Connection::handle_transfer_done(const Transfer& transfer, TransferStatus status) {
+  // Every transfer that a link sees is one of ours.
+  auto& pending = static_cast<PendingTransfer&>(const_cast<Transfer&>(transfer));
+  pending.unlink();
+  pending.socket.handle_transfer_done(pending, status);
+}
+
+void Connection::cancel(const Flow& flow, std::optional<std::uint16_t> port) {
+  const auto matches = [&](const Message& message) {
+    return message.flow == &flow && (!port || message.destination_port == *port);
+  };
+  const auto take = [this](MessageRef message) {
+    finish(std::move(message), TransferStatus::kCanceled);
+  };
+  unacked_.extract_if(matches, take);
+  unsent_.extract_if(matches, take);
+}
+
+void Connection::own_payloads(const Flow& flow) {
+  for (MessageQueue* queue : {&unacked_, &unsent_}) {
+    for (Message& message : *queue) {
+      if (message.flow == &flow) message.own_payload();
+    }
+  }
+}
+
+void Connection::finish(MessageRef message, TransferStatus status) {
+  if (message->flow == nullptr) {
+    --control_messages_;
+  } else {
+    message->flow->socket.handle_message_done(*message, status);
+  }
+}
+
+}  // namespace librds

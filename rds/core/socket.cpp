@@ -1,0 +1,222 @@
+// A socket's life and its receiving side. socket_send.cpp has the sending side.
+#include "rds/core/socket.hpp"
+
+#include <algorithm>
+
+#include "rds/core/node.hpp"
+
+namespace librds {
+namespace {
+
+template <typename Item>
+std::size_t take_oldest(std::deque<Item>& from, std::span<Item> into) {
+  const std::size_t count = std::min(from.size(), into.size());
+  std::copy_n(from.begin(), count, into.begin());
+  from.erase(from.begin(), from.begin() + count);
+  return count;
+}
+
+}  // namespace
+
+Socket::Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
+               std::uint64_t id)
+    : node_(node),
+      context_(node.context()),
+      id_(id),
+      local_{node.address(), port},
+      transport_(transport),
+      options_(options),
+      linger_timer_(context_.timers(), [this] { handle_linger_timer(); }) {}
+
+Socket::~Socket() {
+  cancel_all();
+  close();
+  while (!observers_.empty()) {
+    SocketObserver& observer = observers_.front();
+    observers_.pop_front();
+    observer.handle_socket_gone();
+  }
+}
+
+void Socket::close() {
+  if (std::exchange(closed_, true)) return;
+  options_.peer_timeout_ms = 0;
+  while (!received_.empty()) {
+    const MessageRef unread = received_.pop_front();
+    unread->connection->release(*unread);
+    context_.counters().recv_bytes_freed_fromsock += unread->length;
+  }
+  // A peer may be lingering too, and this process may be about to die.
+  node_.volunteer_acks();
+  node_.release_port(local_.port);
+  node_.regions().free_all(*this);
+  if (borrowing_messages_ > 0) {
+    for (auto& [peer, flow] : flows_) flow.connection->own_payloads(flow);
+  }
+  context_.schedule(*this);
+  if (options_.linger_ms == 0) return handle_linger_timer();
+  request_acks();
+  linger_timer_.start(std::chrono::milliseconds(options_.linger_ms));
+}
+
+void Socket::handle_linger_timer() {
+  if (lingering_messages_ > 0) {
+    context_.counters().send_drop_closed += lingering_messages_;
+    const std::string text = concat("closing ", local_, " cancelled ", lingering_messages_,
+                                    " unacknowledged messages after ", options_.linger_ms, " ms");
+    // With no linger the program has asked for this.
+    if (options_.linger_ms == 0) {
+      context_.log().info(text);
+    } else {
+      context_.log().warning(text, "; SO_LINGER or RDS_LINGER_MS gives them longer");
+    }
+  }
+  cancel_all();
+  // Only the end of the link makes the device let go of the caller's memory.
+  for (const auto& [key, transfer] : transfers_) {
+    transfer->connection.drop("a socket was closed during an RDMA transfer");
+  }
+}
+
+void Socket::do_pending_work() {
+  if (closed_) {
+    if (is_drained()) node_.remove_socket(*this);
+    return;
+  }
+  for (auto next = observers_.begin(); next != observers_.end();) (next++)->handle_socket_changed();
+}
+
+Status Socket::configure(const PortOptions& options) {
+  const PortOptions before = std::exchange(options_, options);
+  if (before.monitors_congestion != 0 && options.monitors_congestion == 0) {
+    armed_ports_ = fired_ports_ = 0;
+    // The kernel's side effect.
+    node_.set_congested(local_.port, false);
+  }
+  if (before.peer_timeout_ms != options.peer_timeout_ms) {
+    for (auto& [peer, flow] : flows_) watch(flow);
+  }
+  if (before.peer_send_limit != options.peer_send_limit) lift_congestion(~std::uint64_t{0});
+  context_.schedule(*this);
+  return {};
+}
+
+Notices Socket::notices() const {
+  return {!transfer_notices_.empty(), fired_ports_ != 0, !zerocopy_cookies_.empty()};
+}
+
+Readiness Socket::readiness() const {
+  const Notices pending = notices();
+  return {!received_.empty() || pending.transfers || pending.congestion || pending.zerocopy,
+          has_room(), congestion_lifted_};
+}
+
+void Socket::deliver(MessageRef message) {
+  if (message->rdma_key != 0) node_.regions().handle_use(*this, message->rdma_key);
+  if (options_.peer_timeout_ms != 0) {
+    Connection& connection = *message->connection;
+    const auto found = flows_.find(connection.peer());
+    Flow& flow = found != flows_.end() ? found->second : add_flow(connection);
+    if (flow.reported == PeerEvent::kNone) report_peer(flow, PeerEvent::kUp);
+  }
+  const Time now = context_.now();
+  message->reassembly_ns = static_cast<std::uint32_t>(
+      std::clamp<std::int64_t>((now - message->arrived).count(), 0, UINT32_MAX));
+  message->arrived = now;
+  message->is_stamped = options_.stamps_messages != 0;
+  ++context_.counters().recv_queued;
+  context_.counters().recv_bytes_added_to_sock += message->length;
+  received_bytes_ += message->length;
+  const bool changes_bytes = message->length > 0;
+  received_.push_back(std::move(message));
+  if (changes_bytes) update_congestion();
+  context_.schedule(*this);
+}
+
+void Socket::update_congestion() {
+  const bool congested = congested_ ? received_bytes_ >= options_.receive_limit / 2
+                                    : received_bytes_ > options_.receive_limit;
+  if (std::exchange(congested_, congested) != congested)
+    node_.set_congested(local_.port, congested);
+}
+
+Incoming Socket::describe(const Message& message) {
+  return {{message.connection->peer(), message.source_port},
+          message.payload(),
+          message.rdma_cookie,
+          message.rdma_key,
+          message.peer_event,
+          message.is_stamped,
+          message.arrived,
+          Duration(message.reassembly_ns)};
+}
+
+bool Socket::peek(Incoming& first) {
+  if (received_.empty()) return false;
+  first = describe(received_.front());
+  ++context_.counters().recv_delivered;
+  return true;
+}
+
+void Socket::consume() {
+  const MessageRef message = received_.pop_front();
+  message->connection->release(*message);
+  if (message->length == 0) return;
+  context_.counters().copy_to_user += message->length;
+  context_.counters().recv_bytes_freed_fromsock += message->length;
+  received_bytes_ -= message->length;
+  update_congestion();
+}
+
+std::size_t Socket::take_transfer_notices(std::span<TransferNotice> into) {
+  context_.schedule(*this);
+  return take_oldest(transfer_notices_, into);
+}
+
+std::size_t Socket::take_zerocopy_cookies(std::span<std::uint32_t> into) {
+  context_.schedule(*this);
+  return take_oldest(zerocopy_cookies_, into);
+}
+
+std::uint64_t Socket::take_congestion_mask() { return std::exchange(fired_ports_, 0); }
+
+void Socket::watch(Flow& flow) {
+  if (options_.peer_timeout_ms == 0) {
+    flow.reported = PeerEvent::kNone;
+    return;
+  }
+  flow.watched_since = context_.now();
+  flow.connection->update_watch();
+}
+
+void Socket::report_peer(Flow& flow, PeerEvent event) {
+  if (options_.peer_timeout_ms == 0 || event == flow.reported) return;
+  // A peer that restarts without end must not fill a socket that nobody reads.
+  if (received_.size() >= context_.settings().max_socket_messages) return;
+  MessageRef notice = context_.pool().allocate(0);
+  if (!notice) return;
+  flow.reported = event == PeerEvent::kRestarted ? PeerEvent::kUp : event;
+  notice->peer_event = event;
+  flow.connection->hold(*notice);
+  received_.push_back(std::move(notice));
+  context_.schedule(*this);
+}
+
+Result<std::uint64_t> Socket::register_region(const RegionRequest& request) {
+  return node_.regions().add(*this, request);
+}
+
+Status Socket::free_region(std::uint64_t cookie, bool invalidate) {
+  if (cookie == 0) {
+    node_.regions().revoke_freed();
+    return {};
+  }
+  const auto key = static_cast<std::uint32_t>(cookie);
+  if (!node_.regions().owns(*this, key)) {
+    return {EINVAL, "the cookie is not that of a region of this socket"};
+  }
+  node_.regions().free(key, invalidate);
+  return {};
+}
+
+}  // namespace librds

@@ -1,0 +1,130 @@
+// A bound port: its receive queue, its send budget and its notifications.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "rds/core/context.hpp"
+#include "rds/core/flow.hpp"
+#include "rds/core/port.hpp"
+
+namespace librds {
+
+// Whoever uses a socket. It stops observing when it is destroyed.
+class SocketObserver : public ListHook<SocketObserver> {
+ public:
+  virtual ~SocketObserver() = default;
+  // Comes from Context::flush, once for any number of changes.
+  virtual void handle_socket_changed() = 0;
+  // The socket has finished closing, or its node has been removed.
+  virtual void handle_socket_gone() = 0;
+};
+
+class Socket final : public Port, Pinned, public ListHook<PendingWork> {
+ public:
+  Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
+         std::uint64_t id);
+  ~Socket() override;
+
+  void add_observer(SocketObserver& observer) { observers_.push_back(observer); }
+  // Frees the port at once. The socket lives on until its messages are acknowledged or it has
+  // lingered long enough, and takes no more calls.
+  void close();
+  bool is_closed() const { return closed_; }
+  // Whether closing now would cancel nothing.
+  bool is_drained() const { return lingering_messages_ == 0 && transfers_.empty(); }
+  void request_acks();
+
+  Endpoint local() const override { return local_; }
+  TransportKind transport() const override { return transport_; }
+  Status configure(const PortOptions& options) override;
+  Readiness readiness() const override;
+  void clear_congestion_lifted() override { congestion_lifted_ = false; }
+
+  Status send(const Outgoing& outgoing) override { return queue(outgoing, true); }
+  // For a message that an attached process has already accepted: only the budget can refuse it.
+  Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, false); }
+  Status cancel(const Endpoint& to) override;
+  Result<Unacked> unacked(const Address& peer) override;
+
+  bool peek(Incoming& first) override;
+  void consume() override;
+  Notices notices() const override;
+  std::size_t take_transfer_notices(std::span<TransferNotice> into) override;
+  std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) override;
+  std::uint64_t take_congestion_mask() override;
+
+  Result<std::uint64_t> register_region(const RegionRequest& request) override;
+  Status free_region(std::uint64_t cookie, bool invalidate) override;
+
+  Node& node() const { return node_; }
+  std::uint64_t id() const { return id_; }
+  const PortOptions& options() const { return options_; }
+  const Unacked& queued() const { return queued_; }
+  MessageQueue& received() { return received_; }
+  bool is_congested() const { return congested_; }
+  static Incoming describe(const Message& message);
+
+  // What only the information options show.
+  struct Label {
+    Endpoint connected;
+    std::uint64_t inode = 0;
+  };
+  Label label;
+
+  // The rest is for the node and its connections.
+  void deliver(MessageRef message);
+  void handle_message_done(Message& message, TransferStatus status);
+  void handle_transfer_done(PendingTransfer& transfer, TransferStatus status);
+  void handle_peer_map(std::uint64_t freed_ports, bool folded_changed);
+  Duration peer_timeout() const { return std::chrono::milliseconds(options_.peer_timeout_ms); }
+  // Does nothing if peer events are off, or if it is no news.
+  void report_peer(Flow& flow, PeerEvent event);
+  void forget(Flow& flow);
+  void do_pending_work();
+
+ private:
+  Status queue(const Outgoing& outgoing, bool check_peer);
+  Status check_peer_has_room(Flow& flow, const Outgoing& outgoing);
+  Result<Flow*> flow_to(const Address& peer);
+  Flow& add_flow(Connection& connection);
+  void watch(Flow& flow);
+  bool has_room() const;
+  void lift_congestion(std::uint64_t ports);
+  void update_congestion();
+  void cancel_all();
+  void handle_linger_timer();
+
+  Node& node_;
+  Context& context_;
+  std::uint64_t id_;
+  Endpoint local_;
+  TransportKind transport_;
+  PortOptions options_;
+  List<SocketObserver, SocketObserver> observers_;
+  bool closed_ = false;
+
+  std::map<Address, Flow> flows_;
+  Flow* last_flow_ = nullptr;
+  Unacked queued_;
+  std::uint32_t lingering_messages_ = 0;  // All but pings, whose answers nobody would read.
+  std::uint32_t borrowing_messages_ = 0;
+  std::unordered_map<const PendingTransfer*, std::unique_ptr<PendingTransfer>> transfers_;
+
+  MessageQueue received_;
+  std::uint64_t received_bytes_ = 0;
+  bool congested_ = false;
+
+  bool met_congestion_ = false;
+  bool congestion_lifted_ = false;
+  bool sender_waits_ = false;
+  std::uint64_t armed_ports_ = 0;
+  std::uint64_t fired_ports_ = 0;
+  std::deque<TransferNotice> transfer_notices_;
+  std::deque<std::uint32_t> zerocopy_cookies_;
+  Timer linger_timer_;
+};
+
+}  // namespace librds

@@ -1,0 +1,256 @@
+#include "rds/engine/engine.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "rds/engine/clock.hpp"
+#include "rds/engine/signals.hpp"
+
+namespace librds {
+namespace {
+
+using namespace std::chrono_literals;
+
+// This many sends go out one by one before a batch opens, so a short burst is never delayed.
+constexpr unsigned kSendsBeforeBatching = 3;
+constexpr Duration kLeastSendCost = 2us;
+constexpr Duration kMostSendCost = 1ms;
+constexpr std::size_t kSmallSend = 2048;
+
+// The lease grows with the time that callers have been driving, because each lapse that the
+// background thread checks for takes a core from them. It is also how long a batch can wait.
+constexpr Duration kShortestLease = 50us;
+constexpr Duration kLongestLease = 500us;
+// On a machine so slow that a send takes longer than this fraction of that, the lease scales up.
+constexpr int kSendsPerLease = 32;
+
+// A caller whose empty calls follow each other this closely, this often, is spinning.
+constexpr Duration kSpinningGap = 10us;
+constexpr unsigned kSpinningCalls = 16;
+
+Context::Start starting_point() {
+  Context::Start start{clock_now(), wall_clock_now()};
+  if (::getrandom(&start.seed, sizeof start.seed, GRND_NONBLOCK) != sizeof start.seed) {
+    start.seed = start.wall_time.count() ^ ::getpid();
+  }
+  return start;
+}
+
+}  // namespace
+
+Engine::Engine(Settings settings, std::mutex& mutex)
+    : mutex_(mutex),
+      context_(std::move(settings), starting_point(), log_to_stderr),
+      timer_watch_(reactor_,
+                   [this](std::uint32_t) {
+                     eventfd_t expirations = 0;
+                     ::eventfd_read(timer_.get(), &expirations);
+                     timer_deadline_ = kNever;
+                   }),
+      send_cost_(kLeastSendCost),
+      longest_lease_(kLongestLease) {
+  context_.add_transport(TransportKind::kLoop, loop_);
+}
+
+Result<std::unique_ptr<Engine>> Engine::start(Settings settings, std::mutex& mutex) {
+  std::unique_ptr<Engine> engine(new Engine(std::move(settings), mutex));
+  if (Status opened = engine->open(); !opened.ok()) return opened;
+  return engine;
+}
+
+Status Engine::open() {
+  if (Status opened = reactor_.open(); !opened.ok()) return opened;
+  timer_ = UniqueFd(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
+  if (!timer_) return system_failure("cannot create a timer");
+  driver_wake_ = UniqueFd(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+  if (!driver_wake_) return system_failure("cannot create an eventfd");
+  if (Status watched = timer_watch_.start(timer_.get(), EPOLLIN); !watched.ok()) return watched;
+
+  const BlockedSignals inherited_by_thread;
+  try {
+    background_ = std::thread([this] { run_background(); });
+  } catch (const std::system_error& error) {
+    return {ENOMEM, concat("cannot start the background thread: ", error.what())};
+  }
+  return {};
+}
+
+Engine::~Engine() {
+  if (background_.joinable()) {
+    stopping_ = true;
+    end_lease();
+    batch_timer_.start(Duration::zero());
+    arm_timer();
+    const Unlocked unlocked(mutex_);
+    background_.join();
+  }
+  context_.remove_nodes();
+}
+
+Status Engine::prepare_to_host() {
+  if (hosts_network_ || settings().transport == TransportMode::kLoop) return {};
+#ifdef RDS_HAVE_TCP
+  if (settings().transport != TransportMode::kRdma) {
+    Result<TcpParts> tcp = make_tcp_transport(context_, reactor_);
+    if (!tcp.ok()) return tcp.status();
+    tcp_ = std::move(*tcp);
+    context_.add_transport(TransportKind::kTcp, *tcp_.transport);
+  }
+#endif
+#ifdef RDS_HAVE_RDMA
+  rdma_ = make_rdma_transport(context_, reactor_);
+  context_.add_transport(TransportKind::kRdma, *rdma_);
+#endif
+  hosts_network_ = true;
+  return {};
+}
+
+void Engine::update_time() { context_.set_time(clock_now()); }
+
+bool Engine::step() {
+  update_time();
+  // What is batched goes first: the answer that this round hopes for may depend on it.
+  if (batch_is_open_) flush();
+  const bool worked = reactor_.poll();
+  context_.fire_timers();
+  flush();
+  return worked;
+}
+
+void Engine::flush() {
+  batch_is_open_ = false;
+  context_.flush();
+  if (timer_is_late()) arm_timer();
+}
+
+void Engine::flush_now() {
+  update_time();
+  flush();
+}
+
+void Engine::send_or_open_batch() {
+  if (batch_is_open_) {
+    // A caller that only sends has to collect the acks, or the background thread would fight it
+    // for the lock.
+    step();
+    last_send_end_ = clock_now();
+    context_.set_time(last_send_end_);
+    return extend_lease();
+  }
+
+  const Time start = context_.now();
+  quick_sends_ = start - last_send_end_ <= send_cost_ ? quick_sends_ + 1 : 0;
+  if (quick_sends_ >= kSendsBeforeBatching && !batch_is_due()) {
+    batch_is_open_ = true;
+    if (background_sleeps_) {
+      batch_timer_.start(kShortestLease);
+      arm_timer();
+    }
+    return;
+  }
+  const bool is_typical = context_.batch().bytes <= kSmallSend;
+  flush();
+  last_send_end_ = clock_now();
+  if (is_typical) {
+    // One send that was preempted must not move the estimate far.
+    const Duration cost = std::min(last_send_end_ - start, 4 * send_cost_);
+    send_cost_ = std::clamp((3 * send_cost_ + cost) / 4, kLeastSendCost, kMostSendCost);
+    longest_lease_.store(std::max(kLongestLease, kSendsPerLease * send_cost_),
+                         std::memory_order_relaxed);
+  }
+}
+
+void Engine::arm_timer() {
+  const Time deadline = context_.timers().next_deadline();
+  if (deadline >= timer_deadline_) return;
+  timer_deadline_ = deadline;
+  const itimerspec setting{{}, to_timespec(deadline.time_since_epoch())};
+  ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+}
+
+bool Engine::prepare_to_sleep() {
+  if (!reactor_.prepare_to_sleep() || context_.has_work()) return false;
+  arm_timer();
+  return true;
+}
+
+void Engine::extend_lease() {
+  const Time now = context_.now();
+  if (now > lease_end_.load(std::memory_order_relaxed)) driving_since_ = now;
+  const Duration longest = longest_lease_.load(std::memory_order_relaxed);
+  const Duration shortest = longest * kShortestLease.count() / kLongestLease.count();
+  lease_end_.store(now + std::clamp((now - driving_since_) / 2, shortest, longest),
+                   std::memory_order_relaxed);
+}
+
+void Engine::end_lease() {
+  if (lease_end_.load(std::memory_order_relaxed) == Time()) return;
+  lease_end_ = Time();
+  lease_ended_.notify();
+}
+
+void Engine::handle_empty_call() {
+  const Time now = context_.now();
+  quick_empty_calls_ = now - last_empty_call_ <= kSpinningGap ? quick_empty_calls_ + 1 : 0;
+  last_empty_call_ = now;
+  if (quick_empty_calls_ >= kSpinningCalls) {
+    extend_lease();
+  } else if (!caller_drives_) {
+    end_lease();
+  }
+}
+
+void Engine::wake_driver(const ChangeSignal& signal) {
+  if (driver_waits_for_ != &signal) return;
+  driver_waits_for_ = nullptr;
+  ::eventfd_write(driver_wake_.get(), 1);
+}
+
+void Engine::stand_by() {
+  for (;;) {
+    const std::uint32_t seen = lease_ended_.count();
+    const Time now = clock_now();
+    const Time end = lease_end_;
+    if (end <= now) return;
+    lease_ended_.sleep(seen, std::min(end, now + longest_lease_.load()));
+  }
+}
+
+void Engine::run_background() {
+  ::pthread_setname_np(::pthread_self(), "librds");
+  const std::lock_guard lock(mutex_);
+  Time last_work;
+  while (!stopping_) {
+    bool may_sleep = false;
+    try {
+      if (step()) last_work = context_.now();
+      const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
+      may_sleep = !spins && prepare_to_sleep();
+    } catch (const std::bad_alloc&) {
+      ++context_.counters().recv_no_memory;
+    }
+    Sleeper* sleeper = tcp_.sleeper.get();
+    background_sleeps_ = may_sleep;
+
+    const Unlocked unlocked(mutex_);
+    if (!may_sleep) {
+      std::this_thread::yield();
+    } else if (sleeper != nullptr) {
+      sleeper->sleep_until_readable(reactor_.descriptor());
+    } else {
+      pollfd events{reactor_.descriptor(), POLLIN, 0};
+      ::poll(&events, 1, -1);
+    }
+    background_sleeps_ = false;
+    stand_by();
+  }
+}
+
+}  // namespace librds

@@ -1,0 +1,133 @@
+// Drives the core: gives it the time and the transports' events, and decides when to flush.
+//
+// A hand-off between threads costs more than a round trip, so a caller that waits drives the engine
+// itself. Each of its rounds extends a short lease. The background thread stays off the descriptors
+// while the lease runs, and takes over when it lapses; so nothing ever waits for the application's
+// next call. One lock guards everything, and every method needs it unless it says otherwise.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "rds/core/context.hpp"
+#include "rds/engine/change_signal.hpp"
+#include "rds/engine/reactor.hpp"
+#include "rds/engine/transports.hpp"
+#include "transport/loop/loop_transport.hpp"
+
+namespace librds {
+
+// Releases a held lock for as long as it lives.
+class Unlocked : Pinned {
+ public:
+  explicit Unlocked(std::mutex& mutex) : mutex_(mutex) { mutex_.unlock(); }
+  ~Unlocked() { mutex_.lock(); }
+
+ private:
+  std::mutex& mutex_;
+};
+
+class Engine : Pinned {
+ public:
+  static Result<std::unique_ptr<Engine>> start(Settings settings, std::mutex& mutex);
+  // Releases the lock for a moment, to let the background thread end.
+  ~Engine();
+
+  std::mutex& mutex() const { return mutex_; }
+  Context& context() { return context_; }
+  const Settings& settings() const { return context_.settings(); }
+  Reactor& reactor() { return reactor_; }
+  LoopTransport& loop() { return loop_; }
+  const TcpParts& tcp() const { return tcp_; }
+  // Creates the network transports, which a process that only attaches never needs.
+  Status prepare_to_host();
+  bool hosts_network() const { return hosts_network_; }
+
+  // Call this before the core may start a timer.
+  void update_time();
+  // One round: events, timers, flush. Returns whether there were events.
+  bool step();
+  void flush();
+
+  // These two surround the queueing of messages. The second puts them on the wire, unless sends
+  // follow each other faster than that could be done for each.
+  void begin_send() {
+    if (!batch_is_open_) update_time();
+  }
+  void end_send() {
+    if (!batch_is_open_ || batch_is_due()) send_or_open_batch();
+  }
+  bool batch_is_full() { return context_.batch().bytes >= kBatchBytes; }
+  // Ends any other call that may have given the core work.
+  void end_call() {
+    if (!batch_is_open_ && (context_.has_work() || timer_is_late())) flush_now();
+  }
+
+  // A non-blocking call has found nothing, and its caller may now sleep outside the library.
+  void handle_empty_call();
+  // Ends the sleep of a caller that drives while it waits for this signal.
+  void wake_driver(const ChangeSignal& signal);
+  // While attached processes exist, the background thread also spins before it sleeps.
+  void count_client(int change) { clients_ += change; }
+
+ private:
+  friend class Waiter;
+
+  // Large enough to spread the cost of a system call, small enough to stay in the cache.
+  static constexpr std::size_t kBatchBytes = 128 << 10;
+
+  Engine(Settings settings, std::mutex& mutex);
+  Status open();
+  bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
+  void send_or_open_batch();
+  void flush_now();
+  bool timer_is_late() {
+    return context_.timers().next_deadline() < timer_deadline_ && background_sleeps_;
+  }
+  void arm_timer();
+  bool prepare_to_sleep();
+  void extend_lease();
+  void end_lease();
+  void run_background();
+  void stand_by();
+
+  std::mutex& mutex_;
+  Reactor reactor_;
+  Context context_;
+  LoopTransport loop_{context_};
+  TcpParts tcp_;
+  std::unique_ptr<Transport> rdma_;
+  bool hosts_network_ = false;
+  int clients_ = 0;
+
+  UniqueFd timer_;
+  Watch timer_watch_;
+  Time timer_deadline_ = kNever;
+
+  bool batch_is_open_ = false;
+  unsigned quick_sends_ = 0;
+  Time last_send_end_;
+  Duration send_cost_;
+  Timer batch_timer_{context_.timers(), [] {}};  // Its round flushes.
+
+  bool caller_drives_ = false;
+  unsigned slow_waits_ = 0;
+  unsigned quick_empty_calls_ = 0;
+  Time last_empty_call_;
+  UniqueFd driver_wake_;
+  const ChangeSignal* driver_waits_for_ = nullptr;
+
+  // The background thread reads these without the lock. They only steer who drives: the lock
+  // orders all else, and the thread always runs a round under it before it sleeps again.
+  std::atomic<Time> lease_end_;
+  std::atomic<Duration> longest_lease_;
+  std::atomic<bool> background_sleeps_ = false;
+  Time driving_since_;
+  ChangeSignal lease_ended_;
+  bool stopping_ = false;
+  std::thread background_;
+};
+
+}  // namespace librds

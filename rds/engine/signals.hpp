@@ -1,0 +1,27 @@
+// What the library has to know about the application's signals. It installs no handler.
+#pragma once
+
+#include <csignal>
+
+#include "rds/base/types.hpp"
+
+namespace librds {
+
+// Blocks every signal in this thread for as long as it lives.
+class BlockedSignals : Pinned {
+ public:
+  BlockedSignals();
+  ~BlockedSignals();
+
+  // Whether a handler that is about to run would make a system call fail with EINTR.
+  bool will_interrupt() const;
+
+ private:
+  sigset_t before_{};
+};
+
+// After EINTR from a call that the kernel never restarts: false if every handler that could have
+// run has SA_RESTART.
+bool some_handler_interrupts();
+
+}  // namespace librds

@@ -1,0 +1,156 @@
+#include "rds/engine/waiter.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "rds/engine/clock.hpp"
+#include "rds/engine/signals.hpp"
+
+namespace librds {
+namespace {
+
+// The second stage holds signals back, and keeps the background thread checking the lease.
+constexpr std::chrono::milliseconds kNapLength{5};
+// Spinning stops after this many waits in a row have outlasted it, until one is short again.
+constexpr unsigned kSlowWaitsBeforeNoSpin = 4;
+
+// False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
+bool poll_until(std::span<pollfd> fds, Time deadline) {
+  timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
+  return ::syscall(SYS_ppoll, fds.data(), fds.size(), deadline == kNever ? nullptr : &left, nullptr,
+                   0) >= 0 ||
+         errno != EINTR;
+}
+
+}  // namespace
+
+Waiter::Waiter(Engine& engine, Duration timeout, bool drives)
+    : engine_(engine),
+      drives_(drives && !engine.caller_drives_),
+      start_(clock_now()),
+      now_(start_),
+      deadline_(timeout == kForever ? kNever : start_ + timeout),
+      spin_end_(start_),
+      nap_end_(engine.hosts_network() ? start_ + kNapLength : start_) {
+  engine.quick_sends_ = 0;
+  engine.caller_drives_ |= drives_;
+  // A second spinning driver would only take the lock from the first.
+  if (drives_ == drives && engine.slow_waits_ < kSlowWaitsBeforeNoSpin) {
+    spin_end_ += engine.settings().spin;
+  }
+  if (engine.batch_is_open_) engine.flush_now();
+}
+
+Waiter::~Waiter() {
+  engine_.slow_waits_ = now_ - start_ > engine_.settings().spin ? engine_.slow_waits_ + 1 : 0;
+  if (drives_) engine_.caller_drives_ = false;
+}
+
+bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
+
+void Waiter::drive() {
+  engine_.step();
+  engine_.extend_lease();
+  now_ = engine_.context().now();
+  has_driven_ = true;
+}
+
+void Waiter::stop_driving() {
+  if (!std::exchange(drives_, false)) return;
+  engine_.caller_drives_ = false;
+  engine_.end_lease();
+}
+
+Waiter::Outcome Waiter::finish_stage() {
+  if (drives_) {
+    drive();
+  } else {
+    now_ = clock_now();
+  }
+  return Outcome::kLookAgain;
+}
+
+void Waiter::spin_once() {
+  if (drives_ && !has_driven_) return;
+  // If the peer shares this core, it runs now.
+  const Unlocked unlocked(engine_.mutex());
+  std::this_thread::yield();
+}
+
+bool Waiter::begin_nap() {
+  if (!has_driven_ || !engine_.prepare_to_sleep()) return false;
+  engine_.lease_end_ = nap_end_ + engine_.longest_lease_.load();
+  return true;
+}
+
+Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen) {
+  if (now_ >= deadline_) return Outcome::kTimedOut;
+  if (signal.count() != seen) {
+    now_ = clock_now();
+    return Outcome::kLookAgain;
+  }
+  if (is_spinning()) {
+    do {
+      spin_once();
+      finish_stage();
+    } while (signal.count() == seen && is_spinning() && now_ < deadline_);
+    return Outcome::kLookAgain;
+  }
+
+  if (is_napping()) {
+    if (!begin_nap()) return finish_stage();
+    engine_.driver_waits_for_ = &signal;
+    std::array<pollfd, 2> fds{
+        {{engine_.reactor().descriptor(), POLLIN, 0}, {engine_.driver_wake_.get(), POLLIN, 0}}};
+    bool interrupted = false;
+    {
+      // After an EINTR from poll there is no telling whether the handler had SA_RESTART. So signals
+      // wait until the nap is over, and are looked at before they are let in.
+      const Unlocked unlocked(engine_.mutex());
+      const BlockedSignals blocked;
+      poll_until(fds, std::min(nap_end_, deadline_));
+      interrupted = blocked.will_interrupt();
+    }
+    if (std::exchange(engine_.driver_waits_for_, nullptr) == nullptr) {
+      eventfd_t wakes = 0;
+      ::eventfd_read(engine_.driver_wake_.get(), &wakes);
+    }
+    finish_stage();
+    return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;
+  }
+
+  stop_driving();
+  bool interrupted = false;
+  {
+    const Unlocked unlocked(engine_.mutex());
+    interrupted =
+        !signal.sleep(seen, deadline_) && (deadline_ == kNever || some_handler_interrupts());
+  }
+  return interrupted ? Outcome::kInterrupted : finish_stage();
+}
+
+Waiter::Outcome Waiter::wait(std::span<pollfd> fds) {
+  if (now_ >= deadline_) return Outcome::kTimedOut;
+  if (is_spinning()) {
+    spin_once();
+    return finish_stage();
+  }
+  const bool naps = is_napping();
+  if (naps && !begin_nap()) return finish_stage();
+  if (!naps) stop_driving();
+  fds.back() = {engine_.reactor().descriptor(), POLLIN, 0};
+  bool interrupted = false;
+  {
+    const Unlocked unlocked(engine_.mutex());
+    interrupted = naps ? !poll_until(fds, std::min(nap_end_, deadline_))
+                       : !poll_until(fds.first(fds.size() - 1), deadline_);
+  }
+  finish_stage();
+  return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;
+}
+
+}  // namespace librds

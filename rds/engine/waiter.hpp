@@ -1,0 +1,51 @@
+// One blocking call's wait, in three stages: it spins and drives the engine; then it sleeps on the
+// engine's descriptors and still drives; then it leaves the driving to the background thread.
+#pragma once
+
+#include <poll.h>
+
+#include <span>
+
+#include "rds/engine/engine.hpp"
+
+namespace librds {
+
+class Waiter : Pinned {
+ public:
+  enum class Outcome : std::uint8_t { kLookAgain, kTimedOut, kInterrupted };
+
+  // `drives` is false for a socket whose node is in another process.
+  Waiter(Engine& engine, Duration timeout, bool drives);
+  ~Waiter();
+
+  // Whether the next `wait` may sleep for long. Until then the caller is sure to look again soon.
+  bool is_about_to_rest() const;
+
+  // Both hold the engine's lock when they begin and end, and may return early.
+  Outcome wait(ChangeSignal& signal, std::uint32_t seen);
+  // `fds` has one spare place at its end. What is ready is not reported.
+  Outcome wait(std::span<pollfd> fds);
+
+  static constexpr Duration kForever = Duration::max();
+
+ private:
+  bool is_spinning() const { return now_ < spin_end_; }
+  bool is_napping() const { return drives_ && now_ < nap_end_; }
+  void spin_once();
+  // False if there was work instead of a sleep.
+  bool begin_nap();
+  void drive();
+  void stop_driving();
+  Outcome finish_stage();
+
+  Engine& engine_;
+  bool drives_;
+  Time start_;
+  Time now_;
+  Time deadline_;
+  Time spin_end_;
+  Time nap_end_;
+  bool has_driven_ = false;
+};
+
+}  // namespace librds

@@ -1,0 +1,63 @@
+// The binding of a socket whose node is in this process.
+#include "rds/core/node.hpp"
+#include "rds/core/socket.hpp"
+#include "rds/socket/binding.hpp"
+#include "rds/socket/library.hpp"
+
+namespace librds {
+namespace {
+
+class HostedBinding final : public Binding, SocketObserver {
+ public:
+  HostedBinding(OpenSocket& owner, Socket& socket)
+      : Binding(true), owner_(owner), socket_(&socket) {
+    port_ = socket_;
+    socket.add_observer(*this);
+    socket.label = {owner.options.connected.value_or(Endpoint{}), owner.inode()};
+  }
+
+  // Another process may share the socket, and has to see what a call has done to it.
+  void unlock() override {
+    if (owner_.is_shared && port_ != nullptr) socket_->node().context().schedule(*socket_);
+  }
+
+  void show_connected(const Endpoint& peer) override {
+    if (socket_ != nullptr) socket_->label.connected = peer;
+  }
+  void request_acks() override {
+    if (socket_ != nullptr) socket_->request_acks();
+  }
+  bool is_drained() const override { return socket_ == nullptr || socket_->is_drained(); }
+  void close() override {
+    if (std::exchange(port_, nullptr) != nullptr) socket_->close();
+  }
+  bool has_finished() const override { return socket_ == nullptr; }
+
+ private:
+  void handle_socket_changed() override {
+    owner_.descriptor().raise(socket_->readiness());
+    owner_.notify();
+  }
+
+  void handle_socket_gone() override {
+    port_ = socket_ = nullptr;
+    owner_.handle_node_gone();
+  }
+
+  OpenSocket& owner_;
+  Socket* socket_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Binding>> bind_here(OpenSocket& socket, const BindRequest& request) {
+  Engine& engine = socket.library().engine();
+  if (Status prepared = engine.prepare_to_host(); !prepared.ok()) return prepared;
+  // The port's last holder may have gone a moment ago, without rds_close.
+  engine.step();
+  const Result<Socket*> bound = engine.context().bind(request);
+  if (!bound.ok()) return bound.status();
+  return std::unique_ptr<Binding>(std::make_unique<HostedBinding>(socket, **bound));
+}
+
+}  // namespace librds

@@ -1,0 +1,72 @@
+// A socket as the application holds it, from rds_socket until its last descriptor is closed.
+#pragma once
+
+#include <rds/rds.h>
+
+#include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <boost/smart_ptr/intrusive_ref_counter.hpp>
+#include <memory>
+#include <optional>
+
+#include "rds/engine/waiter.hpp"
+#include "rds/socket/binding.hpp"
+#include "rds/socket/descriptor.hpp"
+
+namespace librds {
+
+class Library;
+
+struct SocketOptions {
+  PortOptions port;
+  std::optional<TransportKind> transport;  // Chosen with SO_RDS_TRANSPORT, or by bind.
+  std::optional<Endpoint> local;
+  std::optional<Endpoint> connected;
+  Duration send_timeout = Waiter::kForever;
+  Duration receive_timeout = Waiter::kForever;
+  int timestamp_option = 0;  // The SO_TIMESTAMP variant that is on.
+  rds_rx_trace_so trace{};
+  bool zerocopy = false;
+  bool has_sent = false;  // The TOS is fixed from then on.
+};
+
+class OpenSocket : Pinned,
+                   public boost::intrusive_ref_counter<OpenSocket, boost::thread_unsafe_counter> {
+ public:
+  OpenSocket(Library& library, Descriptor descriptor, std::uint64_t inode);
+
+  Library& library() const { return library_; }
+  Descriptor& descriptor() { return descriptor_; }
+  std::uint64_t inode() const { return inode_; }
+  Binding* binding() const { return binding_.get(); }
+  Port* port() const { return binding_ ? binding_->port() : nullptr; }
+  bool is_closed() const { return closed_; }
+  // Why there is no port.
+  Status absence() const;
+
+  // Closes the socket when its last holder has gone, even if that one did not use rds_close.
+  Status watch_holders();
+  void set_binding(std::unique_ptr<Binding> binding);
+  // Wakes the calls that wait on this socket.
+  void notify();
+  void handle_node_gone();
+  // Frees the port, and leaves the rest to linger.
+  void close();
+
+  SocketOptions options;
+  unsigned listed_descriptors = 0;
+  bool is_binding = false;
+  bool has_made_transfers = false;
+  bool is_shared = false;  // Another process has attached to this socket of ours.
+
+ private:
+  Library& library_;
+  Descriptor descriptor_;
+  std::uint64_t inode_;
+  Watch holders_watch_;
+  std::unique_ptr<Binding> binding_;
+  bool closed_ = false;
+};
+
+using SocketRef = boost::intrusive_ptr<OpenSocket>;
+
+}  // namespace librds

@@ -1,0 +1,185 @@
+#include "transport/loop/loop_transport.hpp"
+
+#include <atomic>
+#include <cstring>
+
+#include "rds/core/node.hpp"
+
+namespace librds {
+namespace {
+
+std::uint64_t run_atomic(const Transfer& transfer, MutableBytes remote) {
+  std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(remote.data()));
+  if (transfer.kind == Transfer::Kind::kFetchAdd) return word.fetch_add(transfer.compare_or_add);
+  std::uint64_t found = transfer.compare_or_add;
+  word.compare_exchange_strong(found, transfer.swap);
+  return found;
+}
+
+TransferStatus run_transfer(const Transfer& transfer, Node& owner) {
+  std::optional<MutableBytes> remote =
+      owner.regions().find(transfer.key, transfer.remote_address, transfer.size());
+  if (!remote) return TransferStatus::kRemoteError;
+  if (transfer.is_atomic()) {
+    if (transfer.remote_address % sizeof(std::uint64_t) != 0) return TransferStatus::kOtherError;
+    const std::uint64_t old_value = run_atomic(transfer, *remote);
+    std::memcpy(transfer.local[0].data(), &old_value, sizeof old_value);
+    return TransferStatus::kSuccess;
+  }
+  for (const MutableBytes piece : transfer.local) {
+    if (transfer.kind == Transfer::Kind::kRead) {
+      std::memmove(piece.data(), remote->data(), piece.size());
+    } else {
+      std::memmove(remote->data(), piece.data(), piece.size());
+    }
+    remote = remote->subspan(piece.size());
+  }
+  return TransferStatus::kSuccess;
+}
+
+class LoopLink final : public Link {
+ public:
+  LoopLink(LoopTransport& transport, Connection& connection)
+      : transport_(transport), connection_(connection) {}
+  ~LoopLink() override { break_other_end("the peer has gone"); }
+
+  void connect() override {
+    Node* node = connection_.context().find_node(connection_.peer());
+    if (node == nullptr) {
+      return connection_.handle_link_down(
+          "no socket of this process has bound that address, and RDS_TRANSPORT=loop reaches no "
+          "other");
+    }
+    if (is_held()) return connection_.handle_link_down("rds_test_hold holds the connection");
+    const Result<Connection*> admitted =
+        node->admit({connection_.node().address(), TransportKind::kLoop, connection_.key().tos});
+    if (!admitted.ok()) {
+      return connection_.handle_link_down(concat("the peer refuses: ", admitted.status().text()));
+    }
+    other_ = &static_cast<LoopLink&>((*admitted)->link());
+    other_->other_ = this;
+    connection_.handle_link_up();
+    if (other_ != this) other_->connection_.handle_link_up();
+  }
+
+  void disconnect() override { fail("the connection was dropped"); }
+
+  void transmit() override {
+    if (is_held()) return;
+    Frame frame;
+    while (connection_.poll_frame(frame)) {
+      if (frame.transfer != nullptr) {
+        const bool silent = frame.transfer->silent;
+        const TransferStatus status = run_transfer(*frame.transfer, other_->connection_.node());
+        connection_.handle_transfer_done(*frame.transfer, status);
+        if (status != TransferStatus::kSuccess)
+          return fail("an RDMA transfer had a bad key or range");
+        if (silent) continue;
+      }
+      const Bytes payload = frame.message ? frame.message->payload() : Bytes();
+      if (!other_->connection_.handle_frame(frame.header, payload)) {
+        return fail("the receiver had no memory");
+      }
+    }
+    // Acks cost nothing here, so the send buffer is free again when the call returns.
+    other_->connection_.volunteer_ack();
+  }
+
+ private:
+  bool is_held() const {
+    return transport_.is_held(connection_.node().address(), connection_.peer());
+  }
+
+  void break_other_end(const char* reason) {
+    LoopLink* other = std::exchange(other_, nullptr);
+    if (other == nullptr || other == this) return;
+    other->other_ = nullptr;
+    other->connection_.handle_link_down(reason);
+  }
+
+  void fail(const char* reason) {
+    break_other_end(reason);
+    connection_.handle_link_down(reason);
+  }
+
+  LoopTransport& transport_;
+  Connection& connection_;
+  LoopLink* other_ = nullptr;
+};
+
+// Transfers find their memory in the node's own table, so a key is all that a region needs.
+class LoopRegistration final : public Registration {
+ public:
+  explicit LoopRegistration(std::uint32_t key) : key_(key) {}
+  std::uint32_t key() const override { return key_; }
+
+ private:
+  std::uint32_t key_;
+};
+
+class LoopListener final : public Listener {
+ public:
+  explicit LoopListener(LoopTransport& transport) : transport_(transport) {}
+
+  std::unique_ptr<Link> make_link(Connection& connection) override {
+    return std::make_unique<LoopLink>(transport_, connection);
+  }
+
+  Result<std::unique_ptr<Registration>> register_memory(MutableBytes, std::uint32_t) override {
+    // Odd, so never 0; and far apart, so that a key that is slightly wrong is no other region's.
+    last_key_ += 0x102;
+    return std::unique_ptr<Registration>(std::make_unique<LoopRegistration>(last_key_));
+  }
+
+ private:
+  LoopTransport& transport_;
+  std::uint32_t last_key_ = 1;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Listener>> LoopTransport::listen(Node& node) {
+  if (is_crashed(node.address())) {
+    return Status(EHOSTDOWN,
+                  concat(node.address(), " has crashed; rds_test_restart starts it again"));
+  }
+  if (context_.settings().transport == TransportMode::kLoop &&
+      wake_connections_to(node.address())) {
+    node.start_holding();
+  }
+  return std::unique_ptr<Listener>(std::make_unique<LoopListener>(*this));
+}
+
+bool LoopTransport::wake_connections_to(const Address& address) {
+  bool found = false;
+  for (const auto& [local, node] : context_.nodes()) {
+    const Node::Connections& connections = node->connections();
+    for (auto next = connections.lower_bound({address, TransportKind::kLoop, 0});
+         next != connections.end() && next->first.peer == address; ++next) {
+      next->second->connect_soon();
+      next->second->request_transmit();
+      found = true;
+    }
+  }
+  return found;
+}
+
+void LoopTransport::set_held(const Address& a, const Address& b, bool held) {
+  if (held) {
+    held_.insert(std::minmax(a, b));
+  } else if (held_.erase(std::minmax(a, b)) > 0) {
+    wake_connections_to(a);
+    wake_connections_to(b);
+  }
+}
+
+void LoopTransport::set_crashed(const Address& address, bool crashed) {
+  if (crashed) {
+    crashed_.insert(address);
+    context_.remove_node(address);
+  } else {
+    crashed_.erase(address);
+  }
+}
+
+}  // namespace librds
