@@ -96,14 +96,12 @@ Engine::~Engine() {
 
 Status Engine::prepare_to_host() {
   if (hosts_network_ || settings().transport == TransportMode::kLoop) return {};
-#ifdef RDS_HAVE_TCP
   if (settings().transport != TransportMode::kRdma) {
     Result<TcpParts> tcp = make_tcp_transport(context_, reactor_);
     if (!tcp.ok()) return tcp.status();
     tcp_ = std::move(*tcp);
     context_.add_transport(TransportKind::kTcp, *tcp_.transport);
   }
-#endif
 #ifdef RDS_HAVE_RDMA
   rdma_ = make_rdma_transport(context_, reactor_);
   context_.add_transport(TransportKind::kRdma, *rdma_);

@@ -1,6 +1,5 @@
 target_sources(rds_objects PRIVATE batcher.cpp burst.cpp caller.cpp frame_parser.cpp link.cpp
                                    listener.cpp parts.cpp stream.cpp system_network.cpp transport.cpp)
-target_compile_definitions(rds_objects PUBLIC RDS_HAVE_TCP)
 
 if(RDS_WITH_URING AND PKG_CONFIG_FOUND)
   pkg_check_modules(RDS_URING IMPORTED_TARGET GLOBAL liburing>=2.0)
