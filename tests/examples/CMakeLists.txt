@@ -1,0 +1,5 @@
+foreach(case hello echo epoll_loop rdma_read failover unit_test readme)
+  add_test(NAME examples.${case}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${case} ${PROJECT_BINARY_DIR}/examples)
+  set_tests_properties(examples.${case} PROPERTIES LABELS system TIMEOUT 120 SKIP_RETURN_CODE 77)
+endforeach()
