@@ -24,9 +24,7 @@ function(rds_static_link_flags result)
 endfunction()
 
 rds_static_link_flags(static_link_flags)
-foreach(flag ${static_link_flags})
-  target_link_libraries(rds_static INTERFACE $<INSTALL_INTERFACE:${flag}>)
-endforeach()
+target_link_libraries(rds_static INTERFACE ${static_link_flags})
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/rds)
 install(TARGETS rds rds_static EXPORT rds INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

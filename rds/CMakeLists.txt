@@ -15,7 +15,8 @@ foreach(library rds rds_static)
   add_library(rds::${library} ALIAS ${library})
   target_link_libraries(${library} PRIVATE $<BUILD_INTERFACE:rds_objects>)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${public_headers}>)
-  target_compile_features(${library} INTERFACE cxx_std_20)
+  # For <rds/rds.hpp>. CMake refuses the bare feature in a project that has only C.
+  target_compile_features(${library} INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME rds)
 endforeach()
 
