@@ -2,7 +2,7 @@ function(rds_add_example name source)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE rds::rds ${ARGN})
   target_compile_options(example_${name} PRIVATE -O0)
-  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name}
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name} UNITY_BUILD OFF
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 

@@ -129,7 +129,7 @@ class Address {
     return to;
   }
 
-  friend auto operator<=>(const Address&, const Address&) = default;
+  friend auto operator<=>(const Address&, const Address&) = default;  // NOLINT(*-use-nullptr)
   template <typename Traits>
   friend auto& operator<<(std::basic_ostream<char, Traits>& out, const Address& address) {
     return out << address.to_string();
@@ -151,9 +151,9 @@ struct Bytes {
   template <std::size_t Size>
   consteval Bytes(const char (&literal)[Size])
       : data(literal), size(literal[Size - 1] ? Size : Size - 1) {}
-  template <typename Range, typename Element = detail::Element<Range>>
-  requires(std::is_trivially_copyable_v<Element>) Bytes(Range&& range)
-      : data(std::data(range)), size(std::size(range) * sizeof(Element)) {}
+  template <typename Range, typename Element = detail::Element<Range>,
+            typename = std::enable_if_t<std::is_trivially_copyable_v<Element>>>
+  Bytes(Range&& range) : data(std::data(range)), size(std::size(range) * sizeof(Element)) {}
 
   const void* data = nullptr;
   std::size_t size = 0;
@@ -162,9 +162,11 @@ struct Bytes {
 // Memory to fill: a span, string, vector or array, which has to outlive its use.
 struct Buffer : std::span<std::byte> {
   Buffer() = default;
-  template <typename Range, typename Element = detail::Element<Range>>
-  requires(std::is_trivially_copyable_v<Element>&& std::ranges::borrowed_range<Range> &&
-           !std::is_const_v<Element>) Buffer(Range&& range)
+  template <
+      typename Range, typename Element = detail::Element<Range>,
+      typename = std::enable_if_t<std::is_trivially_copyable_v<Element> &&
+                                  !std::is_const_v<Element> && std::ranges::borrowed_range<Range>>>
+  Buffer(Range&& range)
       : span(std::as_writable_bytes(std::span<Element>(std::data(range), std::size(range)))) {}
 };
 

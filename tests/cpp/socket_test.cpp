@@ -100,6 +100,7 @@ TEST_F(CppSocket, TheLastOwnerClosesIt) {
 TEST_F(CppSocket, BatchesKeepTheirOrder) {
   std::vector<std::string> texts(150);
   std::vector<Outgoing> batch;
+  batch.reserve(texts.size());
   for (std::string& text : texts) batch.push_back({kBob, text = std::to_string(batch.size())});
   alice.send_many(batch);
 
