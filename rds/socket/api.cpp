@@ -152,7 +152,15 @@ int rds_ioctl(int fd, unsigned long request, ...) {
   va_start(rest, request);
   void* argument = va_arg(rest, void*);
   va_end(rest);
-  return on_socket(fd, [&](Call& call) { return control_device(call, request, argument); });
+  return c_call([&]() -> Result<int> {
+    {
+      Call call(fd);
+      if (call) return control_device(call, request, argument);
+      if (call.failure().code() != ENOTSOCK) return call.failure();
+    }
+    // As in libc, any descriptor will do. It may block, so the locks are gone by now.
+    return control_any_device(fd, request, argument);
+  });
 }
 
 int rds_fcntl(int fd, int command, ...) {

@@ -42,6 +42,7 @@ Status free_region(Call& call, const rds_free_mr_args& arguments);
 Status set_rds_option(Call& call, int name, Bytes value);
 Result<int> get_rds_option(Call& call, int name, void* value, socklen_t& length);
 Result<int> control_device(Call& call, unsigned long request, void* argument);
+Result<int> control_any_device(int fd, unsigned long request, void* argument);
 Status set_generic_option(Call& call, int name, Bytes value);
 Status get_generic_option(Call& call, int name, void* value, socklen_t& length);
 Status set_timestamps(Call& call, int option, bool on);

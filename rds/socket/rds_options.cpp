@@ -190,7 +190,11 @@ Result<int> control_device(Call& call, unsigned long request, void* argument) {
     default: break;
   }
   // What is left applies to any socket, such as FIONBIO and the interface queries.
-  const long result = ::syscall(SYS_ioctl, call.fd(), request, argument);
+  return control_any_device(call.fd(), request, argument);
+}
+
+Result<int> control_any_device(int fd, unsigned long request, void* argument) {
+  const long result = ::syscall(SYS_ioctl, fd, request, argument);
   if (result < 0) return system_failure("the ioctl failed");
   return static_cast<int>(result);
 }

@@ -178,7 +178,7 @@ Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
   if (message.msg_name != nullptr && message.msg_namelen > INT_MAX) {
     return Status(EINVAL, "msg_namelen is negative");
   }
-  const int flags_before = std::exchange(message.msg_flags, 0);
+  const int flags_before = std::exchange(message.msg_flags, flags & MSG_CMSG_CLOEXEC);
   ControlWriter control(message);
   bool has_name = false;
   Result<ssize_t> received = take_or_wait(call, message, flags, control, has_name);
