@@ -1,5 +1,8 @@
 #include "transport/loop/loop_transport.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstring>
 
@@ -7,6 +10,15 @@
 
 namespace librds {
 namespace {
+
+// Faults the pages in, as a device's registration does. Before Linux 5.14 there is no way to ask,
+// which shows in the advice being refused even for no pages.
+bool is_writable(MutableBytes memory) {
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(memory.data()) % ::getpagesize();
+  std::byte* first_page = memory.data() - offset;
+  return ::madvise(first_page, offset + memory.size(), MADV_POPULATE_WRITE) == 0 ||
+         ::madvise(first_page, 0, MADV_POPULATE_WRITE) != 0;
+}
 
 std::uint64_t run_atomic(const Transfer& transfer, MutableBytes remote) {
   std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(remote.data()));
@@ -125,7 +137,9 @@ class LoopListener final : public Listener {
     return std::make_unique<LoopLink>(transport_, connection);
   }
 
-  Result<std::unique_ptr<Registration>> register_memory(MutableBytes, std::uint32_t) override {
+  Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
+                                                        std::uint32_t) override {
+    if (!is_writable(memory)) return Status(EFAULT, "the region is not mapped writable");
     // Odd, so never 0; and far apart, so that a key that is slightly wrong is no other region's.
     last_key_ += 0x102;
     return std::unique_ptr<Registration>(std::make_unique<LoopRegistration>(last_key_));
