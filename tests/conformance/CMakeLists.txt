@@ -1,0 +1,25 @@
+file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp observations/*.cpp)
+add_library(conformance_objects OBJECT ${sources})
+target_include_directories(conformance_objects PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(conformance_objects PRIVATE CONFORMANCE_DATA="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(conformance_objects PRIVATE -O0)
+set_target_properties(conformance_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+
+add_executable(conformance-kernel)
+target_link_libraries(conformance-kernel PRIVATE conformance_objects rds_kernel Threads::Threads)
+add_executable(conformance)
+target_link_libraries(conformance PRIVATE conformance_objects rds::rds Threads::Threads)
+add_dependencies(unit_tests conformance)
+
+foreach(transport loop tcp rdma)
+  add_test(NAME conformance.memory.${transport} COMMAND conformance librds,memory,${transport})
+  set_tests_properties(conformance.memory.${transport} PROPERTIES LABELS unit TIMEOUT 300
+                       ENVIRONMENT "RDS_TRANSPORT=loop;RDS_STARTUP_HOLD_MS=0;RDS_LOG=error")
+endforeach()
+
+foreach(setup uring epoll)
+  add_test(NAME conformance.tcp.${setup}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE_DIR:conformance> ${setup})
+  set_tests_properties(conformance.tcp.${setup} PROPERTIES
+                       LABELS system TIMEOUT 300 SKIP_RETURN_CODE 77)
+endforeach()
