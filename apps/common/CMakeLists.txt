@@ -1,0 +1,29 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# What the tools share. It calls the C API but does not link it, so that the tests can put the
+# kernel's AF_RDS behind the same code.
+add_library(rds_tool_common STATIC
+  command_line.cpp
+  endpoint.cpp
+  failure.cpp
+  histogram.cpp
+  info.cpp
+  json.cpp
+  numbers.cpp
+  rds_socket.cpp
+  stop_signal.cpp)
+target_include_directories(rds_tool_common PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(rds_tool_common PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+                                      PRIVATE CLI11::CLI11)
+set_source_files_properties(command_line.cpp PROPERTIES
+                            COMPILE_DEFINITIONS RDS_TOOL_VERSION="${PROJECT_VERSION}")
+# Optimising these two takes longer than compiling all the rest, and neither is on a hot path.
+set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+# rds_install_tool(NAME): the program and its manual page.
+function(rds_install_tool name)
+  install(TARGETS ${name})
+  install(FILES ${PROJECT_SOURCE_DIR}/docs/man/${name}.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endfunction()

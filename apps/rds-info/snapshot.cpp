@@ -1,0 +1,41 @@
+#include "apps/rds-info/snapshot.hpp"
+
+#include "apps/common/info.hpp"
+
+namespace librds::tools::info {
+
+Snapshot take_snapshot(const RdsSocket& socket, const Options& options) {
+  const auto read = [&]<typename Record>(bool wanted, int option, std::vector<Record>& records) {
+    if (wanted) records = read_info<Record>(socket, option);
+  };
+  const Selection& show = options.selection;
+  Snapshot snapshot;
+  read(show.rdma, RDS6_INFO_IB_CONNECTIONS, snapshot.rdma);
+  read(show.tcp, RDS6_INFO_TCP_SOCKETS, snapshot.tcp);
+  read(show.counters, RDS_INFO_COUNTERS, snapshot.counters);
+  read(show.sockets, RDS6_INFO_SOCKETS, snapshot.sockets);
+  read(show.connections, RDS_INFO_LINKS, snapshot.connections);
+  read(show.receive_queue, RDS6_INFO_RECV_MESSAGES, snapshot.receive_queue);
+  read(show.send_queue, RDS6_INFO_SEND_MESSAGES, snapshot.send_queue);
+  read(show.retransmit_queue, RDS6_INFO_RETRANS_MESSAGES, snapshot.retransmit_queue);
+  read(true, RDS_INFO_NODES, snapshot.nodes);
+  if (!options.all) {
+    std::erase_if(snapshot.sockets, [](const auto& record) { return record.bound_port == 0; });
+  }
+  return snapshot;
+}
+
+std::string address_text(in6_addr address, std::uint32_t scope) {
+  return Endpoint(address, 0, scope).host();
+}
+
+std::string transport_name(const rds_info_link& link) {
+  switch (link.transport) {
+    case RDS_TRANS_IB: return "rdma";
+    case RDS_TRANS_TCP: return "tcp";
+    case RDS_TRANS_LOOP: return "loop";
+    default: return "unknown";
+  }
+}
+
+}  // namespace librds::tools::info

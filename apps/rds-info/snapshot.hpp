@@ -1,0 +1,30 @@
+// The records behind the selected sections, and the words for their codes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "apps/common/rds_socket.hpp"
+#include "apps/rds-info/options.hpp"
+
+namespace librds::tools::info {
+
+// The IPv6 forms, because they list IPv4 too.
+struct Snapshot {
+  std::vector<rds6_info_rdma_connection> rdma;
+  std::vector<rds6_info_tcp_socket> tcp;
+  std::vector<rds_info_counter> counters;
+  std::vector<rds6_info_socket> sockets;
+  std::vector<rds_info_link> connections;
+  std::vector<rds6_info_message> receive_queue;
+  std::vector<rds6_info_message> send_queue;
+  std::vector<rds6_info_message> retransmit_queue;
+  std::vector<rds_info_node> nodes;  // Whether selected or not
+};
+
+Snapshot take_snapshot(const RdsSocket& socket, const Options& options);
+
+std::string address_text(in6_addr address, std::uint32_t scope = 0);
+std::string transport_name(const rds_info_link& link);
+
+}  // namespace librds::tools::info

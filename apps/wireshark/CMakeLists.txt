@@ -1,0 +1,1 @@
+install(FILES rds.lua DESTINATION ${CMAKE_INSTALL_DATADIR}/librds)
