@@ -18,6 +18,19 @@ std::span<Member*> take_batch(List<Member, Member>& list, std::array<Member*, kM
   return std::span(batch).first(count);
 }
 
+// The bytes have moved, so one member's lack of memory must not keep the others from learning it.
+void finish_each(std::size_t count, auto finish) {
+  bool lacked_memory = false;
+  for (std::size_t i = 0; i < count; ++i) {
+    try {
+      finish(i);
+    } catch (const std::bad_alloc&) {
+      lacked_memory = true;
+    }
+  }
+  if (lacked_memory) throw std::bad_alloc();
+}
+
 }  // namespace
 
 Batcher::Batcher(Network& network)
@@ -44,7 +57,7 @@ void Batcher::write() {
   const std::span<Writer*> batch = take_batch(writers_, storage);
   for (std::size_t i = 0; i < batch.size(); ++i) writes_[i] = batch[i]->plan_write();
   network_.run(std::span(writes_).first(batch.size()));
-  for (std::size_t i = 0; i < batch.size(); ++i) batch[i]->finish_write(writes_[i]);
+  finish_each(batch.size(), [&](std::size_t i) { batch[i]->finish_write(writes_[i]); });
 }
 
 std::unique_ptr<Burst> Batcher::borrow_burst() {
@@ -80,12 +93,12 @@ void Batcher::read_batch() {
   }
   network_.run(std::span(reads_).first(batch.size()));
 
-  for (std::size_t i = 0; i < batch.size(); ++i) {
+  finish_each(batch.size(), [&](std::size_t i) {
     const std::int64_t received = reads_[i].kind == Operation::Kind::kAccept ? 0 : reads_[i].result;
     const auto own = static_cast<std::int64_t>(pieces[i][0].iov_len);
     const auto shared = static_cast<std::size_t>(std::max<std::int64_t>(received - own, 0));
     batch[i]->finish_read(reads_[i], Bytes(&read_buffer_[i * share], shared));
-  }
+  });
 }
 
 }  // namespace librds::tcp

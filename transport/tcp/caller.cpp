@@ -38,7 +38,7 @@ void Caller::handle_ready(Ready /*ready*/) {
 
 void Caller::stop_watching() {
   timer_.stop();
-  (void)network_.watch(socket_.get(), {}, *this);
+  network_.unwatch(socket_.get());
 }
 
 void Caller::close() {

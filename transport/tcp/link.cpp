@@ -67,7 +67,7 @@ void TcpLink::handle_attempt_timer() {
 
 void TcpLink::finish_connecting(int error) {
   if (error != 0) return end_attempt(describe_failure(error));
-  (void)network_.watch(connecting_.get(), {}, *this);
+  network_.unwatch(connecting_.get());
   if (is_smaller_) return open_stream(std::move(connecting_), {});
   ++context_.counters().tcp_knock_sent;
   connecting_ = {};
@@ -146,11 +146,11 @@ void TcpLink::replace_stream() {
 // ---- The stream ----
 
 void TcpLink::open_stream(Descriptor socket, Bytes already_read) {
-  connecting_ = {};
-  attempt_timer_.stop();
   stream_ = std::make_unique<Stream>(
       batcher_, connection_, std::move(socket), already_read,
       [this](std::string reason) { handle_stream_end(std::move(reason)); });
+  connecting_ = {};
+  attempt_timer_.stop();
   connection_.handle_link_up();
 }
 

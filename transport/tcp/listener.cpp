@@ -59,7 +59,7 @@ void TcpListener::admit(Descriptor socket, const SocketAddress& name) {
 
 // The callers stay in the backlog, where they lose nothing, and would keep the socket ready.
 void TcpListener::rest(int error) {
-  (void)network_.watch(socket_.get(), {}, *this);
+  network_.unwatch(socket_.get());
   rest_timer_.start(kRest);
   if (std::exchange(has_warned_, true)) return;
   node_.context().log().warning(

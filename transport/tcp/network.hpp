@@ -69,8 +69,9 @@ class Network : Pinned {
   // Carries out up to kMaxBatch operations, each on a socket of its own.
   virtual void run(std::span<Operation> operations) = 0;
 
-  // With nothing wanted, not even a hang-up is reported.
+  // Wanting nothing is the same as `unwatch`, after which not even a hang-up is reported.
   virtual Status watch(int socket, Ready wanted, ReadyObserver& observer) = 0;
+  virtual void unwatch(int socket) = 0;
   // The source is polled after each round of handle_ready calls.
   virtual void add(PollSource& source) = 0;
 

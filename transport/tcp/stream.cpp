@@ -60,12 +60,14 @@ void Stream::handle_ready(Ready ready) {
 void Stream::update_watch() {
   const Ready wanted{wants_input(), waits_for_room_};
   if (wanted == watched_) return;
-  if (const Status status = network_.watch(socket_.get(), wanted, *this); status.ok()) {
-    watched_ = wanted;
-  } else {
-    context_.log().warning(connection_, ": ", status.text());
-    retry_timer_.start(kShortageDelay);
-  }
+  watched_ = wanted;
+  const Status status = network_.watch(socket_.get(), wanted, *this);
+  if (status.ok()) return;
+  // The timer polls until a watch can be had.
+  watched_ = {};
+  network_.unwatch(socket_.get());
+  retry_timer_.start(kShortageDelay);
+  context_.log().warning(connection_, ": ", status.text());
 }
 
 // Takes up whatever a pause or a shortage has put off.
@@ -150,17 +152,20 @@ bool Stream::keep_as_backlog(Bytes input) {
   return true;
 }
 
+template <typename Payload>
+FrameSink::Reply Stream::hand_in(const wire::Header& header, const Payload& payload) try {
+  if (!connection_.handle_frame(header, payload)) return Reply::kNoMemory;
+  return is_paused_ ? Reply::kTakenButPause : Reply::kTaken;
+} catch (const std::bad_alloc&) {
+  return Reply::kNoMemory;
+}
+
 FrameSink::Reply Stream::take_frame(const wire::Header& header, Bytes payload) {
-  return reply_for(connection_.handle_frame(header, payload));
+  return hand_in(header, payload);
 }
 
 FrameSink::Reply Stream::take_frame(const wire::Header& header, const MessageRef& payload) {
-  return reply_for(connection_.handle_frame(header, payload));
-}
-
-FrameSink::Reply Stream::reply_for(bool was_taken) const {
-  if (!was_taken) return Reply::kNoMemory;
-  return is_paused_ ? Reply::kTakenButPause : Reply::kTaken;
+  return hand_in(header, payload);
 }
 
 void Stream::handle_stall_timer() {

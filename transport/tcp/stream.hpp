@@ -58,7 +58,8 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   [[nodiscard]] bool keep_as_backlog(Bytes input);
   Reply take_frame(const wire::Header& header, Bytes payload) override;
   Reply take_frame(const wire::Header& header, const MessageRef& payload) override;
-  Reply reply_for(bool was_taken) const;
+  template <typename Payload>
+  Reply hand_in(const wire::Header& header, const Payload& payload);
   void handle_stall_timer();
 
   bool fill_burst();

@@ -164,7 +164,7 @@ Status SystemNetwork::watch(int socket, Ready wanted, ReadyObserver& observer) {
   Slot& slot = slots_[socket];
   slot.observer = &observer;
   if (wanted == Ready{}) {
-    if (slot.watch) slot.watch->stop();
+    unwatch(socket);
     return {};
   }
   if (!slot.watch) {
@@ -175,6 +175,10 @@ Status SystemNetwork::watch(int socket, Ready wanted, ReadyObserver& observer) {
     });
   }
   return slot.watch->start(socket, (wanted.read ? +EPOLLIN : 0U) | (wanted.write ? +EPOLLOUT : 0U));
+}
+
+void SystemNetwork::unwatch(int socket) {
+  if (slots_[socket].watch) slots_[socket].watch->stop();
 }
 
 void SystemNetwork::shutdown(int socket, Shutdown how) {

@@ -22,6 +22,7 @@ class SystemNetwork final : public Network {
   int connect_result(int socket) override;
   void run(std::span<Operation> operations) override;
   Status watch(int socket, Ready wanted, ReadyObserver& observer) override;
+  void unwatch(int socket) override;
   void add(PollSource& source) override { reactor_.add(source); }
   void shutdown(int socket, Shutdown how) override;
   void reset_on_close(int socket) override;
