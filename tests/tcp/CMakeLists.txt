@@ -1,0 +1,14 @@
+# Whoever links this also links rds_objects.
+add_library(rds_fake_network STATIC fake_host.cpp fake_network.cpp)
+target_include_directories(rds_fake_network PUBLIC ${PROJECT_SOURCE_DIR})
+set_target_properties(rds_fake_network PROPERTIES UNITY_BUILD ON)
+
+rds_add_gtest(tcp_unit_test
+              SOURCES cluster.cpp frame_parser_test.cpp kernel_peer_test.cpp peers_test.cpp
+              LIBRARIES rds_fake_network rds_objects LABELS unit)
+
+rds_add_gtest(tcp_system_test
+              SOURCES system.cpp delivery_system_test.cpp faults_system_test.cpp host_system_test.cpp
+              LIBRARIES rds::rds LABELS system)
+target_compile_definitions(tcp_system_test PRIVATE
+                           RDS_BUILT_WITH_URING=$<TARGET_EXISTS:PkgConfig::RDS_URING>)
