@@ -26,7 +26,7 @@ __attribute__((destructor)) void drain_at_exit() {
   std::unique_lock lock(Library::mutex(), std::try_to_lock);
   for (const Time end = clock_now() + kPatienceForLockAtExit; !lock && clock_now() < end;) {
     std::this_thread::yield();
-    lock.try_lock();
+    static_cast<void>(lock.try_lock());
   }
   if (!lock || Library::current() == nullptr) return;
   try {
