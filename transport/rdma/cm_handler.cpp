@@ -85,6 +85,14 @@ Answer answer_to_request(const Attempt* current) {
   }
 }
 
+const char* name_of(State state) {
+  static constexpr std::array kNames{
+      "resolving the address", "resolving the route", "resolving again",
+      "copying the route",     "requesting",          "accepting",
+      "established",           "disconnecting",       "closed"};
+  return kNames[static_cast<std::size_t>(state)];
+}
+
 std::uint8_t service_level_of(std::uint8_t tos) { return tos & 0x0f; }
 
 std::string describe_failure(const Event& event, State state) {
@@ -133,7 +141,7 @@ Attempt::Attempt(RdmaListener& listener, RdmaLink& link)
 
 void Attempt::handle_event(Event& event) {
   context_.log().debug(listener_.node().address(), " -> ", peer_, " (rdma): ", name_of(event.kind),
-                       ", status ", event.status);
+                       ", status ", event.status, ", while ", name_of(state_));
   const auto kind = static_cast<std::size_t>(event.kind);
   switch (state_ == State::kClosed ? kIgnore : kActions[kind][static_cast<std::size_t>(state_)]) {
     case kIgnore:
@@ -269,7 +277,7 @@ void Attempt::accept(std::unique_ptr<CmId> request, std::uint16_t version) {
     status = id_->accept(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count);
   }
   if (!status.ok()) id_->reject(encode(Refusal::kNotNow));
-  check(status);
+  if (check(status)) context_.log().debug(link_->connection(), ": accepted a request");
 }
 
 void Attempt::handle_response(const Event& event) {
@@ -284,6 +292,8 @@ void Attempt::handle_response(const Event& event) {
 
 void Attempt::come_up() {
   enter(State::kEstablished);
+  context_.log().debug(link_->connection(), ": the queue pair is up at version ",
+                       version_text(info_.version));
   link_->handle_established(*this);
 }
 

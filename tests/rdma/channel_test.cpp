@@ -1,0 +1,278 @@
+// The data path while the connection stays up, and what a kernel would see of it.
+#include <algorithm>
+
+#include "tests/rdma/raw_peer.hpp"
+
+namespace librds::rdma {
+namespace {
+
+void send_mixed(Process& from, const Process& to, int count) {
+  constexpr std::size_t kSizes[] = {0, 1, 64, 188, 189, 4048, 4049, 4095, 4096, 4097, 8192, 70'000};
+  for (int i = 0; i < count; ++i) from.send_next(to.address(), kSizes[i % std::size(kSizes)]);
+}
+
+void exchange_mixed(Cluster& cluster, int count) {
+  send_mixed(cluster.a, cluster.b, count);
+  send_mixed(cluster.b, cluster.a, count);
+  EXPECT_TRUE(cluster.deliver_all(60s));
+}
+
+std::uint64_t resets(const Cluster& cluster) {
+  return cluster.a.counters().conn_reset + cluster.b.counters().conn_reset;
+}
+
+// A node whose peer is up and has sent no greeting.
+struct PlainBench {
+  PlainBench() {
+    EXPECT_TRUE(a.start().ok());
+    peer.request(a.address(), make_connect_data(b, a.address(), kVersion31, 0));
+    peer.establish();
+    peer.send_map();
+    EXPECT_TRUE(a.is_up(b));
+  }
+
+  Cluster cluster;
+  Process& a = cluster.a;
+  const Address b = cluster.b.address();
+  RawPeer peer{cluster, cluster.b};
+};
+
+TEST(Channel, CarriesMixedSizesWithEveryFramingQueueAndFamily) {
+  for (int variant = 0; variant < 8; ++variant) {
+    SCOPED_TRACE(variant);
+    Cluster cluster(variant, (variant & 1) != 0);
+    cluster.b.settings.ib_pack = (variant & 2) != 0;
+    if ((variant & 4) != 0) cluster.a.host.limits.shared_queue_depth = 0;
+    cluster.connect();
+    cluster.a.send_next(cluster.b.address(), 1 << 20);
+    exchange_mixed(cluster, 100);
+    EXPECT_EQ(resets(cluster), 0);
+    EXPECT_EQ(cluster.a.counters().ib_tx_packed > 0, cluster.b.settings.ib_pack);
+    EXPECT_EQ(cluster.a.host.resources.shared_queues, (variant & 4) != 0 ? 0 : 1);
+  }
+}
+
+TEST(Channel, WaitingMessagesShareSends) {
+  Cluster cluster;
+  cluster.connect();
+  const std::uint64_t before = cluster.a.host.statistics.work_requests;
+  cluster.a.host.tap = [](const WorkRequest&, Bytes send) { EXPECT_LE(send.size(), 4096); };
+  for (int i = 0; i < 1000; ++i) cluster.a.send_next(cluster.b.address(), 64);
+  ASSERT_TRUE(cluster.deliver_all());
+  EXPECT_LE(cluster.a.host.statistics.work_requests - before, 1000 * (48 + 64) / 4048 + 2);
+}
+
+TEST(Channel, ChainsInlinesAndRarelySignalsUnpackedSends) {
+  Cluster cluster;
+  cluster.a.settings.ib_pack = false;
+  cluster.connect();
+  fake::Statistics& statistics = cluster.a.host.statistics = {};
+  for (int i = 0; i < 1600; ++i) cluster.a.send_next(cluster.b.address(), 64);
+  ASSERT_TRUE(cluster.deliver_all());
+  EXPECT_GE(statistics.inlined, 1600);
+  EXPECT_LE(statistics.signaled, 101);
+  EXPECT_LE(statistics.post_calls, 200);
+}
+
+TEST(Channel, AKernelSeesPlainChecksummedFramesWithTheLastFragmentSolicited) {
+  PlainBench bench;
+  std::vector<std::string> seen;
+  bench.a.host.tap = [&](const WorkRequest& request, Bytes send) {
+    EXPECT_NE(wire::load<std::uint16_t>(&send[30]), 0);
+    EXPECT_TRUE(wire::checksum_is_valid(send.first<48>()));
+    seen.push_back(concat(send.size(), request.solicited ? "!" : ""));
+  };
+  for (const std::size_t size : {1, 2, 0, 8193}) bench.a.send_next(bench.b, size);
+  bench.cluster.run_for(1ms);
+  bench.peer.send({5, 0, 0, 4000, kPort, wire::kAckRequired});
+  EXPECT_EQ(seen, (std::vector<std::string>{"49!", "50!", "48!", "4144", "4144", "49!", "48!"}));
+  EXPECT_EQ(wire::decode(Bytes(bench.peer.received.back()).first<48>()), wire::Header{.ack = 5});
+}
+
+TEST(Channel, ABadFrameDropsTheLinkAndDeliversNothing) {
+  const std::map<std::string, std::function<void(RawPeer&)>> faults{
+      {"less than a header", [](RawPeer& peer) { peer.send(pattern(0, 47)); }},
+      {"less than a head", [](RawPeer& peer) { peer.send(Bytes()); }},
+      {"bad checksum", [](RawPeer& peer) { peer.send(pattern(0, 100)); }},
+      {"longer than RDS allows",
+       [](RawPeer& peer) {
+         peer.send({1, 0, UINT32_MAX, 9, kPort});
+       }},
+      {"too short",
+       [](RawPeer& peer) {
+         peer.send({1, 0, 10, 9, kPort}, pattern(0, 9));
+       }},
+      {"length error",
+       [](RawPeer& peer) {
+         peer.send({1, 0, 4097, 9, kPort}, pattern(0, 4097));
+       }},
+      {"another message", [](RawPeer& peer) {
+         peer.send({1, 0, 8192, 9, kPort}, pattern(0, 4096));
+         peer.send({2, 0, 8192, 9, kPort}, pattern(0, 4096));
+       }}};
+  for (const auto& [words, commit] : faults) {
+    PlainBench bench;
+    commit(bench.peer);
+    bench.cluster.run_for(10ms);
+    EXPECT_TRUE(bench.peer.has_seen(Event::Kind::kDisconnected)) << words;
+    EXPECT_TRUE(bench.a.has_logged(words)) << words;
+    EXPECT_EQ(bench.a.receive(), 0);
+  }
+}
+
+TEST(Channel, AMapBetweenMessagesWithAnAckInsideItBlocksOnlyItsPorts) {
+  PlainBench bench;
+  wire::CongestionMap map;
+  for (const std::uint16_t port : {4000, 32767, 32768}) map.set(port, true);
+  std::vector<std::byte> bits(wire::kCongestionMapSize);
+  map.encode(bits);
+  const wire::Header header{.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
+  bench.peer.send({1, 0, 3, 9, kPort}, pattern(0, 3));
+  bench.peer.send(header, Bytes(bits).first(4096));
+  bench.peer.send(wire::Header{});
+  bench.peer.send(header, Bytes(bits).last(4096));
+  bench.peer.send({2, 0, 4095, 9, kPort}, pattern(1, 4095));
+  EXPECT_EQ(bench.a.receive(), 2);
+  for (const std::uint16_t port : {3999, 4000, 4001, 32766, 32767, 32768, 32769}) {
+    EXPECT_EQ(bench.a.send({bench.b, port}, {}).code(), map.test(port) ? ENOBUFS : 0) << port;
+  }
+}
+
+TEST(Channel, AMapSplitAtOddOffsetsOfPackedSendsBlocksOnlyItsPort) {
+  for (std::size_t lead = 1; lead < 4096; lead += 273) {
+    Cluster cluster;
+    cluster.b.options.receive_limit = 100;
+    cluster.connect();
+    Socket& unread = cluster.b.bind(5000);
+    // The map goes out behind a message that has filled the send queue.
+    cluster.a.is_frozen = true;
+    ASSERT_TRUE(cluster.a.send({cluster.b.address(), 5000}, pattern(0, 101)).ok());
+    cluster.a.context->flush();
+    for (int i = 0; i < 2; ++i) cluster.b.send_next(cluster.a.address(), (1 << 20) - lead);
+    cluster.run_for(1ms);
+    cluster.a.is_frozen = false;
+    ASSERT_TRUE(cluster.deliver_all());
+    EXPECT_EQ(cluster.a.send({cluster.b.address(), 5000}, {}).code(), ENOBUFS);
+    EXPECT_TRUE(cluster.a.send({cluster.b.address(), 5001}, {}).ok());
+    unread.close();
+    cluster.run_for(1ms);
+    EXPECT_TRUE(cluster.a.send({cluster.b.address(), 5000}, {}).ok());
+  }
+}
+
+TEST(Channel, AFloodedPortKeepsAllItAcceptedWhileOthersFlowAndClearsAcrossAReconnect) {
+  Cluster cluster;
+  cluster.b.options.receive_limit = 10'000;
+  cluster.connect();
+  Socket& unread = cluster.b.bind(5000);
+  const Endpoint flooded{cluster.b.address(), 5000};
+  std::size_t accepted = 0;
+  for (; cluster.a.send(flooded, pattern(0, 1000)).ok(); ++accepted) {
+    ASSERT_LT(accepted, 100);
+    if (accepted % 20 == 19) cluster.run_for(1ms);
+  }
+  EXPECT_EQ(cluster.a.send(flooded, {}).code(), ENOBUFS);
+  cluster.a.send_next(cluster.b.address());
+  EXPECT_TRUE(cluster.deliver_all());
+  EXPECT_EQ(unread.received().size(), accepted);
+  EXPECT_FALSE(cluster.a.socket->readiness().congestion_lifted);
+
+  cluster.network.partition(cluster.a.host, cluster.b.host);
+  for (Incoming first; unread.peek(first);) unread.consume();
+  cluster.run_for(10s);
+  EXPECT_EQ(cluster.a.send(flooded, {}).code(), ENOBUFS);
+  cluster.network.heal();
+  EXPECT_TRUE(
+      cluster.run_until([&] { return cluster.a.socket->readiness().congestion_lifted; }, 30s));
+  EXPECT_TRUE(cluster.a.send(flooded, {}).ok());
+}
+
+TEST(Channel, OnlyCompletionsFreeSlotsOfATinySendQueue) {
+  for (const bool packs : {false, true}) {
+    Cluster cluster;
+    for (Process* process : {&cluster.a, &cluster.b}) {
+      process->host.limits.queue_depth = 5;
+      process->host.faults.send_completion_delay = 2ms;
+      process->settings.ib_pack = packs;
+    }
+    cluster.connect();
+    exchange_mixed(cluster, 100);
+    EXPECT_GT(cluster.a.counters().ib_tx_ring_full, 0);
+    EXPECT_EQ(cluster.a.host.statistics.full_queue_refusals, 0);
+    EXPECT_EQ(cluster.a.counters().send_retransmitted + cluster.b.counters().recv_drop_old_seq, 0);
+    EXPECT_EQ(resets(cluster), 0);
+  }
+}
+
+TEST(Channel, ARefusedPostIsBackPressure) {
+  for (unsigned skip = 0; skip < 40; skip += 3) {
+    Cluster cluster;
+    cluster.connect();
+    cluster.a.host.fail_next(fake::Call::kPostSend, ENOMEM, 3, skip);
+    cluster.b.host.fail_next(fake::Call::kPostReceive, ENOMEM, 3);
+    exchange_mixed(cluster, 24);
+    EXPECT_EQ(resets(cluster), 0);
+  }
+}
+
+TEST(Channel, BothSidesFloodTwoReceiveBuffersAndStayUp) {
+  Cluster cluster;
+  cluster.a.settings.ib_max_recv_wr = cluster.b.settings.ib_max_recv_wr = 2;
+  cluster.connect();
+  const Time start = cluster.network.now();
+  exchange_mixed(cluster, 100);
+  EXPECT_GT(cluster.a.host.statistics.receiver_not_ready, 0);
+  EXPECT_LT(cluster.network.now() - start, 1s);
+  EXPECT_EQ(resets(cluster), 0);
+}
+
+TEST(Channel, AFrozenPeerLosesNothingAndStallsNoOtherEvenWithoutSpareBuffers) {
+  Cluster cluster;
+  Process& c = cluster.add_process("10.0.0.3");
+  cluster.connect();
+  cluster.a.send_next(c.address());
+  ASSERT_TRUE(cluster.deliver_all());
+  cluster.a.host.locked_memory_limit = cluster.a.host.resources.locked_bytes;
+
+  c.is_frozen = true;
+  for (int i = 0; i < 3; ++i) cluster.a.send_next(c.address(), 1 << 20);
+  cluster.run_for(10ms);
+  send_mixed(cluster.a, cluster.b, 50);
+  EXPECT_TRUE(cluster.run_until([&] { return cluster.b.receive() == 51; }, 1s));
+  c.is_frozen = false;
+  EXPECT_TRUE(cluster.deliver_all());
+  EXPECT_EQ(cluster.a.counters().conn_reset, 0);
+}
+
+TEST(Channel, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
+  Cluster cluster;
+  cluster.a.settings.ib_max_recv_wr = 128;
+  std::vector<Process*> peers;
+  for (int i = 0; i < 30; ++i) peers.push_back(&cluster.add_process(concat("10.0.1.", i + 1)));
+  cluster.start();
+  for (Process* peer : peers) peer->send_next(cluster.a.address(), 20'000);
+  EXPECT_TRUE(cluster.deliver_all());
+  EXPECT_EQ(cluster.a.host.resources.queue_pairs, 30);
+  EXPECT_EQ(cluster.a.host.resources.shared_queues, 1);
+  EXPECT_EQ(cluster.a.host.resources.completion_queues, 4);
+}
+
+TEST(Channel, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
+  Cluster cluster;
+  cluster.a.host.locked_memory_limit = 12 << 10;
+  const Status refused = cluster.a.start();
+  EXPECT_EQ(refused.code(), ENOMEM);
+  EXPECT_NE(std::string(refused.text()).find("locked-memory limit"), std::string::npos);
+
+  cluster.a.host.locked_memory_limit = 64 << 10;
+  ASSERT_TRUE(cluster.a.start().ok());
+  EXPECT_TRUE(cluster.a.has_logged("raise the locked-memory limit"));
+  cluster.connect();
+  for (int round = 0; round < 10; ++round) {
+    cluster.a.connection(cluster.b.address())->drop("a test");
+    exchange_mixed(cluster, 12);
+  }
+}
+
+}  // namespace
+}  // namespace librds::rdma

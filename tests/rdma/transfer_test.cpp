@@ -1,0 +1,175 @@
+// One-sided operations from `a` on memory of `b`.
+#include <cstring>
+
+#include "tests/rdma/cluster.hpp"
+
+namespace librds::rdma {
+namespace {
+
+using Block = std::vector<std::byte>;
+
+class TransferTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    cluster_.connect();
+    cookie_ = *b_.socket->register_region({remote_});
+  }
+
+  Transfer transfer(Transfer::Kind kind, std::vector<MutableBytes> local,
+                    std::uint64_t offset = 0) {
+    return {.kind = kind,
+            .key = static_cast<std::uint32_t>(cookie_),
+            .remote_address = (cookie_ >> 32) + offset,
+            .local = std::move(local),
+            .notify = true};
+  }
+
+  void submit(const Transfer& transfer) {
+    const Block note = pattern(99, transfer.silent ? 0 : 10);
+    ASSERT_TRUE(a_.send({b_.address(), kPort}, note, &transfer).ok());
+  }
+
+  TransferStatus await_status() {
+    TransferNotice notice;
+    EXPECT_TRUE(cluster_.run_until([&] {
+      return a_.socket->take_transfer_notices({&notice, 1}) == 1;
+    }));
+    return notice.status;
+  }
+
+  TransferStatus carry_out(const Transfer& transfer) {
+    submit(transfer);
+    return await_status();
+  }
+
+  // Also shows that the connection works, and that nothing stays charged to the socket.
+  std::size_t notes_received() {
+    EXPECT_TRUE(cluster_.run_until([&] { return a_.socket->queued().messages == 0; }));
+    const std::size_t count = b_.take_payloads().size();
+    a_.send_next(b_.address());
+    EXPECT_TRUE(cluster_.deliver_all());
+    return count;
+  }
+
+  Block remote_ = pattern(1, 20'000);
+  Block local_ = pattern(2, 20'000);
+  Cluster cluster_;
+  Process& a_ = cluster_.a;
+  Process& b_ = cluster_.b;
+  std::uint64_t cookie_ = 0;
+};
+
+TEST_F(TransferTest, GathersAndScattersMorePiecesThanTheQueueHasSlots) {
+  std::vector<MutableBytes> pieces{MutableBytes()};
+  for (std::size_t at = 0; at < local_.size(); at += 40) pieces.emplace_back(&local_[at], 40);
+  pieces.emplace_back();
+  const std::size_t regions = a_.host.resources.regions;
+
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, pieces)), TransferStatus::kSuccess);
+  EXPECT_EQ(remote_, pattern(2, 20'000));
+  std::ranges::fill(local_, std::byte{});
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kRead, pieces)), TransferStatus::kSuccess);
+  EXPECT_EQ(local_, remote_);
+  EXPECT_EQ(notes_received(), 2);
+  EXPECT_EQ(a_.host.resources.regions, regions);
+}
+
+TEST_F(TransferTest, KeepsItsPlaceAmongPackedMessagesWithFenceAndSilent) {
+  std::vector<std::string> seen;
+  a_.host.tap = [&](const WorkRequest& request, Bytes send) {
+    seen.push_back(concat(send.empty() ? "transfer" : concat("send ", send.size()),
+                          request.fenced ? " fenced" : ""));
+  };
+  Transfer fenced = transfer(Transfer::Kind::kRead, {local_});
+  fenced.fence = true;
+  Transfer silent = transfer(Transfer::Kind::kWrite, {local_});
+  silent.silent = true;
+  ASSERT_TRUE(a_.send({b_.address(), kPort}, pattern(0, 2)).ok());
+  submit(fenced);
+  submit(silent);
+  submit(transfer(Transfer::Kind::kRead, {local_}));
+  cluster_.run_for(1ms);
+  EXPECT_EQ(seen, (std::vector<std::string>{"send 50", "transfer", "send 58 fenced", "transfer",
+                                            "transfer", "send 58"}));
+  a_.host.tap = nullptr;
+  EXPECT_EQ(notes_received(), 3);
+}
+
+TEST_F(TransferTest, AtomicsReturnTheOldValue) {
+  const std::uint64_t offset = 8 - (cookie_ >> 32) % 8;
+  std::uint64_t value = 40;
+  std::memcpy(&remote_[offset], &value, 8);
+  std::uint64_t old = 0;
+  Transfer atomic =
+      transfer(Transfer::Kind::kFetchAdd, {as_writable_bytes(std::span(&old, 1))}, offset);
+  atomic.compare_or_add = 2;
+  EXPECT_EQ(carry_out(atomic), TransferStatus::kSuccess);
+  EXPECT_EQ(old, 40);
+  atomic.kind = Transfer::Kind::kCompareSwap;
+  atomic.compare_or_add = 42;
+  atomic.swap = 7;
+  EXPECT_EQ(carry_out(atomic), TransferStatus::kSuccess);
+  EXPECT_EQ(old, 42);
+  std::memcpy(&value, &remote_[offset], 8);
+  EXPECT_EQ(value, 7);
+}
+
+TEST_F(TransferTest, ABadKeyOrRangeIsARemoteErrorAndLaterMessagesArrive) {
+  Transfer bad_key = transfer(Transfer::Kind::kWrite, {local_});
+  bad_key.key += 100;
+  for (const Transfer& bad : {bad_key, transfer(Transfer::Kind::kWrite, {local_}, 1)}) {
+    EXPECT_EQ(carry_out(bad), TransferStatus::kRemoteError);
+    EXPECT_EQ(notes_received(), 0);
+  }
+  EXPECT_EQ(remote_, pattern(1, 20'000));
+}
+
+TEST_F(TransferTest, ABegunTransferIsDroppedAndItsMemoryReleasedAtOnce) {
+  const std::size_t regions = a_.host.resources.regions;
+  a_.host.faults.never_flushes = true;
+  submit(transfer(Transfer::Kind::kRead, {local_}));
+  a_.context->flush();
+  a_.connection(b_.address())->drop("a test");
+  a_.context->flush();
+  EXPECT_EQ(a_.host.resources.regions, regions);
+  EXPECT_EQ(await_status(), TransferStatus::kDropped);
+  EXPECT_EQ(notes_received(), 0);
+  EXPECT_EQ(local_, pattern(2, 20'000));
+}
+
+TEST_F(TransferTest, MemoryThatCannotBeRegisteredFailsOnlyItsOwnTransfer) {
+  a_.host.fail_next(fake::Call::kRegisterMemory, EFAULT, 1, 1);
+  const MutableBytes all = local_;
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, {all.first(9), all.last(9)})),
+            TransferStatus::kOtherError);
+  EXPECT_EQ(notes_received(), 0);
+  EXPECT_EQ(remote_, pattern(1, 20'000));
+  EXPECT_EQ(a_.counters().conn_reset, 0);
+}
+
+TEST_F(TransferTest, TransfersTakeTurnsUnderTheLockedMemoryLimit) {
+  a_.host.locked_memory_limit = a_.host.resources.locked_bytes + local_.size();
+  for (int i = 0; i < 5; ++i) submit(transfer(Transfer::Kind::kWrite, {local_}));
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(await_status(), TransferStatus::kSuccess);
+  EXPECT_EQ(notes_received(), 5);
+}
+
+TEST_F(TransferTest, ARegionIsInertOnceItsDeviceHasGoneAndItsKeyIsNotReused) {
+  b_.host.remove_device();
+  cluster_.run_for(1s);
+  EXPECT_EQ(b_.host.resources, fake::Resources{});
+  Block other(20'000);
+  EXPECT_EQ(b_.socket->register_region({other}).status().code(), ENODEV);
+
+  b_.host.restore_device();
+  EXPECT_EQ(notes_received(), 0);
+  for (int i = 0; i < 5; ++i) {
+    EXPECT_NE(static_cast<std::uint32_t>(*b_.socket->register_region({other})),
+              static_cast<std::uint32_t>(cookie_));
+  }
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, {local_})), TransferStatus::kRemoteError);
+  EXPECT_TRUE(b_.socket->free_region(cookie_, true).ok());
+}
+
+}  // namespace
+}  // namespace librds::rdma
