@@ -33,7 +33,8 @@ class CuttingProxy {
       : listener_(TcpSocket::listen(front)), back_(back), target_(target) {}
 
   void run(int cuts, int frames_between_cuts, SharedCount& cuts_made) {
-    for (int cut = 0; cut <= cuts; ++cut) {
+    for (int streams_left = 2 * cuts; streams_left > 0; --streams_left) {
+      const int cut = cuts_made.get();
       std::array streams{listener_.accept(), TcpSocket::connect(back_, target_)};
       std::array<std::jthread, 2> pumps;
       for (const int from : {0, 1}) {
@@ -83,7 +84,6 @@ class CuttingProxy {
 
 TEST_P(TcpSystem, LosesNothingToTwoHundredResets) {
   constexpr int kResets = 200;
-  constexpr int kStride = kLongRun / (kResets + 2);
   SharedCount can_reset;
   run_isolated([&] {
     {
@@ -92,21 +92,24 @@ TEST_P(TcpSystem, LosesNothingToTwoHundredResets) {
       if (!reset_streams("")) return;
       can_reset.add();
     }
-    // Each reset waits for traffic on the new stream, and the traffic does not run ahead of them.
+    // The traffic lasts as long as the resets, so that each of them meets some.
     SharedCount resets;
     SharedCount received;
     const auto side = [&](RdsSocket& socket, const rds::Address& peer) {
-      const auto keep_pace = [&](int number) {
-        ASSERT_TRUE(resets.reaches(std::min(kResets, number / kStride)));
-        if (number % 10 == 0) std::this_thread::sleep_for(100us);
+      const auto pace = [](int number) {
+        if (number % 20 == 0) std::this_thread::sleep_for(100us);
       };
-      Exchange{kLongRun, keep_pace, [&](int) { received.add(); }}.run(socket, peer);
+      Exchange{.count = kLongRun,
+               .before_send = pace,
+               .after_receive = [&](int) { received.add(); },
+               .goes_on = [&] { return resets.get() < kResets; }}
+          .run(socket, peer);
       EXPECT_GE(socket.link(peer).reconnects, kResets / 2);
       EXPECT_GT(socket.counter("send_retransmitted"), 0U);
     };
     run_pair(side, [&] {
       for (int i = 0; i < kResets; ++i, resets.add()) {
-        ASSERT_TRUE(received.reaches(2 * i * kStride + 100));
+        ASSERT_TRUE(received.reaches(received.get() + 200));
         ASSERT_TRUE(eventually([&] { return reset_streams("src " + host(1 + i % 2).host()); }));
       }
     });

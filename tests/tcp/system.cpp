@@ -239,20 +239,21 @@ std::size_t Exchange::mixed_size(int number) {
 
 void Exchange::run(RdsSocket& socket, const rds::Address& peer) const {
   std::future<void> sender = std::async(std::launch::async, [&] {
-    for (int number = 0; number < count; ++number) {
+    int number = 0;
+    for (; number < count || goes_on(); ++number) {
       before_send(number);
       socket.send(peer, payload_of(number, size_of(number)));
     }
-    socket.send(peer, "the end");
+    socket.send(peer, "in all " + std::to_string(number));
   });
-  for (int number = 0; number < count; ++number) {
+  for (int number = 0;; ++number) {
     const std::string message = socket.receive();
+    if (message == "in all " + std::to_string(number)) break;
     ASSERT_TRUE(message == payload_of(number, size_of(number)))
         << "in place of message " << number << " came " << message.size() << " bytes that begin \""
         << message.substr(0, 12) << '"';
     after_receive(number);
   }
-  EXPECT_EQ(socket.receive(), "the end");
   sender.get();
 }
 

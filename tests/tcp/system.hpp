@@ -108,6 +108,7 @@ struct Exchange {
   std::function<void(int number)> before_send = [](int) {};
   std::function<void(int number)> after_receive = [](int) {};
   std::function<std::size_t(int number)> size_of = mixed_size;
+  std::function<bool()> goes_on = [] { return false; };  // Beyond `count`.
 
   static std::size_t mixed_size(int number);
   void run(RdsSocket& socket, const rds::Address& peer) const;
