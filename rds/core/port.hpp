@@ -4,7 +4,9 @@
 
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <span>
 
@@ -47,6 +49,13 @@ struct Outgoing {
   const Transfer* transfer = nullptr;
   bool may_borrow = false;  // The bytes stay unchanged until the zero-copy cookie is reported.
   bool will_wait = false;   // A refusal is not shown to the application.
+
+  void copy_to(std::byte* destination) const {
+    for (const iovec& piece : pieces) {
+      if (piece.iov_len > 0) std::memcpy(destination, piece.iov_base, piece.iov_len);
+      destination += piece.iov_len;
+    }
+  }
 };
 
 // The first thing in a port's receive queue. The payload is valid until it is consumed.
@@ -91,6 +100,19 @@ struct Readiness {
   bool failed = false;
 };
 
+inline Status send_buffer_full() {
+  return {EAGAIN, "the send buffer is full of unacknowledged messages"};
+}
+
+// Returns how many it moved.
+template <typename Item>
+std::size_t take_oldest(std::deque<Item>& from, std::span<Item> into) {
+  const std::size_t count = std::min(from.size(), into.size());
+  std::copy_n(from.begin(), count, into.begin());
+  from.erase(from.begin(), from.begin() + count);
+  return count;
+}
+
 // No call waits for a peer. EAGAIN and ENOBUFS mean: try again after the port has changed.
 class Port {
  public:
@@ -109,7 +131,7 @@ class Port {
   // False if the queue is empty.
   virtual bool peek(Incoming& first) = 0;
   virtual void consume() = 0;
-  virtual Notices notices() const = 0;
+  virtual Notices notices() = 0;
   // Each returns how many it took, oldest first.
   virtual std::size_t take_transfer_notices(std::span<TransferNotice> into) = 0;
   virtual std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) = 0;

@@ -6,17 +6,6 @@
 #include "rds/core/node.hpp"
 
 namespace librds {
-namespace {
-
-template <typename Item>
-std::size_t take_oldest(std::deque<Item>& from, std::span<Item> into) {
-  const std::size_t count = std::min(from.size(), into.size());
-  std::copy_n(from.begin(), count, into.begin());
-  from.erase(from.begin(), from.begin() + count);
-  return count;
-}
-
-}  // namespace
 
 Socket::Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
                std::uint64_t id)
@@ -30,7 +19,7 @@ Socket::Socket(Node& node, std::uint16_t port, TransportKind transport, const Po
 
 Socket::~Socket() {
   cancel_all();
-  close();
+  shut();
   while (!observers_.empty()) {
     SocketObserver& observer = observers_.front();
     observers_.pop_front();
@@ -39,6 +28,12 @@ Socket::~Socket() {
 }
 
 void Socket::close() {
+  if (closed_) return;
+  for (SocketObserver& observer : observers_) observer.handle_socket_closing();
+  shut();
+}
+
+void Socket::shut() {
   if (std::exchange(closed_, true)) return;
   options_.peer_timeout_ms = 0;
   while (!received_.empty()) {
@@ -101,13 +96,13 @@ Status Socket::configure(const PortOptions& options) {
   return {};
 }
 
-Notices Socket::notices() const {
+Notices Socket::notices() {
   return {!transfer_notices_.empty(), fired_ports_ != 0, !zerocopy_cookies_.empty()};
 }
 
 Readiness Socket::readiness() const {
-  const Notices pending = notices();
-  return {!received_.empty() || pending.transfers || pending.congestion || pending.zerocopy,
+  return {!received_.empty() || !transfer_notices_.empty() || fired_ports_ != 0 ||
+              !zerocopy_cookies_.empty(),
           has_room(), congestion_lifted_};
 }
 
@@ -127,15 +122,20 @@ void Socket::deliver(MessageRef message) {
   ++context_.counters().recv_queued;
   context_.counters().recv_bytes_added_to_sock += message->length;
   received_bytes_ += message->length;
-  const bool changes_bytes = message->length > 0;
+  const bool counts = message->length > 0 || is_crowded(1);
   received_.push_back(std::move(message));
-  if (changes_bytes) update_congestion();
+  if (counts) update_congestion();
   context_.schedule(*this);
 }
 
+// Empty messages never reach the receive limit, but must not pile up until their peer is stalled.
+bool Socket::is_crowded(std::size_t factor) const {
+  return received_.size() * factor >= context_.settings().max_socket_messages;
+}
+
 void Socket::update_congestion() {
-  const bool congested = congested_ ? received_bytes_ >= options_.receive_limit / 2
-                                    : received_bytes_ > options_.receive_limit;
+  const bool congested = congested_ ? received_bytes_ >= options_.receive_limit / 2 || is_crowded(2)
+                                    : received_bytes_ > options_.receive_limit || is_crowded(1);
   if (std::exchange(congested_, congested) != congested)
     node_.set_congested(local_.port, congested);
 }
@@ -161,7 +161,7 @@ bool Socket::peek(Incoming& first) {
 void Socket::consume() {
   const MessageRef message = received_.pop_front();
   message->connection->release(*message);
-  if (message->length == 0) return;
+  if (message->length == 0 && !congested_) return;
   context_.counters().copy_to_user += message->length;
   context_.counters().recv_bytes_freed_fromsock += message->length;
   received_bytes_ -= message->length;

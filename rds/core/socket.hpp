@@ -18,6 +18,8 @@ class SocketObserver : public ListHook<SocketObserver> {
   virtual ~SocketObserver() = default;
   // Comes from Context::flush, once for any number of changes.
   virtual void handle_socket_changed() = 0;
+  // The last chance to send.
+  virtual void handle_socket_closing() {}
   // The socket has finished closing, or its node has been removed.
   virtual void handle_socket_gone() = 0;
 };
@@ -44,14 +46,14 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   void clear_congestion_lifted() override { congestion_lifted_ = false; }
 
   Status send(const Outgoing& outgoing) override { return queue(outgoing, true); }
-  // For a message that an attached process has already accepted: only the budget can refuse it.
+  // For a message that an attached process has already accepted: the budget has some slack.
   Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, false); }
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override;
 
   bool peek(Incoming& first) override;
   void consume() override;
-  Notices notices() const override;
+  Notices notices() override;
   std::size_t take_transfer_notices(std::span<TransferNotice> into) override;
   std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) override;
   std::uint64_t take_congestion_mask() override;
@@ -63,6 +65,11 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::uint64_t id() const { return id_; }
   const PortOptions& options() const { return options_; }
   const Unacked& queued() const { return queued_; }
+  // Unread notifications count too, or a program that never reads them would grow without bound.
+  std::size_t charged_messages() const {
+    return queued_.messages + transfers_.size() + transfer_notices_.size() +
+           zerocopy_cookies_.size();
+  }
   MessageQueue& received() { return received_; }
   bool is_congested() const { return congested_; }
   static Incoming describe(const Message& message);
@@ -91,7 +98,9 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Result<Flow*> flow_to(const Address& peer);
   Flow& add_flow(Connection& connection);
   void watch(Flow& flow);
-  bool has_room() const;
+  bool has_room(std::uint64_t slack = 0) const;
+  bool is_crowded(std::size_t factor) const;
+  void shut();
   void lift_congestion(std::uint64_t ports);
   void update_congestion();
   void cancel_all();

@@ -36,11 +36,9 @@ void Socket::forget(Flow& flow) {
   flows_.erase(Address(flow.connection->peer()));
 }
 
-bool Socket::has_room() const {
-  // Unread notifications count too, or a program that never reads them would grow without bound.
-  const std::size_t messages =
-      queued_.messages + transfers_.size() + transfer_notices_.size() + zerocopy_cookies_.size();
-  return queued_.bytes < options_.send_limit && messages < context_.settings().max_socket_messages;
+bool Socket::has_room(std::uint64_t slack) const {
+  return queued_.bytes < options_.send_limit + slack &&
+         charged_messages() < context_.settings().max_socket_messages + slack / sizeof(Message);
 }
 
 Status Socket::check_peer_has_room(Flow& flow, const Outgoing& outgoing) {
@@ -76,9 +74,10 @@ Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   if (check_peer) {
     if (Status room = check_peer_has_room(flow, outgoing); !room.ok()) return room;
   }
-  if (!has_room()) {
+  // Two processes that share the socket can each have been promised the same room.
+  if (!has_room(check_peer ? 0 : 2 * wire::kMaxSendPayload)) {
     ++context_.counters().send_queue_full;
-    return {EAGAIN, "the send buffer is full of unacknowledged messages"};
+    return send_buffer_full();
   }
 
   MessageRef message = context_.pool().allocate(outgoing.length);
@@ -99,11 +98,7 @@ Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   if (outgoing.may_borrow && outgoing.pieces.size() == 1) {
     message->borrowed = static_cast<const std::byte*>(outgoing.pieces[0].iov_base);
   } else {
-    std::byte* to = message->storage().data();
-    for (const iovec& piece : outgoing.pieces) {
-      if (piece.iov_len > 0) std::memcpy(to, piece.iov_base, piece.iov_len);
-      to += piece.iov_len;
-    }
+    outgoing.copy_to(message->storage().data());
     context_.counters().copy_from_user += outgoing.length;
   }
   message->flow = &flow;
@@ -152,11 +147,8 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
 
 void Socket::handle_transfer_done(PendingTransfer& transfer, TransferStatus status) {
   if (!std::exchange(transfer.reported, true)) {
-    const bool failed = status != TransferStatus::kSuccess && status != TransferStatus::kCanceled;
-    if (transfer.notify) {
-      transfer_notices_.push_back({transfer.token, status});
-    } else if (failed && transfer.reports_errors) {
-      transfer_notices_.push_back({transfer.token, TransferStatus::kDropped});
+    if (const auto shown = transfer.status_to_report(status, transfer.reports_errors)) {
+      transfer_notices_.push_back({transfer.token, *shown});
     }
     if (status == TransferStatus::kSuccess && transfer.kind == Transfer::Kind::kRead) {
       context_.counters().recv_rdma_bytes += transfer.size();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "rds/base/types.hpp"
@@ -33,6 +34,12 @@ struct Transfer {
   std::uint64_t token = 0;
 
   bool is_atomic() const { return kind == Kind::kFetchAdd || kind == Kind::kCompareSwap; }
+  // What the application is told, if anything. `reports_errors` is RDS_RECVERR.
+  std::optional<TransferStatus> status_to_report(TransferStatus status, bool reports_errors) const {
+    if (notify) return status;
+    const bool failed = status != TransferStatus::kSuccess && status != TransferStatus::kCanceled;
+    return failed && reports_errors ? std::optional(TransferStatus::kDropped) : std::nullopt;
+  }
   std::uint64_t size() const {
     std::uint64_t total = 0;
     for (const MutableBytes piece : local) total += piece.size();

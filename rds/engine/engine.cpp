@@ -86,7 +86,7 @@ Engine::~Engine() {
   if (background_.joinable()) {
     stopping_ = true;
     end_lease();
-    batch_timer_.start(Duration::zero());
+    round_timer_.start(Duration::zero());
     arm_timer();
     const Unlocked unlocked(mutex_);
     background_.join();
@@ -118,8 +118,15 @@ bool Engine::step() {
   if (batch_is_open_) flush();
   const bool worked = reactor_.poll();
   context_.fire_timers();
+  if (worked) ensure_round();
   flush();
   return worked;
+}
+
+void Engine::ensure_round() {
+  if (!background_sleeps_ || round_timer_.running()) return;
+  round_timer_.start(kShortestLease);
+  arm_timer();
 }
 
 void Engine::flush() {
@@ -147,11 +154,7 @@ void Engine::send_or_open_batch() {
   quick_sends_ = start - last_send_end_ <= send_cost_ ? quick_sends_ + 1 : 0;
   if (quick_sends_ >= kSendsBeforeBatching && !batch_is_due()) {
     batch_is_open_ = true;
-    if (background_sleeps_) {
-      batch_timer_.start(kShortestLease);
-      arm_timer();
-    }
-    return;
+    return ensure_round();
   }
   const bool is_typical = context_.batch().bytes <= kSmallSend;
   flush();

@@ -69,6 +69,9 @@ class Engine : Pinned {
   void handle_empty_call();
   // Ends the sleep of a caller that drives while it waits for this signal.
   void wake_driver(const ChangeSignal& signal);
+  // Has the background thread run a round soon, even if it is asleep: something that it relies on
+  // to wake it may have been consumed or disarmed.
+  void ensure_round();
   // While attached processes exist, the background thread also spins before it sleeps.
   void count_client(int change) { clients_ += change; }
 
@@ -110,7 +113,7 @@ class Engine : Pinned {
   unsigned quick_sends_ = 0;
   Time last_send_end_;
   Duration send_cost_;
-  Timer batch_timer_{context_.timers(), [] {}};  // Its round flushes.
+  Timer round_timer_{context_.timers(), [] {}};
 
   bool caller_drives_ = false;
   unsigned slow_waits_ = 0;

@@ -47,6 +47,10 @@ Result<Descriptor::Pair> Descriptor::open(int flags) {
 void Descriptor::move_state_to(std::shared_ptr<DescriptorState> state) {
   state->shows_readable = state_->shows_readable.load();
   state->shows_full = state_->shows_full.load();
+  use_state(std::move(state));
+}
+
+void Descriptor::use_state(std::shared_ptr<DescriptorState> state) {
   std::exchange(state_, std::move(state))->changes.notify();
 }
 

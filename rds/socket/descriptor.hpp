@@ -38,7 +38,8 @@ class Descriptor {
 
   int our_end() const { return our_end_.get(); }
   const std::shared_ptr<DescriptorState>& state() const { return state_; }
-  // Carries the flags over, and wakes those who sleep on the old state.
+  // Both wake those who sleep on the old state. The second carries the flags over.
+  void use_state(std::shared_ptr<DescriptorState> state);
   void move_state_to(std::shared_ptr<DescriptorState> state);
 
   // Makes the application's end at least as ready as the port.

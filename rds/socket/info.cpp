@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <type_traits>
 
+#include "rds/attach/client.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/socket/library.hpp"
@@ -296,6 +297,20 @@ constexpr std::array kOptions{
     option<rds_info_link, add_links, false>(RDS_INFO_LINKS),
 };
 
+template <typename Record>
+std::span<Record> records_in(std::vector<std::byte>& bytes) {
+  return {reinterpret_cast<Record*>(bytes.data()), bytes.size() / sizeof(Record)};
+}
+
+// By name, and only those that this release has, so that the number of counters never changes.
+void add_counts(std::vector<std::byte>& more, std::vector<std::byte>& totals) {
+  for (const rds_info_counter& counter : records_in<rds_info_counter>(more)) {
+    for (rds_info_counter& total : records_in<rds_info_counter>(totals)) {
+      if (std::ranges::equal(total.name, counter.name)) total.value += counter.value;
+    }
+  }
+}
+
 const InfoOption* find_option(int number) {
   const auto* found = std::ranges::find(kOptions, number, &InfoOption::number);
   return found == kOptions.end() ? nullptr : found;
@@ -314,7 +329,20 @@ std::vector<std::byte> describe_process(Library& library, int option) {
 }
 
 std::vector<std::byte> collect_info(Library& library, int option) {
-  return describe_process(library, option);
+  std::vector<std::byte> all = describe_process(library, option);
+  for (attach::HostRecords& host : attach::ask_other_hosts(library, option)) {
+    host.records.resize(host.records.size() - host.records.size() % info_record_size(option));
+    if (option == RDS_INFO_COUNTERS) {
+      add_counts(host.records, all);
+      continue;
+    }
+    // A host knows only the number that it has in its own PID namespace.
+    if (option == RDS_INFO_NODES) {
+      for (rds_info_node& node : records_in<rds_info_node>(host.records)) node.pid = host.pid;
+    }
+    all.insert(all.end(), host.records.begin(), host.records.end());
+  }
+  return all;
 }
 
 }  // namespace librds

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "rds/attach/client.hpp"
+#include "rds/attach/host.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/engine/clock.hpp"
@@ -47,6 +49,13 @@ Result<Library*> Library::get() {
   [[maybe_unused]] static const int registered =
       ::pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); }, handle_fork_in_child);
   return current_ = new Library(std::move(*engine));
+}
+
+Library::Library(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+
+attach::Host& Library::host() {
+  if (!host_) host_ = std::make_unique<attach::Host>(*this);
+  return *host_;
 }
 
 void Library::handle_fork_in_child() {
@@ -113,9 +122,11 @@ Result<OpenSocket*> Library::identify(int fd) {
   if (!inode.ok()) return inode.status();
   if (OpenSocket* duplicate = table_.find_by_inode(*inode)) return duplicate;
   const OpenSocket* inherited = find_in_ancestors(*inode);
-  if (inherited != nullptr && !inherited->options.local)
+  // It may have been bound since the fork.
+  if (inherited != nullptr && !inherited->options.local &&
+      Descriptor::name_at_other_end(fd).empty())
     return replace_unbound(fd, inherited->options);
-  return Status(ENOTSOCK, "the descriptor did not come from rds_socket");
+  return attach::adopt(*this, fd, *inode, inherited != nullptr ? &inherited->options : nullptr);
 }
 
 void Library::drain() {

@@ -10,6 +10,10 @@
 
 namespace librds {
 
+namespace attach {
+class Host;
+}
+
 class Library : Pinned {
  public:
   // Guards everything. All the other calls need it.
@@ -23,6 +27,7 @@ class Library : Pinned {
 
   Engine& engine() { return *engine_; }
   SocketTable& table() { return table_; }
+  attach::Host& host();
 
   Result<int> open_socket(int flags);
   // For a descriptor that the table does not list: a duplicate, or one from another process.
@@ -32,7 +37,7 @@ class Library : Pinned {
   void drain();
 
  private:
-  explicit Library(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+  explicit Library(std::unique_ptr<Engine> engine);
   ~Library();
 
   static void handle_fork_in_child();
@@ -48,6 +53,7 @@ class Library : Pinned {
   const Library* own_parent_ = parent_;
   std::unique_ptr<Engine> engine_;
   SocketTable table_;
+  std::unique_ptr<attach::Host> host_;
 };
 
 }  // namespace librds

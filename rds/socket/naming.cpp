@@ -1,4 +1,5 @@
 // bind, connect, getsockname and getpeername.
+#include "rds/attach/client.hpp"
 #include "rds/socket/calls.hpp"
 
 namespace librds {
@@ -43,7 +44,7 @@ Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
 
   socket.is_binding = true;
   Result<std::unique_ptr<Binding>> binding =
-      bind_here(socket, {*local, socket.options.transport, socket.options.port});
+      attach::bind_anywhere(socket, {*local, socket.options.transport, socket.options.port});
   socket.is_binding = false;
   if (!binding.ok()) {
     // The kernel forgets the choice when the port is at fault.

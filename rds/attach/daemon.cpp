@@ -1,0 +1,42 @@
+#include "rds/attach/daemon.hpp"
+
+#include "rds/attach/host.hpp"
+#include "rds/engine/clock.hpp"
+
+namespace librds::attach {
+namespace {
+
+constexpr std::chrono::seconds kPatienceForLease{30};
+
+Status check_can_host(const Settings& settings) {
+  if (settings.transport != TransportMode::kLoop) return check_group(settings.attach_group);
+  return {EINVAL, "nothing can attach with RDS_TRANSPORT=loop"};
+}
+
+}  // namespace
+
+Status host_address(Library& library, const Address& address) {
+  if (Status allowed = check_can_host(library.engine().settings()); !allowed.ok()) return allowed;
+  if (!address.is_unicast()) return {EINVAL, concat(address, " is not the address of one host")};
+  const Status hosted = library.host().host(address);
+  library.engine().flush();
+  return hosted.code() == EEXIST ? Status(EADDRINUSE, std::string(hosted.text())) : hosted;
+}
+
+Status offer_hosting(Library& library, Daemon kind) {
+  if (Status allowed = check_can_host(library.engine().settings()); !allowed.ok()) return allowed;
+  return library.host().offer(kind);
+}
+
+bool is_in_use(Library& library) { return library.host().is_in_use(); }
+
+Result<UniqueFd> lease_daemon(const Settings& settings, Daemon kind) {
+  Result<HostConnection> connection = HostConnection::open(daemon_name(settings, kind));
+  if (!connection.ok()) return connection.status();
+  if (Status trusted = connection->check_host(settings.attach_group); !trusted.ok()) return trusted;
+  const Result<Answer> answer = connection->ask({}, -1, clock_now() + kPatienceForLease);
+  if (!answer.ok()) return answer.status();
+  return connection->release();
+}
+
+}  // namespace librds::attach

@@ -1,0 +1,251 @@
+#include "rds/attach/host.hpp"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "rds/core/node.hpp"
+#include "rds/socket/library.hpp"
+
+namespace librds::attach {
+namespace {
+
+constexpr int kAcceptsPerRound = 16;
+constexpr std::chrono::milliseconds kPauseWithoutDescriptors{100};
+// While other channels keep the host busy, one that has been quiet this long stops being polled.
+constexpr std::chrono::milliseconds kQuietBeforeSleep{2};
+// Leases and questions need connections too, and a refused socket deserves its own words.
+constexpr std::uint32_t kSpareConnections = 16;
+
+// Anything else could make the host block, or write where the client cannot.
+bool is_unix_packet_socket(int fd) {
+  const auto option = [fd](int name) {
+    int value = -1;
+    socklen_t length = sizeof value;
+    ::syscall(SYS_getsockopt, fd, SOL_SOCKET, name, &value, &length);
+    return value;
+  };
+  return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_SEQPACKET;
+}
+
+}  // namespace
+
+struct Host::Door {
+  Door(Host& host, UniqueFd socket)
+      : listener(std::move(socket)),
+        watch(host.engine_.reactor(), [&host, this](std::uint32_t) { host.accept_clients(*this); }),
+        pause(host.context_.timers(), [this] { resume(); }) {}
+
+  void resume() {
+    if (!watch.start(listener.get(), EPOLLIN).ok()) pause.start(kPauseWithoutDescriptors);
+  }
+
+  UniqueFd listener;
+  Watch watch;
+  Timer pause;
+};
+
+Host::Host(Library& library)
+    : library_(library),
+      engine_(library.engine()),
+      context_(engine_.context()),
+      identity_(context_.random()) {
+  engine_.reactor().add(*this);
+}
+
+Host::~Host() {
+  // First, because regions and transfers point into the channels' memory.
+  context_.remove_nodes();
+}
+
+bool Host::hosts(const Address& address) const {
+  return doors_.contains(node_name(context_.settings().tcp_port, address));
+}
+
+Status Host::open_door(const std::string& name) {
+  Result<UniqueFd> listener = listen_on(name);
+  if (!listener.ok()) return listener.status();
+  doors_.emplace(name, std::make_unique<Door>(*this, std::move(*listener))).first->second->resume();
+  return {};
+}
+
+Status Host::host(const Address& address, std::optional<TransportKind> wanted) {
+  if (hosts(address)) return {};
+  if (Status prepared = engine_.prepare_to_host(); !prepared.ok()) return prepared;
+  const std::string name = node_name(context_.settings().tcp_port, address);
+  if (Status opened = open_door(name); !opened.ok()) {
+    return opened.code() == EADDRINUSE ? Status(EEXIST, concat("another process hosts ", address))
+                                       : opened;
+  }
+  engine_.update_time();
+  Status started = context_.open_node(address, wanted).status();
+  if (!started.ok()) doors_.erase(name);
+  return started;
+}
+
+Status Host::offer(Daemon kind) {
+  if (Status prepared = engine_.prepare_to_host(); !prepared.ok()) return prepared;
+  Status opened = open_door(daemon_name(context_.settings(), kind));
+  hosts_on_demand_ |= opened.ok();
+  return opened;
+}
+
+void Host::accept_clients(Door& door) {
+  for (int i = 0; i < kAcceptsPerRound; ++i) {
+    UniqueFd connection(
+        ::accept4(door.listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (connection) {
+      admit(std::move(connection));
+      continue;
+    }
+    if (errno == EAGAIN) return;
+    context_.log().warning("cannot accept a process that wants to attach: ", errno_text(errno));
+    door.watch.stop();
+    return door.pause.start(kPauseWithoutDescriptors);
+  }
+}
+
+void Host::admit(UniqueFd connection) {
+  const Settings& settings = context_.settings();
+  const Credentials client = Credentials::of_peer(connection.get());
+  const bool is_trusted = client.is_trusted(settings.attach_group);
+  Reply refusal;
+  if (!is_trusted && !client.is_root()) {
+    ++context_.counters().attach_refused;
+    send_reply(connection.get(), refusal, not_trusted());
+    return;
+  }
+  std::erase_if(accounts_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Account>& known = accounts_[{client.uid, client.pid}];
+  std::shared_ptr<Account> account = known.lock();
+  if (!account) known = account = std::make_shared<Account>();
+  if (account->connections >= settings.max_client_sockets + kSpareConnections) {
+    ++context_.counters().limit_client;
+    send_reply(connection.get(), refusal,
+               {EMFILE, "the process has too many connections to its host"});
+    return;
+  }
+  auto session = std::make_unique<Session>(*this, std::move(connection), account, is_trusted);
+  if (!session->start().ok()) return;
+  const Session* key = session.get();
+  sessions_.emplace(key, std::move(session));
+}
+
+Result<Channel::Parts> Host::make_parts(UniqueFd hidden_end, std::shared_ptr<Account> account) {
+  const Settings& settings = context_.settings();
+  if (account->sockets >= settings.max_client_sockets) {
+    ++context_.counters().limit_client;
+    return Status(EMFILE,
+                  "the process has RDS_MAX_CLIENT_SOCKETS at its host; raise that setting there");
+  }
+  if (account->bytes + kChannelSize > settings.max_client_bytes) {
+    ++context_.counters().limit_client;
+    return Status(ENOMEM,
+                  "the process holds RDS_MAX_CLIENT_BYTES at its host; raise that setting there");
+  }
+  Result<UniqueFd> file = create_shared_file(kChannelSize);
+  if (!file.ok()) return file.status();
+  Result<ChannelMemory> memory = ChannelMemory::map(file->get());
+  if (!memory.ok()) return memory.status();
+  return Channel::Parts{std::move(*file), std::move(*memory), std::move(hidden_end),
+                        std::move(account)};
+}
+
+Result<Channel*> Host::add_channel(Socket& socket, Channel::Parts parts) {
+  auto owned = std::make_unique<Channel>(*this, socket, std::move(parts));
+  if (Status watched = owned->watch_holders(); !watched.ok()) {
+    socket.close();
+    return watched;
+  }
+  ++context_.counters().attach_accepted;
+  engine_.count_client(1);
+  return channels_.emplace(socket.label.inode, std::move(owned)).first->second.get();
+}
+
+Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
+                            std::shared_ptr<Account> account) {
+  const std::optional<Address> address = checked(request.endpoint.address);
+  if (!address || !hosts(*address) || !is_unix_packet_socket(hidden_end.get()) ||
+      channels_.contains(request.inode)) {
+    ++context_.counters().attach_bad_client;
+    return Status(EPROTO, "the host did not understand the request");
+  }
+  Result<Channel::Parts> parts = make_parts(std::move(hidden_end), std::move(account));
+  if (!parts.ok()) return parts.status();
+  const Result<Socket*> socket = context_.bind({{*address, request.endpoint.port},
+                                                wanted_transport(request),
+                                                limited(request.options, context_.settings())});
+  if (!socket.ok()) return socket.status();
+  (*socket)->label.inode = request.inode;
+  return add_channel(**socket, std::move(*parts));
+}
+
+Result<Channel*> Host::adopt(const UniqueFd& their_end, std::shared_ptr<Account> account) {
+  // Holding the descriptor is the proof that the socket is the client's.
+  const Status unknown(EHOSTDOWN, "the host does not have the socket");
+  if (!is_unix_packet_socket(their_end.get())) return unknown;
+  const Result<std::uint64_t> inode = socket_inode(their_end.get());
+  if (!inode.ok()) return unknown;
+  if (const auto found = channels_.find(*inode); found != channels_.end()) {
+    return found->second->is_closed() ? Result<Channel*>(unknown) : found->second.get();
+  }
+
+  OpenSocket* owner = library_.table().find_by_inode(*inode);
+  if (owner == nullptr || owner->port() == nullptr || !owner->binding()->is_hosted_here())
+    return unknown;
+  UniqueFd hidden_end(::fcntl(owner->descriptor().our_end(), F_DUPFD_CLOEXEC, 0));
+  if (!hidden_end) return system_failure("the host cannot duplicate a descriptor");
+  Result<Channel::Parts> parts = make_parts(std::move(hidden_end), std::move(account));
+  if (!parts.ok()) return parts.status();
+  parts->owner = owner;
+  return add_channel(static_cast<Socket&>(*owner->port()), std::move(*parts));
+}
+
+void Host::serve_soon(Session& session) {
+  if (!session.is_linked()) ready_sessions_.push_back(session);
+}
+
+void Host::poll_channel(Channel& channel) {
+  awake_channels_.push_back(channel);
+  engine_.ensure_round();
+}
+
+void Host::disconnect(const Channel& channel) {
+  for (const auto& [key, session] : sessions_) {
+    if (session->channel() == &channel) session->hang_up();
+  }
+}
+
+void Host::remove_channel(std::uint64_t inode) {
+  const auto removed = channels_.extract(inode);
+  disconnect(*removed.mapped());
+  engine_.count_client(-1);
+}
+
+bool Host::poll() {
+  // Only now, after the round's hang-ups, so that a port is free for a bind that followed a close.
+  bool worked = !ready_sessions_.empty();
+  while (!ready_sessions_.empty()) {
+    Session& session = ready_sessions_.front();
+    ready_sessions_.pop_front();
+    if (!session.serve()) sessions_.erase(&session);
+  }
+  for (auto next = awake_channels_.begin(); next != awake_channels_.end();) {
+    Channel& channel = *next++;
+    if (channel.poll()) {
+      worked = true;
+    } else if (context_.now() - channel.last_active() > kQuietBeforeSleep) {
+      channel.go_to_sleep();
+    }
+  }
+  return worked;
+}
+
+bool Host::prepare_to_sleep() {
+  for (auto next = awake_channels_.begin(); next != awake_channels_.end();) (next++)->go_to_sleep();
+  return awake_channels_.empty();
+}
+
+}  // namespace librds::attach

@@ -1,0 +1,41 @@
+// The host's end of one control connection.
+#pragma once
+
+#include "rds/attach/channel.hpp"
+#include "rds/attach/control_socket.hpp"
+
+namespace librds::attach {
+
+class Session : Pinned, public ListHook<> {
+ public:
+  // `may_attach` is false for root, who may only look unless it is the host's own user.
+  Session(Host& host, UniqueFd connection, std::shared_ptr<Account> account, bool may_attach);
+  ~Session() { --account_->connections; }
+
+  Status start();
+  // Answers some of the requests that have come. False if the session is over.
+  bool serve();
+  const Channel* channel() const { return channel_; }
+  // Makes the client see the end of the connection, and the next `serve` return false.
+  void hang_up();
+
+ private:
+  // `file` receives what is to be passed with the reply.
+  Status carry_out(const Request& request, UniqueFd passed, Reply& reply, UniqueFd& file);
+  Status describe(int option, Reply& reply, UniqueFd& file) const;
+  bool answer(const Request& request, UniqueFd passed);
+
+  Host& host_;
+  UniqueFd connection_;
+  Watch watch_;
+  std::shared_ptr<Account> account_;
+  bool may_attach_;
+  Channel* channel_ = nullptr;
+};
+
+Status not_trusted();
+// False if the reply could not be sent.
+bool send_reply(int connection, Reply& reply, const Status& status,
+                std::span<const int> descriptors = {});
+
+}  // namespace librds::attach

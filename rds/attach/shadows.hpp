@@ -1,0 +1,71 @@
+// One-sided operations of an attached socket. The device belongs to the host and cannot reach this
+// process's memory, so each region and transfer works on a shadow in shared memory, and is copied.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <unordered_map>
+
+#include "rds/attach/control_socket.hpp"
+#include "rds/attach/shared_memory.hpp"
+
+namespace librds::attach {
+
+class Shadows : Pinned {
+ public:
+  using Ask = std::function<Result<Answer>(const Request&)>;
+
+  explicit Shadows(Ask ask) : ask_(std::move(ask)) {}
+
+  Result<std::uint64_t> register_region(const RegionRequest& request);
+  Status free_region(std::uint64_t cookie, bool invalidate);
+  bool has_regions() const { return !regions_.empty(); }
+  // Before a send, which may invite the peer to read: copies out what the application has changed.
+  void handle_send(std::uint64_t rdma_cookie);
+  // Before a message that follows a transfer is delivered: copies in what the peer has changed.
+  void handle_use(std::uint32_t key);
+
+  // Sends `request`, a kSend, with the transfer.
+  Status send_with_transfer(Request request, const Transfer& transfer, bool reports_errors);
+  // Fetches the host's notices, completes their transfers, and keeps those that were asked for.
+  void collect_notices();
+  bool has_notices() const { return !notices_.empty(); }
+  std::size_t take_notices(std::span<TransferNotice> into);
+
+ private:
+  struct Shadow {
+    std::uint32_t number;
+    Mapping mapping;
+  };
+  struct Region {
+    RegionRequest request;
+    Shadow shadow;
+    MutableBytes shared;
+    // The bytes as both sides last saw them, which tells whose change a difference is.
+    std::vector<std::byte> agreed;
+    bool is_announced = false;
+  };
+  struct Running {
+    Transfer transfer;
+    Shadow shadow;
+    bool reports_errors;
+  };
+  struct Idle {
+    Time usable_from;
+    Shadow shadow;
+  };
+
+  Result<Shadow> acquire(std::size_t size);
+  // A peer can still reach a freed region's shadow during the grace period.
+  void release(Shadow shadow, bool is_reachable);
+  void complete(const TransferNotice& notice);
+
+  Ask ask_;
+  std::map<std::size_t, std::deque<Idle>> idle_;        // By size; the soonest usable first.
+  std::unordered_map<std::uint32_t, Region> regions_;   // By key.
+  std::unordered_map<std::uint32_t, Running> running_;  // By the shadow's number.
+  std::deque<TransferNotice> notices_;
+};
+
+}  // namespace librds::attach

@@ -1,0 +1,41 @@
+// Memory that two processes share. The host always creates it, so it depends on no client's seals.
+#pragma once
+
+#include <initializer_list>
+
+#include "rds/base/status.hpp"
+#include "rds/base/types.hpp"
+#include "rds/base/unique_fd.hpp"
+
+namespace librds::attach {
+
+// A memfd whose size is sealed. Its pages are allocated now, so that a shortage is an error here
+// and never a SIGBUS later.
+Result<UniqueFd> create_shared_file(std::size_t size);
+
+class Mapping {
+ public:
+  struct Part {
+    std::size_t offset;
+    std::size_t size;
+  };
+
+  // Maps the parts of the file one after another. A forked child does not inherit them.
+  static Result<Mapping> of(int file, std::initializer_list<Part> parts);
+
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  MutableBytes bytes() const { return bytes_; }
+
+ private:
+  explicit Mapping(MutableBytes bytes) : bytes_(bytes) {}
+
+  MutableBytes bytes_;
+};
+
+}  // namespace librds::attach
