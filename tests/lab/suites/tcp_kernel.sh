@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2153 # The runner reads and sets those variables.
 # librds against the kernel's rds_tcp. Each scenario's first argument is the host that runs librds:
 # a has the smaller address, and b the larger.
 
