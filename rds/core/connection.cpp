@@ -10,6 +10,7 @@ namespace librds {
 namespace {
 
 constexpr std::chrono::seconds kUnreachableAfter{5};
+constexpr std::chrono::milliseconds kShortestForgetCheck{500};
 // With nothing to say, a connection calls this many times less often.
 constexpr int kIdleBackoffFactor = 16;
 constexpr int kHeartbeatsPerTimeout = 4;
@@ -162,13 +163,15 @@ bool Connection::can_be_forgotten() const {
 void Connection::handle_down_timer() {
   const Duration down_for = context_.now() - down_since_;
   const Duration forget = context_.settings().forget;
-  if (down_for >= forget && can_be_forgotten()) return node_.forget(*this);
+  // An attempt is left to finish, because it may be the answer to a knock.
+  const bool is_resting = state_ == State::kDown && !connect_due_;
+  if (down_for >= forget && is_resting && can_be_forgotten()) return node_.forget(*this);
   if (down_for >= kUnreachableAfter && has_user_messages() &&
       !std::exchange(warned_unreachable_, true)) {
     context_.log().warning(*this, " is unreachable, and its messages wait: ",
                            last_error_.empty() ? "the peer does not answer" : last_error_);
   }
-  down_timer_.start(std::min<Duration>(kUnreachableAfter, forget));
+  down_timer_.start(std::clamp<Duration>(forget, kShortestForgetCheck, kUnreachableAfter));
 }
 
 std::uint32_t Connection::offered_features() const {

@@ -340,6 +340,15 @@ std::string run_with_faults(std::uint64_t seed) {
                 pair.large->host->tally.receives);
 }
 
+TEST(TcpForgetting, SparesTheAttemptThatAnswersAKnock) {
+  Cluster cluster;
+  cluster.settings.forget = 1ms;
+  cluster.network.conditions.min_delay = cluster.network.conditions.max_delay = 2ms;
+  Process& small = cluster.start(kSmaller);
+  cluster.start(kLarger).send(kSmaller, "hello");
+  EXPECT_TRUE(cluster.run_until([&] { return small.read() == Texts{"hello"}; }, 1s));
+}
+
 TEST(TcpSeeds, RecoversFromFaultsInEveryState) {
   for (std::uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) run_with_faults(seed);
 }
