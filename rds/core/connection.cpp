@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::chrono::seconds kUnreachableAfter{5};
 constexpr std::chrono::milliseconds kShortestForgetCheck{500};
+constexpr std::chrono::seconds kLongestSilence{1};
 // With nothing to say, a connection calls this many times less often.
 constexpr int kIdleBackoffFactor = 16;
 constexpr int kHeartbeatsPerTimeout = 4;
@@ -149,10 +150,24 @@ void Connection::schedule_retry() {
 
 void Connection::handle_retry_timer() {
   if (state_ == State::kDown) return connect_soon();
+  if (state_ == State::kUp) return check_silence();
   ++context_.counters().limit_handshake_time;
   drop(
       "the peer sent no congestion map within RDS_HANDSHAKE_TIMEOUT_MS; it may be stopped, or "
       "may not speak RDS");
+}
+
+// RDMA has no keepalive, so only a send shows that the peer's host has died. Without one, a socket
+// could wait for ever for an ack or a map, even after the peer has come back.
+void Connection::await_peer() {
+  if (key_.transport != TransportKind::kRdma || retry_timer_.running()) return;
+  retry_timer_.start(kLongestSilence);
+}
+
+void Connection::check_silence() {
+  if (unacked_.empty() && !peer_map_.any()) return;
+  if (context_.now() - last_heard_ >= kLongestSilence) request_ack();
+  await_peer();
 }
 
 bool Connection::can_be_forgotten() const {

@@ -167,6 +167,8 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   bool needs_link() const;
   void schedule_retry();
   void handle_retry_timer();
+  void await_peer();
+  void check_silence();
   void handle_down_timer();
   void handle_watch_timer();
   void handle_first_frame(const wire::Header& header);
@@ -236,7 +238,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   std::uint64_t times_up_ = 0;
   std::string last_error_;
 
-  Timer retry_timer_;  // While down, the backoff; while greeting, the limit on that.
+  Timer retry_timer_;  // While down, the backoff; after that, the limit on the peer's silence.
   Timer down_timer_;   // Warns of an unreachable peer, and forgets a long-gone one.
   Timer ack_timer_;
   Timer watch_timer_;

@@ -56,6 +56,7 @@ void Connection::handle_map(Bytes map) {
   ++context_.counters().cong_update_received;
   const std::uint64_t folded_before = peer_map_.folded();
   const std::uint64_t freed = peer_map_.decode(map);
+  if (peer_map_.any()) await_peer();
   // As in the kernel, only RDMA tells sockets which ports a map has freed.
   node_.handle_peer_map(key_.transport == TransportKind::kRdma ? freed : ~std::uint64_t{0},
                         peer_map_.folded() != folded_before);

@@ -254,6 +254,7 @@ void Connection::handle_ack_timer() {
   // Whatever found no memory gets another try.
   if (per_link_.map_due || per_link_.ack_request_due) request_transmit();
   if (unacked_.empty()) return;
+  await_peer();
 
   if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) check_probe();
   if (per_link_.ack_source == AckSource::kStream) {
