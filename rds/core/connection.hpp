@@ -119,6 +119,8 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void add_flow(Flow& flow) { flows_.push_back(flow); }
   // A flow's peer events have been turned on, off or changed.
   void update_watch();
+  // A flow had no room for its peer event.
+  void report_when_heard() { flows_await_peer_ = true; }
   // Charges a received message to this peer for as long as it is held.
   void hold(Message& message);
   void release(const Message& message);

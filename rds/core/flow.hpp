@@ -20,6 +20,7 @@ struct Flow : ListHook<> {
   Unacked unacked;
   bool has_sent = false;
   bool hit_peer_limit = false;
+  bool restart_is_news = false;
   PeerEvent reported = PeerEvent::kNone;
   Time watched_since;
 };

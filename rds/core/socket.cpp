@@ -183,6 +183,7 @@ std::uint64_t Socket::take_congestion_mask() { return std::exchange(fired_ports_
 void Socket::watch(Flow& flow) {
   if (options_.peer_timeout_ms == 0) {
     flow.reported = PeerEvent::kNone;
+    flow.restart_is_news = false;
     return;
   }
   flow.watched_since = context_.now();
@@ -190,11 +191,15 @@ void Socket::watch(Flow& flow) {
 }
 
 void Socket::report_peer(Flow& flow, PeerEvent event) {
-  if (options_.peer_timeout_ms == 0 || event == flow.reported) return;
+  if (options_.peer_timeout_ms == 0) return;
+  flow.restart_is_news |= event == PeerEvent::kRestarted;
+  if (flow.restart_is_news && event == PeerEvent::kUp) event = PeerEvent::kRestarted;
+  if (event == flow.reported) return;
   // A peer that restarts without end must not fill a socket that nobody reads.
-  if (received_.size() >= context_.settings().max_socket_messages) return;
-  MessageRef notice = context_.pool().allocate(0);
-  if (!notice) return;
+  const bool has_place = received_.size() < context_.settings().max_socket_messages;
+  MessageRef notice = has_place ? context_.pool().allocate(0) : nullptr;
+  if (!notice) return flow.connection->report_when_heard();
+  if (event == PeerEvent::kRestarted) flow.restart_is_news = false;
   flow.reported = event == PeerEvent::kRestarted ? PeerEvent::kUp : event;
   notice->peer_event = event;
   flow.connection->hold(*notice);

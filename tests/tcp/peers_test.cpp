@@ -349,6 +349,26 @@ TEST(TcpForgetting, SparesTheAttemptThatAnswersAKnock) {
   EXPECT_TRUE(cluster.run_until([&] { return small.read() == Texts{"hello"}; }, 1s));
 }
 
+TEST(TcpPeerEvents, OneThatFindsTheSocketFullComesLater) {
+  Cluster cluster;
+  cluster.settings.max_socket_messages = 1;
+  Process& watcher = cluster.start(kSmaller);
+  Process& peer = cluster.start(kLarger);
+  ASSERT_TRUE(watcher.socket->configure({.peer_timeout_ms = 60'000}).ok());
+  watcher.send(kLarger, "hello");
+  cluster.run_for(1s);
+  cluster.kill(peer);
+  cluster.start(kLarger);
+  cluster.run_for(1s);
+
+  for (const PeerEvent expected : {PeerEvent::kUp, PeerEvent::kRestarted}) {
+    Incoming first;
+    ASSERT_TRUE(cluster.run_until([&] { return watcher.socket->peek(first); }));
+    EXPECT_EQ(first.peer_event, expected);
+    watcher.socket->consume();
+  }
+}
+
 TEST(TcpSeeds, RecoversFromFaultsInEveryState) {
   for (std::uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) run_with_faults(seed);
 }
