@@ -58,6 +58,36 @@ TEST(Recovery, FromTheFailureOfEveryCallOnEitherSide) {
   }
 }
 
+void lose_power_and_restart(Process& process) {
+  process.host.faults.cm_loss_chance = 1;
+  process.kill();
+  process.host.faults.cm_loss_chance = 0;
+  ASSERT_TRUE(process.start().ok());
+}
+
+TEST(Recovery, FromAPeerThatDiesSilentlyOwingAnAck) {
+  Cluster cluster;
+  cluster.connect();
+  cluster.b.is_frozen = true;
+  cluster.a.send_next(cluster.b.address());
+  cluster.run_for(100ms);
+  lose_power_and_restart(cluster.b);
+  cluster.b.is_frozen = false;
+  EXPECT_TRUE(cluster.run_until([&] { return cluster.a.socket->queued().messages == 0; }));
+}
+
+TEST(Recovery, FromAPeerThatDiesSilentlyWithACongestedPort) {
+  Cluster cluster;
+  cluster.b.options.receive_limit = 128;
+  cluster.connect();
+  cluster.a.send_next(cluster.b.address(), 1000);
+  cluster.run_for(5s);
+  const Connection& connection = *cluster.a.connection(cluster.b.address());
+  ASSERT_TRUE(connection.peer_map().test(kPort));
+  lose_power_and_restart(cluster.b);
+  EXPECT_TRUE(cluster.run_until([&] { return !connection.peer_map().any(); }));
+}
+
 TEST(Recovery, SimultaneousConnectsSettleOnOneConnectionThatStays) {
   std::uint64_t races = 0;
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
