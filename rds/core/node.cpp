@@ -114,9 +114,9 @@ Result<Connection*> Node::open_connection(const ConnectionKey& key) {
     ++context_.counters().limit_peers;
     return Status(EMFILE, "the node has RDS_MAX_PEERS connections; raise that setting");
   }
-  const auto history = histories_.extract(key);
+  const auto earlier = forgotten_.extract(key);
   auto connection =
-      std::make_unique<Connection>(*this, key, history ? history.mapped() : PeerHistory{});
+      std::make_unique<Connection>(*this, key, earlier ? earlier.mapped().history : PeerHistory{});
   return connections_.emplace(key, std::move(connection)).first->second.get();
 }
 
@@ -136,11 +136,10 @@ bool Node::make_room() {
 void Node::forget(Connection& connection) {
   ++context_.counters().conn_forgotten;
   if (connection.history().kind != PeerKind::kUnknown) {
-    histories_[connection.key()] = connection.history();
-    history_order_.push_back(connection.key());
-    if (history_order_.size() > kHistoriesPerPeer * context_.settings().max_peers) {
-      histories_.erase(history_order_.front());
-      history_order_.pop_front();
+    Forgotten& kept = forgotten_[connection.key()] = {{}, connection.key(), connection.history()};
+    forgotten_order_.push_back(kept);
+    if (forgotten_.size() > kHistoriesPerPeer * context_.settings().max_peers) {
+      forgotten_.erase(ConnectionKey(forgotten_order_.front().key));
     }
   }
   const bool was_congested = connection.peer_map().any();

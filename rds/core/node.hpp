@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <deque>
 #include <map>
 #include <memory>
 #include <unordered_map>
@@ -64,6 +63,11 @@ class Node : Pinned {
   void count_handshake(int change) { handshakes_ += change; }
 
  private:
+  struct Forgotten : ListHook<> {
+    ConnectionKey key;
+    PeerHistory history;
+  };
+
   Result<std::uint16_t> choose_port(std::uint16_t wanted);
   Status start_listening(TransportKind kind);
   bool make_room();
@@ -78,8 +82,8 @@ class Node : Pinned {
   List<Connection, Node> down_connections_;  // Longest down first.
   Connections connections_;
   // What forgotten connections knew of their peers, so that a late resend is still a duplicate.
-  std::map<ConnectionKey, PeerHistory> histories_;
-  std::deque<ConnectionKey> history_order_;
+  std::map<ConnectionKey, Forgotten> forgotten_;
+  List<Forgotten> forgotten_order_;  // Oldest first.
   std::int64_t handshakes_ = 0;
   std::uint64_t sockets_made_ = 0;
   Sockets sockets_;

@@ -349,6 +349,24 @@ TEST(TcpForgetting, SparesTheAttemptThatAnswersAKnock) {
   EXPECT_TRUE(cluster.run_until([&] { return small.read() == Texts{"hello"}; }, 1s));
 }
 
+TEST(TcpForgetting, OnePeerThatComesAndGoesDoesNotWipeTheHistoryOfAnother) {
+  Cluster cluster;
+  cluster.settings.forget = 1ms;
+  cluster.settings.max_peers = 1;
+  Process& node = cluster.start(kThird);
+  for (const Address& visitor : {kSmaller, kLarger, kLarger, kLarger, kLarger, kLarger}) {
+    Process& peer = cluster.start(visitor);
+    peer.send(kThird, "hello");
+    cluster.run_for(1s);
+    node.read();
+    cluster.kill(peer);
+    cluster.run_for(1s);
+  }
+  ASSERT_EQ(node.counters().conn_forgotten, 6U);
+  node.send(kSmaller, "hello");
+  EXPECT_NE(node.connection(kSmaller).history().next_rx, 0U);
+}
+
 TEST(TcpPeerEvents, OneThatFindsTheSocketFullComesLater) {
   Cluster cluster;
   cluster.settings.max_socket_messages = 1;
