@@ -2,6 +2,7 @@
 #include "rds/core/socket.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "rds/core/node.hpp"
 
@@ -68,8 +69,11 @@ void Socket::handle_linger_timer() {
   }
   cancel_all();
   // Only the end of the link makes the device let go of the caller's memory.
-  for (const auto& [key, transfer] : transfers_) {
-    transfer->connection.drop("a socket was closed during an RDMA transfer");
+  std::set<const Connection*> holding;
+  for (const auto& [key, transfer] : transfers_) holding.insert(&transfer->connection);
+  for (const auto& [peer, flow] : flows_) {
+    if (!holding.contains(flow.connection)) continue;
+    flow.connection->drop("a socket was closed during an RDMA transfer");
   }
 }
 
