@@ -1,0 +1,20 @@
+add_executable(rds-sim actions.cpp client.cpp ledger.cpp main.cpp plan.cpp process.cpp
+                       simulation.cpp tcp_medium.cpp transfers.cpp)
+target_link_libraries(rds-sim PRIVATE rds_fake_network rds_objects)
+target_compile_definitions(rds-sim PRIVATE RDS_SIM_HAS_RDMA=$<BOOL:${RDS_HAVE_RDMA}>)
+if(RDS_HAVE_RDMA)
+  target_sources(rds-sim PRIVATE rdma_medium.cpp)
+  target_link_libraries(rds-sim PRIVATE rds_fake_fabric)
+endif()
+set_target_properties(rds-sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+add_dependencies(unit_tests rds-sim)
+
+# The sanitizers make a seed many times dearer.
+if(RDS_SANITIZE)
+  set(seeds 100)
+else()
+  set(seeds 1500)
+endif()
+add_test(NAME sim.quick COMMAND rds-sim 1 ${seeds})
+add_test(NAME sim.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay-test $<TARGET_FILE:rds-sim>)
+set_tests_properties(sim.quick sim.replay PROPERTIES LABELS unit TIMEOUT 300)
