@@ -1,0 +1,6 @@
+add_executable(soak-node node.cpp)
+target_link_libraries(soak-node PRIVATE rds::rds)
+
+add_test(NAME soak.short COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak --build ${PROJECT_BINARY_DIR}
+                                 --nodes 4 --tick 20 5s)
+set_tests_properties(soak.short PROPERTIES LABELS system SKIP_RETURN_CODE 77 TIMEOUT 300)
