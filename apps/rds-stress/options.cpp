@@ -14,10 +14,10 @@ constexpr const char* kRunSection = "The run (set on the active side)";
 constexpr const char* kRdmaSection = "RDMA (set on the active side)";
 
 constexpr const char* kExamples =
-    "  rds-stress                                 on db2: wait for one run\n"
-    "  rds-stress -s db2 -t 4 -d 8 -q 8k -v -T 10 on db1: a verified run of ten seconds\n"
-    "  rds-stress -s db2 -D 64k -T 10             with an RDMA read or write for each request\n"
-    "  rds-stress --both-sides -v -T 3            on this machine alone\n"
+    "  rds-stress                               on db2: wait for one run\n"
+    "  rds-stress -s db2 -t 4 -d 8 -v -T 10     on db1: a verified run of ten seconds\n"
+    "  rds-stress -s db2 -D 64k -T 10           with an RDMA read or write for each request\n"
+    "  rds-stress --both-sides -v -T 3          on this machine alone\n"
     "Sizes take k and m, such as 8k. The other side may be Oracle's rds-stress.";
 
 // What needs more work after parsing, or is accepted and has no effect.
@@ -48,7 +48,7 @@ void add_addresses(CommandLine& line, Options& options, Words& words) {
 void add_run(CommandLine& line, Options& options) {
   Parameters& run = options.parameters;
   line.section(kRunSection);
-  line.number({"-t,--tasks", "N", "Tasks on each side; each talks to all others (default 1)"},
+  line.number({"-t,--tasks", "N", "Tasks on each side; each talks to all remote ones (default 1)"},
               run.tasks, {1, kMaxTasks});
   line.number({"-d,--depth", "N", "Outstanding requests for each pair of tasks (default 1)"},
               run.depth, {1, kMaxDepth});

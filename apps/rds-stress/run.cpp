@@ -14,6 +14,9 @@
 namespace librds::tools::stress {
 namespace {
 
+// A run that ends in this much silence has failed. At depth 1 that is all that shows of a loss.
+constexpr std::uint32_t kStallSeconds = 10;
+
 enum class Ending : std::uint8_t { kNone, kTimeUp, kSignal, kOtherSide, kTaskFailed, kAborted };
 
 class Run {
@@ -75,12 +78,15 @@ class Run {
     const Clock::time_point start = Clock::now();
     for (std::uint32_t second = 1; ending_ == Ending::kNone; ++second) {
       wait_until(start + std::chrono::seconds(second));
-      report_.add(team_.take_tally(), ending_ == Ending::kNone);
+      const Tally tally = team_.take_tally();
+      silent_seconds_ = tally.anything_arrived() ? 0 : silent_seconds_ + 1;
+      report_.add(tally, ending_ == Ending::kNone);
       if (second == seconds && ending_ == Ending::kNone) ending_ = Ending::kTimeUp;
     }
   }
 
   bool moved() const {
+    if (silent_seconds_ >= kStallSeconds) return false;
     const Period& measured = report_.total();
     return measured.tally.anything_arrived() ||
            (measured.length < std::chrono::seconds(1) && warm_up_.anything_arrived());
@@ -93,9 +99,11 @@ class Run {
       return "the passive side ended the run early; its output says why";
     }
     if (moved()) return "";
-    return "nothing moved: " +
-           (trouble.empty() ? "no request or ack arrived; 'rds-ping' and 'rds-info -n' may say why"
-                            : trouble);
+    const bool stalled = report_.total().tally.anything_arrived();
+    return fmt::format(
+        "nothing moved{}: {}", stalled ? fmt::format(" in the last {} s", silent_seconds_) : "",
+        trouble.empty() ? "no request or ack arrived; 'rds-ping' and 'rds-info -n' may say why"
+                        : trouble);
   }
 
   const Options& options_;
@@ -105,6 +113,7 @@ class Run {
   Report report_;
   const Clock::time_point start_ = Clock::now();
   Tally warm_up_;
+  std::uint32_t silent_seconds_ = 0;
   Ending ending_ = Ending::kNone;
 };
 

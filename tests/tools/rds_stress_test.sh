@@ -60,6 +60,17 @@ test_fails_when_nothing_moves() {
   expect_exit 1 "$passive"
 }
 
+test_fails_when_traffic_stops_for_good() {
+  start_passive -r "$B"
+  rds-stress -r "$A" -s "$B" -p "$PORT" --start-timeout 60 >out 2>err &
+  eventually grep -Eq '^   1 +[1-9]' out
+  kill -STOP "$passive"
+  eventually awk '/^   1 / { silent = $4 == 0 ? silent + 1 : 0 } END { exit silent < 10 }' out
+  kill -INT $!
+  expect_exit 1 $!
+  expect err 'nothing moved in the last [0-9]+ s'
+}
+
 test_fails_when_the_passive_side_dies() {
   start_passive -r "$B"
   active -T 0 >out 2>err &
