@@ -1,0 +1,23 @@
+add_library(rds_bench_common OBJECT main.cpp rds_system.cpp system.cpp usage.cpp workload.cpp)
+target_link_libraries(rds_bench_common PUBLIC rds_tool_common)
+
+add_executable(rds-bench tcp_system.cpp)
+target_link_libraries(rds-bench PRIVATE rds_bench_common rds::rds)
+add_executable(rds-bench-kernel)
+target_link_libraries(rds-bench-kernel PRIVATE rds_bench_common rds_tool_common rds_kernel)
+
+# Programs of their own, because the lab would spend seconds on loading these libraries.
+foreach(peer zeromq:libzmq ucx:ucx)
+  string(REPLACE ":" ";" peer ${peer})
+  list(POP_FRONT peer name package)
+  pkg_check_modules(RDS_BENCH_${name} QUIET IMPORTED_TARGET ${package})
+  if(RDS_BENCH_${name}_FOUND)
+    add_executable(rds-bench-${name} ${name}_system.cpp)
+    target_link_libraries(rds-bench-${name} PRIVATE rds_bench_common rds::rds PkgConfig::RDS_BENCH_${name})
+  endif()
+endforeach()
+
+add_test(NAME bench.runs_every_case
+         COMMAND ${PROJECT_SOURCE_DIR}/scripts/bench --smoke --build ${PROJECT_BINARY_DIR}
+                 --out ${CMAKE_CURRENT_BINARY_DIR}/smoke)
+set_tests_properties(bench.runs_every_case PROPERTIES LABELS system TIMEOUT 300)

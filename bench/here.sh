@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# The cases that run on this machine, over TCP on loopback addresses. Each round runs every system
+# on every work, and prints one line of JSON for each.
+#
+# usage: here.sh BIN_DIRECTORY ROUNDS SECONDS_PER_CASE [PATTERN]
+set -euo pipefail
+bin=$1 rounds=$2 seconds=$3 pattern=${4:-*}
+
+scratch=$(mktemp -d)
+trap 'jobs -p | xargs -r kill; wait; rm -rf "$scratch"' EXIT
+ulimit -n "$(ulimit -Hn)"
+# Addresses of this run's own, so that it meets no other node.
+network=127.$((100 + $$ % 100))
+client=$network.0.1 server=$network.0.2
+warm_up=$(jq -n "[$seconds / 4, 0.25] | min")
+launcher=() client_options=() server_options=()
+
+# shellcheck disable=SC2053
+is_wanted() { [[ $1 == $pattern ]]; }
+
+# usage: measure WORK_NAME SYSTEM_NAME SYSTEM WORK [OPTION]...
+measure() {
+  is_wanted "$1/$2" || return 0
+  local program=$bin/rds-bench serving
+  [[ $3 != zeromq && $3 != ucx ]] || program+=-$3
+  local command=("${launcher[@]}" timeout 120 "$program" --warm-up "$warm_up" --time "$seconds" "${@:5}" "$3" "$4")
+  rm -f "$scratch/ready"
+  "${command[@]}" --server "${server_options[@]}" "$server" "$client" "$scratch/ready" >"$scratch/server" &
+  serving=$!
+  "${command[@]}" "${client_options[@]}" "$client" "$server" "$scratch/ready" >"$scratch/client"
+  wait "$serving"
+  # UCX writes its own warnings to stdout.
+  printf '{"round":%d,"work":"%s","system":"%s","client":%s,"server":%s}\n' "$round" "$1" "$2" \
+    "$(grep '^{' "$scratch/client")" "$(grep '^{' "$scratch/server")"
+}
+
+# usage: measure_all WORK_NAME WORK [OPTION]...
+measure_all() {
+  local peer
+  measure "$1" librds rds "${@:2}"
+  for peer in zeromq ucx tcp-spinning tcp-blocking; do measure "$1" "$peer" "$peer" "${@:2}"; done
+}
+
+measure_attached() {
+  is_wanted "$1/librds-attached" || return 0
+  local daemons=()
+  "$bin/rdsd" "$client" 2>"$scratch/client.log" &
+  daemons+=($!)
+  "$bin/rdsd" "$server" 2>"$scratch/server.log" &
+  daemons+=($!)
+  for _ in {1..200}; do
+    (($(grep -c "@librds/.*/node/$network\.0\.[12]$" /proc/net/unix) < 2)) || break
+    sleep 0.05
+  done
+  local launcher=(env RDS_HOST=never) client_options=(--helper "${daemons[0]}") server_options=(--helper "${daemons[1]}")
+  measure "$1" librds-attached rds "${@:2}"
+  kill "${daemons[@]}"
+  wait "${daemons[@]}"
+}
+
+measure_on_one_core() {
+  local first_cpu
+  first_cpu=$(sed -n 's/^Cpus_allowed_list:\s*\([0-9]*\).*/\1/p' /proc/self/status)
+  local launcher=(taskset -c "$first_cpu")
+  measure "$1" librds rds "${@:2}"
+  measure "$1" zeromq zeromq "${@:2}"
+}
+
+for ((round = 1; round <= rounds; round++)); do
+  echo "round $round of $rounds" >&2
+  measure round-trip-64 librds-1000-peers rds round-trip --peers 1000
+  measure_all round-trip-64 round-trip
+  measure_attached round-trip-64 round-trip
+  measure_on_one_core one-core-64 round-trip
+  measure rate-64 librds-mmsg rds rate --batch 64
+  measure_all rate-64 rate
+  measure_attached rate-64 rate
+  measure_all rate-8k rate --size 8k
+  measure_all rate-1m rate --size 1m
+  measure idle librds-100-peers rds idle --peers 100
+done

@@ -1,0 +1,58 @@
+# Turns the lines of here.sh and lab.sh into the figures of each system and the verdict on each
+# target. A ratio is taken within each round, and the rounds' median is reported.
+
+def median: sort | if length == 0 then null else (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 end;
+def per($count): if . == null or $count == null then null else . / $count end;
+
+def figures:
+  (.server // .client) as $counted
+  | {round, work, system,
+     p50_us: .client.round_trip_us.p50,
+     p99_us: .client.round_trip_us.p99,
+     bytes_per_peer: .client.bytes_per_peer}
+  + if .work == "idle" then {cpu_percent: (100 * .client.cpu_ns / .client.ns)} else
+      {per_second: (if .work | test("rate") then 1e9 * $counted.messages / $counted.ns else null end),
+       cpu_us: ([.client, .server | select(.cpu_ns) | .cpu_ns / 1e3 / .messages] | add),
+       allocations: ([.client, .server | select(.allocations) | .allocations / .messages] | add)}
+    end;
+
+# [name, work, figure, system, peer or null, "at most" or "at least", bound]
+def targets: [
+  ["TCP, 64 B round trip, p50", "round-trip-64", "p50_us", "librds", "tcp-spinning", "at most", 1.4],
+  ["TCP, 64 B round trip, p50", "round-trip-64", "p50_us", "librds", "ucx", "at most", 1],
+  ["TCP, 64 B round trip, p99", "round-trip-64", "p99_us", "librds", "zeromq", "at most", 0.5],
+  ["TCP, 64 B rate", "rate-64", "per_second", "librds", "zeromq", "at least", 1.25],
+  ["TCP, 64 B rate, 64 messages a call", "rate-64", "per_second", "librds-mmsg", "zeromq", "at least", 2],
+  ["TCP, 8 KiB rate", "rate-8k", "per_second", "librds", "zeromq", "at least", 1.5],
+  ["TCP, 1 MiB rate", "rate-1m", "per_second", "librds", "zeromq", "at least", 1.2],
+  ["Attached, 64 B round trip, p50", "round-trip-64", "p50_us", "librds-attached", "zeromq", "at most", 1],
+  ["Attached, 64 B rate", "rate-64", "per_second", "librds-attached", "zeromq", "at least", 0.75],
+  ["One core, 64 B round trip, p50", "one-core-64", "p50_us", "librds", "zeromq", "at most", 1],
+  ["1,000 peers, 64 B round trip, p50", "round-trip-64", "p50_us", "librds-1000-peers", "librds", "at most", 1.25],
+  ["1,000 peers, bytes per idle peer", "round-trip-64", "bytes_per_peer", "librds-1000-peers", null, "at most", 65536],
+  ["Idle with 100 peers, % of a core", "idle", "cpu_percent", "librds-100-peers", null, "at most", 0.1],
+  ["Heap allocations per round trip", "round-trip-64", "allocations", "librds", null, "at most", 0.001],
+  ["Heap allocations per 64 B message", "rate-64", "allocations", "librds", null, "at most", 0.001],
+  ["Lab, RDMA, 64 B round trip, p50", "lab-round-trip-64", "p50_us", "librds", "rds_rdma", "at most", 1],
+  ["Lab, RDMA, 64 B rate", "lab-rate-64", "per_second", "librds", "rds_rdma", "at least", 5],
+  ["Lab, RDMA, 64 B rate, unpacked", "lab-rate-64", "per_second", "librds-unpacked", "rds_rdma", "at least", 0.9],
+  ["Lab, RDMA, 8 KiB rate", "lab-rate-8k", "per_second", "librds", "rds_rdma", "at least", 1]
+];
+
+def judge($runs):
+  . as [$name, $work, $figure, $system, $peer, $side, $bound]
+  | [$runs | map(select(.work == $work)) | group_by(.round)[]
+     | INDEX(.system) | .[$system][$figure] as $own
+     | if $peer then . as $round | $own | per($round[$peer][$figure]) else $own end | values]
+  | select(length > 0)
+  | median as $median
+  | {name: $name, peer: $peer, side: $side, bound: $bound, median: $median, least: min, most: max,
+     rounds: length, met: (if $side == "at most" then $median <= $bound else $median >= $bound end)};
+
+# The lab's two ends report on separate lines.
+(group_by([.round, .work, .system]) | map(add | figures)) as $runs
+| {targets: [targets[] | judge($runs)],
+   systems: [$runs | group_by([.work, .system])[] | . as $rounds
+     | .[0] | del(.round) | with_entries(.key as $key
+         | if .value | type == "number" then .value = ([$rounds[][$key] | values] | median) else . end)],
+   rounds: $runs}
