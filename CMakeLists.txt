@@ -54,6 +54,8 @@ add_subdirectory(transport/loop)
 add_subdirectory(transport/tcp)
 add_subdirectory(transport/rdma)
 add_subdirectory(rds)
+# A call's path crosses several files of a folder, and is only inlined if they are compiled together.
+set_target_properties(rds_objects PROPERTIES UNITY_BUILD ON)
 rds_unity_by_folder(rds_objects)
 include(cmake/Install.cmake)
 

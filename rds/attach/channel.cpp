@@ -181,7 +181,8 @@ void Channel::take_consumed() {
 bool Channel::push(const Message& message) {
   const std::uint64_t size = record_size<ReceiveRecord>(message.length);
   if (receive_head_ + size - receive_tail_ > kRingSize) return false;
-  const Incoming incoming = Socket::describe(message);
+  Incoming incoming;
+  Socket::describe(message, incoming);
   const ReceiveRecord record{message.length,       incoming.from.port,    incoming.peer_event,
                              incoming.is_stamped,  incoming.from.address, incoming.rdma_key,
                              incoming.rdma_cookie, incoming.arrived,      incoming.reassembly};

@@ -65,7 +65,7 @@ Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
   if (!shadow.ok()) return shadow.status();
   const MutableBytes shared = shadow->mapping.bytes().subspan(offset, size);
   std::vector<std::byte> agreed(request.memory.begin(), request.memory.end());
-  std::ranges::copy(agreed, shared.begin());
+  copy_bytes(agreed, shared.data());
 
   const std::uint32_t flags =
       (request.use_once ? kUseOnce : 0) | (request.invalidate ? kInvalidate : 0);
@@ -120,8 +120,8 @@ Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bo
   Result<Shadow> shadow = acquire(transfer.size());
   if (!shadow.ok()) return shadow.status();
   if (transfer.kind == Transfer::Kind::kWrite) {
-    auto to = shadow->mapping.bytes().begin();
-    for (const MutableBytes piece : transfer.local) to = std::ranges::copy(piece, to).out;
+    std::byte* to = shadow->mapping.bytes().data();
+    for (const MutableBytes piece : transfer.local) to = copy_bytes(piece, to);
   }
   request.flags |= kHasTransfer | (transfer.fence ? kFence : 0) | (transfer.silent ? kSilent : 0);
   request.number = shadow->number;

@@ -12,8 +12,6 @@
 namespace librds {
 namespace {
 
-constexpr std::array<std::uint8_t, 12> kMappedPrefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-
 std::optional<unsigned> parse_decimal(std::string_view text) {
   unsigned number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -54,22 +52,12 @@ std::optional<Address> Address::parse(std::string_view text) {
   return from(ipv6, scope);
 }
 
-bool Address::is_ipv4() const {
-  return std::memcmp(bytes.data(), kMappedPrefix.data(), kMappedPrefix.size()) == 0;
-}
-
 bool Address::is_link_local() const { return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
 
 bool Address::is_unicast() const {
   if (!is_ipv4()) return bytes[0] != 0xff && bytes != Address{}.bytes;
   const std::uint32_t host = ntohl(ipv4().s_addr);
   return host != INADDR_ANY && host != INADDR_BROADCAST && !IN_MULTICAST(host);
-}
-
-in_addr Address::ipv4() const {
-  in_addr ipv4{};
-  std::memcpy(&ipv4, &bytes[kMappedPrefix.size()], sizeof ipv4);
-  return ipv4;
 }
 
 in6_addr Address::ipv6() const {

@@ -14,6 +14,9 @@
 namespace librds {
 
 struct Address {
+  static constexpr std::array<std::uint8_t, 12> kMappedPrefix{0, 0, 0, 0, 0,    0,
+                                                              0, 0, 0, 0, 0xff, 0xff};
+
   std::array<std::uint8_t, 16> bytes{};
   // The interface of a link-local address, and 0 for any other.
   std::uint32_t scope = 0;
@@ -23,11 +26,17 @@ struct Address {
   // Takes "10.0.0.1", "fd00::1" or "fe80::1%2".
   static std::optional<Address> parse(std::string_view text);
 
-  bool is_ipv4() const;
+  bool is_ipv4() const {
+    return std::memcmp(bytes.data(), kMappedPrefix.data(), kMappedPrefix.size()) == 0;
+  }
   bool is_link_local() const;
   // Neither a wildcard, the broadcast address nor multicast.
   bool is_unicast() const;
-  in_addr ipv4() const;
+  in_addr ipv4() const {
+    in_addr ipv4{};
+    std::memcpy(&ipv4, &bytes[kMappedPrefix.size()], sizeof ipv4);
+    return ipv4;
+  }
   in6_addr ipv6() const;
   std::string to_string() const;
 

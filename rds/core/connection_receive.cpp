@@ -89,7 +89,7 @@ bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef 
   if (!message) {
     message = context_.pool().allocate(static_cast<std::uint32_t>(payload.size()));
     if (!message) return false;
-    std::ranges::copy(payload, message->storage().begin());
+    copy_bytes(payload, message->storage().data());
   }
   message->sequence = header.sequence;
   message->source_port = header.source_port;

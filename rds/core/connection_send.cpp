@@ -143,14 +143,16 @@ bool Connection::poll_message(Frame& frame) {
   } else {
     message->sequence = next_tx_++;
   }
-  frame.header = {.sequence = message->sequence,
-                  .length = message->length,
-                  .source_port = message->source_port,
-                  .destination_port = message->destination_port,
-                  .flags = is_resend ? wire::kRetransmitted : std::uint8_t{0},
-                  .extensions = extensions_of(*message)};
+  // Field by field: a temporary would be written in pieces and read back whole, which stalls.
+  wire::Header& header = frame.header;
+  header.sequence = message->sequence;
+  header.length = message->length;
+  header.source_port = message->source_port;
+  header.destination_port = message->destination_port;
+  header.flags = is_resend ? wire::kRetransmitted : 0;
+  header.extensions = extensions_of(*message);
   if (message->flow != nullptr || per_link_.ack_source == AckSource::kAckField) {
-    mark_for_ack(*message, frame.header);
+    mark_for_ack(*message, header);
   }
   if (message->length > 0) frame.message = message;
   unacked_.push_back(std::move(message));

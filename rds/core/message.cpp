@@ -44,6 +44,7 @@ MessageRef MessagePool::allocate(std::uint32_t length) {
   if (block != nullptr) {
     ASAN_UNPOISON_MEMORY_REGION(block, block_size(size_class));
     free_[size_class] = free_[size_class]->next;
+    if (free_[size_class] != nullptr) prefetch_message(free_[size_class]);
     cached_bytes_ -= block_size(size_class);
   } else {
     block = ::operator new(block_size(size_class), std::nothrow);

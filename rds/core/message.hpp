@@ -68,6 +68,12 @@ class Message : public boost::intrusive::list_base_hook<
   std::uint8_t size_class_ = 0;
 };
 
+// A long queue does not fit the cache. This fetches the fields and the start of the payload.
+inline void prefetch_message(const void* message) {
+  for (const int line : {0, 64, 128})
+    __builtin_prefetch(static_cast<const char*>(message) + line, 1);
+}
+
 using MessageRef = boost::intrusive_ptr<Message>;
 
 // Holds one reference to each of its messages. A message is on at most one queue.
@@ -95,7 +101,13 @@ class MessageQueue : Pinned {
 
   void push_back(MessageRef message) { members_.push_back(*message.detach()); }
   void push_front(MessageRef message) { members_.push_front(*message.detach()); }
-  MessageRef pop_front() { return remove(front()); }
+  MessageRef pop_front() {
+    MessageRef first = remove(front());
+    if (!empty()) {
+      if (const Message* second = after(front())) prefetch_message(second);
+    }
+    return first;
+  }
   MessageRef remove(Message& message) {
     members_.erase(members_.iterator_to(message));
     return {&message, false};

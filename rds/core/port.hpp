@@ -52,8 +52,8 @@ struct Outgoing {
 
   void copy_to(std::byte* destination) const {
     for (const iovec& piece : pieces) {
-      if (piece.iov_len > 0) std::memcpy(destination, piece.iov_base, piece.iov_len);
-      destination += piece.iov_len;
+      destination =
+          copy_bytes({static_cast<const std::byte*>(piece.iov_base), piece.iov_len}, destination);
     }
   }
 };
@@ -87,10 +87,11 @@ struct Unacked {
 };
 
 // What a receive would find, apart from the queue.
-struct Notices {
+struct alignas(4) Notices {
   bool transfers = false;
   bool congestion = false;
   bool zerocopy = false;
+  bool unused = false;  // With three bytes, GCC would return the structure through memory.
 };
 
 struct Readiness {

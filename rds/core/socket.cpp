@@ -144,20 +144,21 @@ void Socket::update_congestion() {
     node_.set_congested(local_.port, congested);
 }
 
-Incoming Socket::describe(const Message& message) {
-  return {{message.connection->peer(), message.source_port},
-          message.payload(),
-          message.rdma_cookie,
-          message.rdma_key,
-          message.peer_event,
-          message.is_stamped,
-          message.arrived,
-          Duration(message.reassembly_ns)};
+void Socket::describe(const Message& message, Incoming& incoming) {
+  incoming.from.address = message.connection->peer();
+  incoming.from.port = message.source_port;
+  incoming.payload = message.payload();
+  incoming.rdma_cookie = message.rdma_cookie;
+  incoming.rdma_key = message.rdma_key;
+  incoming.peer_event = message.peer_event;
+  incoming.is_stamped = message.is_stamped;
+  incoming.arrived = message.arrived;
+  incoming.reassembly = Duration(message.reassembly_ns);
 }
 
 bool Socket::peek(Incoming& first) {
   if (received_.empty()) return false;
-  first = describe(received_.front());
+  describe(received_.front(), first);
   ++context_.counters().recv_delivered;
   return true;
 }

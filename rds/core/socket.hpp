@@ -72,7 +72,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   }
   MessageQueue& received() { return received_; }
   bool is_congested() const { return congested_; }
-  static Incoming describe(const Message& message);
+  static void describe(const Message& message, Incoming& incoming);
 
   // What only the information options show.
   struct Label {

@@ -80,12 +80,14 @@ Status connect_socket(Call& call, const sockaddr* name, socklen_t length) {
 }
 
 void copy_name(const Endpoint& endpoint, void* name, socklen_t& length) {
-  const SocketAddress whole = endpoint.to_sockaddr();
-  if (length >= sizeof whole.ipv4 && whole.length == sizeof whole.ipv4) {
-    std::memcpy(name, &whole.ipv4, sizeof whole.ipv4);
-  } else if (length > 0) {
-    std::memcpy(name, &whole.ipv6, std::min(length, whole.length));
+  if (length >= sizeof(sockaddr_in) && endpoint.address.is_ipv4()) {
+    // The usual case, without the detour through a union in memory.
+    const sockaddr_in ipv4{AF_INET, htons(endpoint.port), endpoint.address.ipv4(), {}};
+    std::memcpy(name, &ipv4, length = sizeof ipv4);
+    return;
   }
+  const SocketAddress whole = endpoint.to_sockaddr();
+  if (length > 0) std::memcpy(name, &whole.ipv6, std::min(length, whole.length));
   length = whole.length;
 }
 

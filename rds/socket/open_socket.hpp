@@ -52,7 +52,15 @@ class OpenSocket : Pinned,
   // Frees the port, and leaves the rest to linger.
   void close();
 
+  // A name that has passed the checks of a send.
+  struct LastDestination {
+    sockaddr_in6 name{};
+    socklen_t length = 0;
+    Endpoint endpoint;
+  };
+
   SocketOptions options;
+  LastDestination last_destination;
   unsigned listed_descriptors = 0;
   bool is_binding = false;
   bool has_made_transfers = false;

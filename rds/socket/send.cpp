@@ -8,7 +8,7 @@
 namespace librds {
 namespace {
 
-Status find_destination(const OpenSocket& socket, const msghdr& message, Endpoint& to) {
+Status check_destination(const OpenSocket& socket, const msghdr& message, Endpoint& to) {
   const SocketOptions& options = socket.options;
   if (message.msg_name == nullptr || message.msg_namelen == 0) {
     if (!options.connected)
@@ -39,6 +39,26 @@ Status find_destination(const OpenSocket& socket, const msghdr& message, Endpoin
   return {};
 }
 
+// Most sends go where the last one went.
+Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to) {
+  OpenSocket::LastDestination& last = socket.last_destination;
+  const bool is_ipv4 = message.msg_namelen == sizeof(sockaddr_in);
+  if (message.msg_name == nullptr || (!is_ipv4 && message.msg_namelen != sizeof(sockaddr_in6))) {
+    return check_destination(socket, message, to);
+  }
+  if (message.msg_namelen == last.length &&
+      (is_ipv4 ? std::memcmp(message.msg_name, &last.name, offsetof(sockaddr_in, sin_zero))
+               : std::memcmp(message.msg_name, &last.name, sizeof(sockaddr_in6))) == 0) {
+    to = last.endpoint;
+    return {};
+  }
+  if (Status checked = check_destination(socket, message, to); !checked.ok()) return checked;
+  last.length = message.msg_namelen;
+  last.endpoint = to;
+  std::memcpy(&last.name, message.msg_name, last.length);
+  return {};
+}
+
 Status check_size(const SocketOptions& options, std::uint64_t payload, std::uint64_t transfer) {
   if (std::max(payload, transfer) > wire::kMaxSendPayload) {
     return {EMSGSIZE, "a message or a transfer holds at most 1 MiB"};
@@ -66,6 +86,7 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     Port* port = call.socket().port();
     if (port == nullptr) return call.socket().absence();
     Status sent = port->send(outgoing);
+    if (sent.ok()) return {};
     if (sent.code() != EAGAIN && sent.code() != ENOBUFS) return sent;
     if (outgoing.will_wait && !call.may_block(flags)) {
       outgoing.will_wait = false;

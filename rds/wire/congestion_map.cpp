@@ -32,9 +32,9 @@ void CongestionMap::set(std::uint16_t port, bool congested) {
 
 void CongestionMap::encode(MutableBytes to) const {
   if (any()) {
-    std::ranges::copy(bits_, to.begin());
+    copy_bytes(bits_, to.data());
   } else {
-    std::ranges::fill(to, std::byte{});
+    std::memset(to.data(), 0, to.size());
   }
 }
 

@@ -33,7 +33,7 @@ struct Header {
   std::uint16_t source_port = 0;
   std::uint16_t destination_port = 0;
   std::uint8_t flags = 0;
-  ExtensionArea extensions{};
+  alignas(8) ExtensionArea extensions{};
 
   // The kernel recognises a map only when no other flag is set.
   bool is_congestion_map() const { return flags == kCongestionMap; }

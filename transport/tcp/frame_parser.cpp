@@ -76,7 +76,7 @@ bool FrameParser::grow_payload() {
   MessageRef larger = pool_.allocate(
       has_seen_frame_ ? payload_length_ : std::min<std::size_t>(payload_length_, earned));
   if (!larger) return false;
-  if (payload_) std::ranges::copy(payload_->payload(), larger->storage().begin());
+  if (payload_) copy_bytes(payload_->payload(), larger->storage().data());
   payload_ = std::move(larger);
   return true;
 }

@@ -34,7 +34,7 @@ Stream::Stream(Batcher& batcher, Connection& connection, Descriptor socket, Byte
       drain_timer_(context_.timers(), [this] { cut({}); }) {
   if (!already_read.empty()) {
     backlog_storage_ = std::make_unique_for_overwrite<std::byte[]>(already_read.size());
-    std::ranges::copy(already_read, backlog_storage_.get());
+    copy_bytes(already_read, backlog_storage_.get());
     backlog_ = {backlog_storage_.get(), already_read.size()};
     has_backlog_ = true;
     retry_timer_.start({});
@@ -147,7 +147,7 @@ bool Stream::keep_as_backlog(Bytes input) {
   if (input.empty()) return true;
   backlog_storage_.reset(new (std::nothrow) std::byte[input.size()]);
   if (!backlog_storage_) return false;
-  std::ranges::copy(input, backlog_storage_.get());
+  copy_bytes(input, backlog_storage_.get());
   backlog_ = {backlog_storage_.get(), input.size()};
   return true;
 }
