@@ -114,6 +114,10 @@ void Engine::update_time() { context_.set_time(clock_now()); }
 
 bool Engine::step() {
   update_time();
+  return run_round();
+}
+
+bool Engine::run_round() {
   // What is batched goes first: the answer that this round hopes for may depend on it.
   if (batch_is_open_) flush();
   const bool worked = reactor_.poll();
@@ -140,19 +144,38 @@ void Engine::flush_now() {
   flush();
 }
 
-void Engine::send_or_open_batch() {
-  if (batch_is_open_) {
-    // A caller that only sends has to collect the acks, or the background thread would fight it
-    // for the lock.
-    step();
-    last_send_end_ = clock_now();
-    context_.set_time(last_send_end_);
-    return extend_lease();
-  }
+void Engine::drive() {
+  // A round can be long, and the background thread would only queue up for the lock.
+  update_time();
+  extend_lease();
+  lease_end_.store(context_.now() + longest_lease_.load(std::memory_order_relaxed),
+                   std::memory_order_relaxed);
+  const bool had_work = context_.has_work();
+  if (run_round() || had_work) update_time();
+  set_lease();
+}
 
+void Engine::look_at_batch() {
+  update_time();
+  const Time now = context_.now();
+  const bool is_quick = now - last_send_end_ <= kSendsPerLook * send_cost_;
+  if (batch_is_due() || !is_quick ||
+      now - batch_opened_ >= longest_lease_.load(std::memory_order_relaxed)) {
+    // A caller that only sends collects the acks too, or it would fight the background thread.
+    drive();
+  } else {
+    extend_lease();
+  }
+  last_send_end_ = context_.now();
+}
+
+void Engine::send_or_open_batch() {
   const Time start = context_.now();
   quick_sends_ = start - last_send_end_ <= send_cost_ ? quick_sends_ + 1 : 0;
-  if (quick_sends_ >= kSendsBeforeBatching && !batch_is_due()) {
+  if (quick_sends_ >= kSendsBeforeBatching && hosts_network_) {
+    last_send_end_ = batch_opened_ = start;
+    sends_in_batch_ = 0;
+    if (batch_is_due()) return look_at_batch();
     batch_is_open_ = true;
     return ensure_round();
   }
@@ -183,8 +206,12 @@ bool Engine::prepare_to_sleep() {
 }
 
 void Engine::extend_lease() {
+  if (context_.now() > lease_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
+  set_lease();
+}
+
+void Engine::set_lease() {
   const Time now = context_.now();
-  if (now > lease_end_.load(std::memory_order_relaxed)) driving_since_ = now;
   const Duration longest = longest_lease_.load(std::memory_order_relaxed);
   const Duration shortest = longest * kShortestLease.count() / kLongestLease.count();
   lease_end_.store(now + std::clamp((now - driving_since_) / 2, shortest, longest),
@@ -231,9 +258,13 @@ void Engine::run_background() {
   while (!stopping_) {
     bool may_sleep = false;
     try {
-      if (step()) last_work = context_.now();
-      const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
-      may_sleep = !spins && prepare_to_sleep();
+      update_time();
+      // A caller may have begun to drive while this thread waited for the lock.
+      if (context_.now() >= lease_end_.load()) {
+        if (run_round()) last_work = context_.now();
+        const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
+        may_sleep = !spins && prepare_to_sleep();
+      }
     } catch (const std::bad_alloc&) {
       ++context_.counters().recv_no_memory;
     }

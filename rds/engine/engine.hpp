@@ -57,7 +57,8 @@ class Engine : Pinned {
     if (!batch_is_open_) update_time();
   }
   void end_send() {
-    if (!batch_is_open_ || batch_is_due()) send_or_open_batch();
+    if (!batch_is_open_) return send_or_open_batch();
+    if (batch_is_due() || ++sends_in_batch_ % kSendsPerLook == 0) look_at_batch();
   }
   bool batch_is_full() { return context_.batch().bytes >= kBatchBytes; }
   // Ends any other call that may have given the core work.
@@ -81,10 +82,17 @@ class Engine : Pinned {
   // Large enough to spread the cost of a system call, small enough to stay in the cache.
   static constexpr std::size_t kBatchBytes = 128 << 10;
 
+  // Reading the clock at every batched send would be a tenth of its cost.
+  static constexpr int kSendsPerLook = 16;
+
   Engine(Settings settings, std::mutex& mutex);
   Status open();
   bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
   void send_or_open_batch();
+  void look_at_batch();
+  // A round that a caller runs, under the lease.
+  void drive();
+  bool run_round();
   void flush_now();
   bool timer_is_late() {
     return context_.timers().next_deadline() < timer_deadline_ && background_sleeps_;
@@ -92,6 +100,7 @@ class Engine : Pinned {
   void arm_timer();
   bool prepare_to_sleep();
   void extend_lease();
+  void set_lease();
   void end_lease();
   void run_background();
   void stand_by();
@@ -110,12 +119,15 @@ class Engine : Pinned {
   Time timer_deadline_ = kNever;
 
   bool batch_is_open_ = false;
+  unsigned sends_in_batch_ = 0;
+  Time batch_opened_;
   unsigned quick_sends_ = 0;
   Time last_send_end_;
   Duration send_cost_;
   Timer round_timer_{context_.timers(), [] {}};
 
   bool caller_drives_ = false;
+  bool shares_core_ = false;
   unsigned slow_waits_ = 0;
   unsigned quick_empty_calls_ = 0;
   Time last_empty_call_;

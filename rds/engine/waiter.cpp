@@ -18,6 +18,17 @@ constexpr std::chrono::milliseconds kNapLength{5};
 // Spinning stops after this many waits in a row have outlasted it, until one is short again.
 constexpr unsigned kSlowWaitsBeforeNoSpin = 4;
 
+constexpr std::chrono::microseconds kSpinBetweenYields{20};
+// A yield that takes this long has run another thread.
+constexpr std::chrono::microseconds kYieldThatSwitched{2};
+
+// Long enough for a thread that is about to take the lock to get it.
+void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
 // False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
 bool poll_until(std::span<pollfd> fds, Time deadline) {
   timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
@@ -33,6 +44,7 @@ Waiter::Waiter(Engine& engine, Duration timeout, bool drives)
       drives_(drives && !engine.caller_drives_),
       start_(clock_now()),
       now_(start_),
+      last_yield_(start_),
       deadline_(timeout == kForever ? kNever : start_ + timeout),
       spin_end_(start_),
       nap_end_(engine.hosts_network() ? start_ + kNapLength : start_) {
@@ -53,8 +65,7 @@ Waiter::~Waiter() {
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
 
 void Waiter::drive() {
-  engine_.step();
-  engine_.extend_lease();
+  engine_.drive();
   now_ = engine_.context().now();
   has_driven_ = true;
 }
@@ -76,9 +87,16 @@ Waiter::Outcome Waiter::finish_stage() {
 
 void Waiter::spin_once() {
   if (drives_ && !has_driven_) return;
-  // If the peer shares this core, it runs now.
-  const Unlocked unlocked(engine_.mutex());
-  std::this_thread::yield();
+  // A yield lets a peer on this core run, but on a core of our own it only delays the next look.
+  const bool yields = engine_.shares_core_ || now_ - last_yield_ >= kSpinBetweenYields;
+  {
+    const Unlocked unlocked(engine_.mutex());
+    if (!yields) return relax_cpu();
+    now_ = clock_now();
+    std::this_thread::yield();
+    last_yield_ = clock_now();
+  }
+  engine_.shares_core_ = last_yield_ - now_ >= kYieldThatSwitched;
 }
 
 bool Waiter::begin_nap() {

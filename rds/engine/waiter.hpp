@@ -42,6 +42,7 @@ class Waiter : Pinned {
   bool drives_;
   Time start_;
   Time now_;
+  Time last_yield_;
   Time deadline_;
   Time spin_end_;
   Time nap_end_;
