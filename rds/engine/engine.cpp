@@ -25,11 +25,14 @@ constexpr Duration kMostSendCost = 1ms;
 constexpr std::size_t kSmallSend = 2048;
 
 // The lease grows with the time that callers have been driving, because each lapse that the
-// background thread checks for takes a core from them. It is also how long a batch can wait.
+// background thread checks for takes a core from them. It is also how long a batch, or another
+// thread's message, can wait; so it grows furthest while one thread is in a dialogue.
 constexpr Duration kShortestLease = 50us;
-constexpr Duration kLongestLease = 500us;
-// On a machine so slow that a send takes longer than this fraction of that, the lease scales up.
-constexpr int kSendsPerLease = 32;
+constexpr int kLongestLeaseFactor = 10;
+constexpr int kDialogueLeaseFactor = 80;
+constexpr Duration kQuietBeforeDialogue = 20ms;
+// On a machine so slow that this many sends outlast the shortest lease, all leases scale up.
+constexpr int kSendsPerLease = 3;
 
 // A caller whose empty calls follow each other this closely, this often, is spinning.
 constexpr Duration kSpinningGap = 10us;
@@ -45,7 +48,7 @@ Context::Start starting_point() {
 
 }  // namespace
 
-Engine::Engine(Settings settings, std::mutex& mutex)
+Engine::Engine(Settings settings, EngineLock& mutex)
     : mutex_(mutex),
       context_(std::move(settings), starting_point(), log_to_stderr),
       timer_watch_(reactor_,
@@ -55,11 +58,11 @@ Engine::Engine(Settings settings, std::mutex& mutex)
                      timer_deadline_ = kNever;
                    }),
       send_cost_(kLeastSendCost),
-      longest_lease_(kLongestLease) {
+      longest_lease_(kLongestLeaseFactor * kShortestLease) {
   context_.add_transport(TransportKind::kLoop, loop_);
 }
 
-Result<std::unique_ptr<Engine>> Engine::start(Settings settings, std::mutex& mutex) {
+Result<std::unique_ptr<Engine>> Engine::start(Settings settings, EngineLock& mutex) {
   std::unique_ptr<Engine> engine(new Engine(std::move(settings), mutex));
   if (Status opened = engine->open(); !opened.ok()) return opened;
   return engine;
@@ -177,6 +180,8 @@ void Engine::send_or_open_batch() {
     sends_in_batch_ = 0;
     if (batch_is_due()) return look_at_batch();
     batch_is_open_ = true;
+    choose_longest_lease(start);
+    if (start < lease_end_.load(std::memory_order_relaxed)) set_lease();
     return ensure_round();
   }
   const bool is_typical = context_.batch().bytes <= kSmallSend;
@@ -186,8 +191,6 @@ void Engine::send_or_open_batch() {
     // One send that was preempted must not move the estimate far.
     const Duration cost = std::min(last_send_end_ - start, 4 * send_cost_);
     send_cost_ = std::clamp((3 * send_cost_ + cost) / 4, kLeastSendCost, kMostSendCost);
-    longest_lease_.store(std::max(kLongestLease, kSendsPerLease * send_cost_),
-                         std::memory_order_relaxed);
   }
 }
 
@@ -205,6 +208,22 @@ bool Engine::prepare_to_sleep() {
   return true;
 }
 
+Duration Engine::lease_unit() const {
+  return std::max(kShortestLease, kSendsPerLease * send_cost_);
+}
+
+void Engine::choose_longest_lease(Time now) {
+  const bool is_dialogue = waiters_ == 1 && now - batch_opened_ >= kQuietBeforeDialogue;
+  const Duration longest =
+      std::max(is_dialogue ? kDialogueLeaseFactor * kShortestLease : Duration::zero(),
+               kLongestLeaseFactor * lease_unit());
+  const Duration before = longest_lease_.load(std::memory_order_relaxed);
+  if (longest == before) return;
+  longest_lease_ = longest;
+  // The background thread may be sleeping out the longer one.
+  if (2 * longest < before) lease_ended_.notify();
+}
+
 void Engine::extend_lease() {
   if (context_.now() > lease_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
   set_lease();
@@ -213,7 +232,7 @@ void Engine::extend_lease() {
 void Engine::set_lease() {
   const Time now = context_.now();
   const Duration longest = longest_lease_.load(std::memory_order_relaxed);
-  const Duration shortest = longest * kShortestLease.count() / kLongestLease.count();
+  const Duration shortest = std::min(lease_unit(), longest);
   lease_end_.store(now + std::clamp((now - driving_since_) / 2, shortest, longest),
                    std::memory_order_relaxed);
 }

@@ -8,34 +8,24 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <thread>
 
 #include "rds/core/context.hpp"
 #include "rds/engine/change_signal.hpp"
+#include "rds/engine/engine_lock.hpp"
 #include "rds/engine/reactor.hpp"
 #include "rds/engine/transports.hpp"
 #include "transport/loop/loop_transport.hpp"
 
 namespace librds {
 
-// Releases a held lock for as long as it lives.
-class Unlocked : Pinned {
- public:
-  explicit Unlocked(std::mutex& mutex) : mutex_(mutex) { mutex_.unlock(); }
-  ~Unlocked() { mutex_.lock(); }
-
- private:
-  std::mutex& mutex_;
-};
-
 class Engine : Pinned {
  public:
-  static Result<std::unique_ptr<Engine>> start(Settings settings, std::mutex& mutex);
+  static Result<std::unique_ptr<Engine>> start(Settings settings, EngineLock& mutex);
   // Releases the lock for a moment, to let the background thread end.
   ~Engine();
 
-  std::mutex& mutex() const { return mutex_; }
+  EngineLock& mutex() const { return mutex_; }
   Context& context() { return context_; }
   const Settings& settings() const { return context_.settings(); }
   Reactor& reactor() { return reactor_; }
@@ -85,7 +75,7 @@ class Engine : Pinned {
   // Reading the clock at every batched send would be a tenth of its cost.
   static constexpr int kSendsPerLook = 16;
 
-  Engine(Settings settings, std::mutex& mutex);
+  Engine(Settings settings, EngineLock& mutex);
   Status open();
   bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
   void send_or_open_batch();
@@ -101,11 +91,13 @@ class Engine : Pinned {
   bool prepare_to_sleep();
   void extend_lease();
   void set_lease();
+  void choose_longest_lease(Time now);
+  Duration lease_unit() const;
   void end_lease();
   void run_background();
   void stand_by();
 
-  std::mutex& mutex_;
+  EngineLock& mutex_;
   Reactor reactor_;
   Context context_;
   LoopTransport loop_{context_};
@@ -126,6 +118,7 @@ class Engine : Pinned {
   Duration send_cost_;
   Timer round_timer_{context_.timers(), [] {}};
 
+  unsigned waiters_ = 0;
   bool caller_drives_ = false;
   bool shares_core_ = false;
   unsigned slow_waits_ = 0;

@@ -22,13 +22,6 @@ constexpr std::chrono::microseconds kSpinBetweenYields{20};
 // A yield that takes this long has run another thread.
 constexpr std::chrono::microseconds kYieldThatSwitched{2};
 
-// Long enough for a thread that is about to take the lock to get it.
-void relax_cpu() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#endif
-}
-
 // False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
 bool poll_until(std::span<pollfd> fds, Time deadline) {
   timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
@@ -55,11 +48,14 @@ Waiter::Waiter(Engine& engine, Duration timeout, bool drives)
     spin_end_ += engine.settings().spin;
   }
   if (engine.batch_is_open_) engine.flush_now();
+  ++engine.waiters_;
+  engine.choose_longest_lease(start_);
 }
 
 Waiter::~Waiter() {
   engine_.slow_waits_ = now_ - start_ > engine_.settings().spin ? engine_.slow_waits_ + 1 : 0;
   if (drives_) engine_.caller_drives_ = false;
+  --engine_.waiters_;
 }
 
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
@@ -88,13 +84,16 @@ Waiter::Outcome Waiter::finish_stage() {
 void Waiter::spin_once() {
   if (drives_ && !has_driven_) return;
   // A yield lets a peer on this core run, but on a core of our own it only delays the next look.
-  const bool yields = engine_.shares_core_ || now_ - last_yield_ >= kSpinBetweenYields;
+  const bool yields = engine_.shares_core_ || now_ - last_yield_ >= kSpinBetweenYields ||
+                      engine_.mutex().is_wanted();
   {
     const Unlocked unlocked(engine_.mutex());
-    if (!yields) return relax_cpu();
+    if (!yields) return;
     now_ = clock_now();
-    std::this_thread::yield();
-    last_yield_ = clock_now();
+    do {
+      std::this_thread::yield();
+      last_yield_ = clock_now();
+    } while (engine_.mutex().is_wanted() && last_yield_ < spin_end_);
   }
   engine_.shares_core_ = last_yield_ - now_ >= kYieldThatSwitched;
 }

@@ -75,7 +75,7 @@ class Call : Pinned {
   }
   bool has_same_inode() const;
 
-  std::lock_guard<std::mutex> lock_;
+  std::lock_guard<EngineLock> lock_;
   int fd_;
   SocketRef socket_;
   Binding* locked_ = nullptr;

@@ -61,7 +61,7 @@ attach::Host& Library::host() {
 void Library::handle_fork_in_child() {
   close_descriptors_after_fork();
   if (current_ != nullptr) parent_ = std::exchange(current_, nullptr);
-  mutex_.unlock();
+  mutex_.unlock_in_child();
 }
 
 void Library::reset() { delete std::exchange(current_, nullptr); }

@@ -17,7 +17,7 @@ class Host;
 class Library : Pinned {
  public:
   // Guards everything. All the other calls need it.
-  static std::mutex& mutex() { return mutex_; }
+  static EngineLock& mutex() { return mutex_; }
   // Null before the first socket.
   static Library* current() { return current_; }
   // Fails if a setting is bad.
@@ -45,7 +45,7 @@ class Library : Pinned {
   Result<Descriptor::Pair> open_pair(int flags, SocketRef& socket);
   Result<OpenSocket*> replace_unbound(int fd, const SocketOptions& options);
 
-  static inline constinit std::mutex mutex_;
+  static inline constinit EngineLock mutex_;
   static inline Library* current_ = nullptr;
   // The parent's library at the fork. It is never destroyed, and only its options are read.
   static inline const Library* parent_ = nullptr;
