@@ -27,7 +27,7 @@ load_kernel_rds() { modprobe "rds_$1"; }
 unload_kernel_rds() {
   local module
   for module in rds_rdma rds_tcp rds; do
-    [[ ! -d /sys/module/$module ]] || eventually 20 rmmod "$module"
+    [[ ! -d /sys/module/$module ]] || eventually 20 rmmod --syslog "$module"
   done
 }
 
