@@ -29,6 +29,7 @@ void Channel::describe(Reply& reply) const {
 }
 
 Status Channel::serve(const Request& request, Reply& reply, UniqueFd& file) {
+  const bool client_moved = client_has_moved();
   if (!is_closed()) {
     wake();
     take_sends();
@@ -36,7 +37,9 @@ Status Channel::serve(const Request& request, Reply& reply, UniqueFd& file) {
   if (!is_closed()) take_consumed();
   if (is_closed() || has_garbage_) return {EHOSTDOWN, "the host has closed the socket"};
   Status served = carry_out(request, reply, file);
-  if (!is_closed()) handle_socket_changed();
+  // A refused sender sleeps until the next change. Announcing one here would have it ask for ever.
+  const bool changed = client_moved || (served.ok() && request.operation != Operation::kFlush);
+  if (changed && !is_closed()) handle_socket_changed();
   return served;
 }
 
