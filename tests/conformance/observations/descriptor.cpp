@@ -87,7 +87,7 @@ void observe_fork() {
   see("child_finds_the_port_taken", in_child([] { return Socket().bind(net.near); }));
   see("child_binds_another", in_child([] { return Socket().bind(net.near.with_port(4002)); }));
 }
-const Group kFork("fork", observe_fork, "kernel");
+const Group kFork("fork", observe_fork, "!memory");
 
 void observe_libc() {
   const Socket sender(net.near);
