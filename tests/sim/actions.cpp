@@ -69,6 +69,7 @@ void Simulation::act_as_program(Action action, Process& process, const Address& 
       return;
     case Action::kRead: return client->read(dice_.between(1, 10));
     case Action::kChangePace: return client->set_reads_at_once(!client->reads_at_once());
+    case Action::kReconfigure: return client->reconfigure(port);
     case Action::kCancel: return client->cancel({peer, choose_port().number});
     case Action::kCloseOrBind:
       client->close();

@@ -17,6 +17,20 @@ ConnectionKey Client::key_for(const Address& peer) const {
           socket_->options().tos};
 }
 
+void Client::reconfigure(const PortPlan& port) {
+  PortOptions options = world_.plan.choose_options(world_.dice, port);
+  // A smaller one would leave no bound on what is queued to check.
+  options.send_limit = std::max(options.send_limit, socket_->options().send_limit);
+  if (world_.trace.is_on()) world_.trace(local_, " changes to ", describe(options));
+  require(socket_->configure(options).ok(), "new options were refused");
+}
+
+void Client::stop_watching_peers() {
+  PortOptions options = socket_->options();
+  options.peer_timeout_ms = 0;
+  require(socket_->configure(options).ok(), "new options were refused");
+}
+
 // ---- Sending ----
 
 void Client::send(const Endpoint& to, std::uint32_t size, bool waits) {
@@ -199,6 +213,7 @@ const char* Client::unfinished_business() const {
   if (!socket_->received().empty()) return "was not told of a message";
   if (!lent_.empty()) return "waits for a zero-copy cookie";
   if (!notices_due_.empty()) return "waits for a transfer's notice";
+  if (socket_->options().peer_timeout_ms == 0) return nullptr;
   const bool misjudges =
       expects_peers_up_ && std::ranges::any_of(destinations_, [&](const Endpoint& to) {
         return reported_down_.contains(to.address);

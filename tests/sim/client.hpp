@@ -25,6 +25,8 @@ class Client final : Pinned, public SocketObserver {
   void read(std::size_t most);
   void set_reads_at_once(bool reads_at_once);
   bool reads_at_once() const { return reads_at_once_; }
+  void reconfigure(const PortPlan& port);
+  void stop_watching_peers();
   void cancel(const Endpoint& to);
   void close();
   // The process is about to die.

@@ -17,6 +17,8 @@ class Attachment : Pinned {
   virtual bool poll() = 0;
   // False if there is work already.
   virtual bool prepare_to_sleep() { return true; }
+  // Long after the last fault, nothing is held for links that have ended.
+  virtual void check_at_rest(std::size_t connections) const = 0;
   // Destroys the transport, and checks that it has given everything back.
   virtual void release() = 0;
 };
@@ -37,6 +39,8 @@ class Medium : Pinned {
   virtual void inject_fault(const Address& a, const Address& b) = 0;
   // Ends every lasting fault but the partitions.
   virtual void heal() = 0;
+  // From now on a link that ends is heard of again as late as can be.
+  virtual void delay_last_words() {}
 };
 
 std::unique_ptr<Medium> make_tcp_medium(World& world);

@@ -9,8 +9,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // In the order of Action.
-constexpr std::array<unsigned, kActions> kUsualWeights{30, 6,  6, 3, 6, 3, 2, 3,
-                                                       4,  12, 4, 2, 3, 3, 1};
+constexpr std::array<unsigned, kActions> kUsualWeights{30, 6, 6,  3, 6, 3, 2, 2,
+                                                       3,  4, 12, 4, 2, 3, 3, 1};
 
 void choose_rdma_settings(Dice& dice, Settings& to) {
   to.protocol_version = dice.one_of<std::uint16_t>({0x0401, 0x0401, 0x0400, 0x0301, 0x0500});
@@ -41,7 +41,7 @@ Plan::Plan(Dice& dice) {
   }
   ports.resize(port_count);
 
-  actions = dice.between(20, 140);
+  actions = dice.between(20, dice.one_of({100, 200, 400}));
   for (std::size_t action = 0; action < kActions; ++action) {
     weights[action] = kUsualWeights[action] * dice.one_of({action == 0 ? 1 : 0, 1, 1, 3});
   }

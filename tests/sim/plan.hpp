@@ -17,6 +17,7 @@ enum class Action : std::uint8_t {
   kPing,
   kRead,
   kChangePace,
+  kReconfigure,
   kCancel,
   kCloseOrBind,
   kDropLink,

@@ -117,6 +117,11 @@ void Process::check_memory_is_bounded() {
   }
 }
 
+void Process::check_at_rest() const {
+  for (const auto& attachment : attachments_)
+    attachment->check_at_rest(node_->connections().size());
+}
+
 std::string Process::unfinished_business() const {
   for (const Client& client : clients_) {
     if (const char* what = client.unfinished_business()) return concat(client.local(), " ", what);

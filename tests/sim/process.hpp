@@ -40,6 +40,7 @@ class Process : Pinned {
   bool is_stalled() const { return world_.now < resumes_; }
 
   void check_memory_is_bounded();
+  void check_at_rest() const;
   // What keeps it from being at rest, or "".
   std::string unfinished_business() const;
 

@@ -22,6 +22,13 @@ class RdmaAttachment final : public Attachment {
   bool poll() override { return transport_->poll(); }
   bool prepare_to_sleep() override { return transport_->prepare_to_sleep(); }
 
+  void check_at_rest(std::size_t connections) const override {
+    const fake::Resources& held = host_.resources;
+    require(held.queue_pairs <= connections && held.ids <= 1 + 2 * connections &&
+                held.shared_queues <= 1 + connections,
+            "RDMA resources have piled up at ", host_.address());
+  }
+
   void release() override {
     transport_.reset();
     host_.faults.cm_loss_chance = 0;
@@ -108,6 +115,10 @@ class RdmaMedium final : public Medium {
         host->fail_next(static_cast<fake::Call>(call), 0, 0);
       }
     }
+  }
+
+  void delay_last_words() override {
+    for (fake::Host* host : hosts_) host->faults.ignores_disconnects = true;
   }
 
  private:

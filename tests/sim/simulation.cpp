@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 
 // Longer than any chain of timeouts that the last fault can have set off.
 constexpr Duration kTimeToSettle = 90s;
+constexpr Duration kTimeToReconnect = 10s;
 // Far more than any run needs.
 constexpr std::uint64_t kMostSteps = 500'000;
 
@@ -34,6 +35,7 @@ void Simulation::run() {
   settle();
   exchange_last_messages();
   settle();
+  if (dice_.chance(30)) check_links_stay_up();
   close_everything();
   world_.ledger.check_nothing_is_lost();
   world_.transfers.check_memory();
@@ -173,6 +175,48 @@ void Simulation::exchange_last_messages() {
       client.expect_peers_up();
     }
   }
+}
+
+// Those that are up at both ends. On RDMA an idle one can be up at one end only.
+std::vector<Connection*> Simulation::working_connections() {
+  std::vector<Connection*> working;
+  for (auto& [address, process] : processes_) {
+    for (const auto& [key, here] : process.node().connections()) {
+      const Connection* there =
+          find(key.peer)->node().find_connection({address, key.transport, key.tos});
+      if (there != nullptr && std::min(here->state(), there->state()) == Connection::State::kUp) {
+        working.push_back(here.get());
+      }
+    }
+  }
+  return working;
+}
+
+// Nothing that is left of an earlier link may disturb the present one.
+void Simulation::check_links_stay_up() {
+  trace_("---- One link is dropped, and then nothing happens ----");
+  for (auto& [address, process] : processes_) {
+    for (const PortPlan& port : plan_.ports) process.client(port.number)->stop_watching_peers();
+  }
+  for (const auto& medium : media_) medium->delay_last_words();
+  if (const std::vector<Connection*> all = working_connections(); !all.empty()) {
+    all[dice_.below(all.size())]->drop("the simulator dropped it");
+  }
+  run_for(kTimeToReconnect);
+
+  const auto census = [this] {
+    std::set<std::string> links;
+    for (const Connection* connection : working_connections()) {
+      links.insert(concat("link ", connection->reconnects(), " of ", *connection));
+    }
+    return links;
+  };
+  const std::set<std::string> before = census();
+  run_for(kTimeToSettle);
+  const std::set<std::string> after = census();
+  for (const std::string& link : before)
+    require(after.contains(link), link, " ended for no reason");
+  for (const auto& [address, process] : processes_) process.check_at_rest();
 }
 
 void Simulation::close_everything() {

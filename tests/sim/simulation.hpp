@@ -29,6 +29,8 @@ class Simulation : Pinned {
   void end_faults();
   void give_up_on_crowded_peers();
   void exchange_last_messages();
+  void check_links_stay_up();
+  std::vector<Connection*> working_connections();
   void close_everything();
   bool is_crowded_out(const Address& from, const ConnectionKey& key);
   std::string unfinished_business();

@@ -14,6 +14,11 @@ class TcpAttachment final : public Attachment {
 
   bool poll() override { return host_->poll(); }
 
+  void check_at_rest(std::size_t connections) const override {
+    // The listener; and for each connection a stream, and perhaps a knock.
+    require(host_->open_sockets() <= 1 + 2 * connections, "TCP sockets have piled up");
+  }
+
   void release() override {
     transport_.reset();
     require(host_->open_sockets() == 0, host_->open_sockets(), " TCP sockets have leaked");
