@@ -18,6 +18,18 @@ class DescriptorSet {
   }
   bool contains(int fd) const { return fits(fd) && (words_[fd / 64].load() & bit_of(fd)) != 0; }
 
+  // The smallest member from `first` to `last`, or -1. `first` is not negative.
+  int next(int first, int last) const {
+    for (int word = first / 64; word <= last / 64 && word < kWords; ++word) {
+      std::uint64_t bits = words_[word].load();
+      if (word == first / 64) bits &= ~(bit_of(first) - 1);
+      if (bits == 0) continue;
+      const int fd = word * 64 + std::countr_zero(bits);
+      return fd <= last ? fd : -1;
+    }
+    return -1;
+  }
+
   // Empties the set, and hands each member to `take`.
   void drain(auto take) {
     for (int word = 0; word < kWords; ++word) {

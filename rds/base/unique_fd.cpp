@@ -28,6 +28,8 @@ void UniqueFd::reset() {
 
 bool is_library_descriptor(int fd) { return marked.contains(fd); }
 
+int next_library_descriptor(int first, int last) { return marked.next(first, last); }
+
 void close_descriptors_after_fork() {
   // Not close(): a preloaded wrapper could want a lock that the fork left held.
   marked.drain([](int fd) { ::syscall(SYS_close, fd); });

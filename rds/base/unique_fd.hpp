@@ -49,6 +49,8 @@ class UniqueFd {
 
 // Whether the library owns the descriptor. It needs no lock.
 bool is_library_descriptor(int fd);
+// The first such descriptor from `first` to `last`, or -1.
+int next_library_descriptor(int first, int last);
 
 // For a forked child, which must then never destroy the descriptors' owners.
 void close_descriptors_after_fork();

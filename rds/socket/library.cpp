@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 
 #include "rds/attach/client.hpp"
@@ -36,6 +37,16 @@ __attribute__((destructor)) void drain_at_exit() {
   } catch (const std::bad_alloc&) {
     return;
   }
+}
+
+// The descriptor, and its listed duplicates.
+std::vector<int> descriptors_like(int fd, std::uint64_t inode) {
+  std::vector<int> found{fd};
+  for (int other = 0; (other = next_listed_descriptor(other, INT_MAX)) >= 0; ++other) {
+    const Result<std::uint64_t> other_inode = socket_inode(other);
+    if (other != fd && other_inode.ok() && *other_inode == inode) found.push_back(other);
+  }
+  return found;
 }
 
 }  // namespace
@@ -103,29 +114,35 @@ const OpenSocket* Library::find_in_ancestors(std::uint64_t inode) {
 }
 
 // An unbound socket has no host through which two processes could share it, so the child gets a
-// copy under the same number.
-Result<OpenSocket*> Library::replace_unbound(int fd, const SocketOptions& options) {
+// copy under the same numbers.
+Result<OpenSocket*> Library::replace_unbound(int fd, std::uint64_t inode,
+                                             const SocketOptions& options) {
   SocketRef socket;
   const Result<Descriptor::Pair> pair = open_pair(is_nonblocking(fd) ? SOCK_NONBLOCK : 0, socket);
   if (!pair.ok()) return pair.status();
-  const bool closes_on_exec = (::syscall(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC) != 0;
-  if (::syscall(SYS_dup3, pair->their_end.get(), fd, closes_on_exec ? O_CLOEXEC : 0) < 0) {
-    return system_failure("cannot take over the inherited socket");
-  }
   socket->options = options;
-  table_.add_descriptor(fd, *socket);
+  for (const int number : descriptors_like(fd, inode)) {
+    const bool closes_on_exec = (::syscall(SYS_fcntl, number, F_GETFD) & FD_CLOEXEC) != 0;
+    if (::syscall(SYS_dup3, pair->their_end.get(), number, closes_on_exec ? O_CLOEXEC : 0) < 0) {
+      return system_failure("cannot take over the inherited socket");
+    }
+    table_.add_descriptor(number, *socket);
+  }
   return socket.get();
 }
 
 Result<OpenSocket*> Library::identify(int fd) {
   const Result<std::uint64_t> inode = socket_inode(fd);
   if (!inode.ok()) return inode.status();
-  if (OpenSocket* duplicate = table_.find_by_inode(*inode)) return duplicate;
+  if (OpenSocket* duplicate = table_.find_by_inode(*inode)) {
+    if (is_listed_descriptor(fd)) table_.add_descriptor(fd, *duplicate);
+    return duplicate;
+  }
   const OpenSocket* inherited = find_in_ancestors(*inode);
   // It may have been bound since the fork.
   if (inherited != nullptr && !inherited->options.local &&
       Descriptor::name_at_other_end(fd).empty())
-    return replace_unbound(fd, inherited->options);
+    return replace_unbound(fd, *inode, inherited->options);
   return attach::adopt(*this, fd, *inode, inherited != nullptr ? &inherited->options : nullptr);
 }
 

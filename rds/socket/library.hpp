@@ -43,7 +43,7 @@ class Library : Pinned {
   static void handle_fork_in_child();
   static const OpenSocket* find_in_ancestors(std::uint64_t inode);
   Result<Descriptor::Pair> open_pair(int flags, SocketRef& socket);
-  Result<OpenSocket*> replace_unbound(int fd, const SocketOptions& options);
+  Result<OpenSocket*> replace_unbound(int fd, std::uint64_t inode, const SocketOptions& options);
 
   static inline constinit EngineLock mutex_;
   static inline Library* current_ = nullptr;

@@ -11,6 +11,10 @@ constinit DescriptorSet listed;
 
 bool is_listed_descriptor(int fd) { return listed.contains(fd); }
 
+int next_listed_descriptor(int first, int last) { return listed.next(first, last); }
+
+void list_descriptor(int fd) { listed.insert(fd); }
+
 void unlist_descriptor(int fd) { listed.erase(fd); }
 
 OpenSocket* SocketTable::find_by_inode(std::uint64_t inode) const {

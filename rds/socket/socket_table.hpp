@@ -34,6 +34,10 @@ class SocketTable : Pinned {
 // Whether the descriptor is in the table, or was in the parent's at the fork. It needs no lock, so
 // a preloaded wrapper can ask about every descriptor, even inside the library or a signal handler.
 bool is_listed_descriptor(int fd);
+// The first such descriptor from `first` to `last`, or -1.
+int next_listed_descriptor(int first, int last);
+// For a socket from another process, which its first use adds to the table.
+void list_descriptor(int fd);
 // For a descriptor that only the parent's table has.
 void unlist_descriptor(int fd);
 
