@@ -30,6 +30,26 @@ Status offer_hosting(Library& library, Daemon kind) {
 
 bool is_in_use(Library& library) { return library.host().is_in_use(); }
 
+void send_log_to_leases(Library& library) {
+  library.engine().context().log().set_sink([&library](LogLevel level, std::string_view text) {
+    LogLine line{level};
+    text.copy(line.text.data(), line.text.size() - 1);
+    library.host().tell_leases(line);
+  });
+}
+
+bool copy_log(const UniqueFd& lease, LogLevel level) {
+  for (;;) {
+    LogLine line;
+    PassedDescriptors none;
+    const ssize_t size =
+        receive_packet(lease.get(), std::as_writable_bytes(std::span(&line, 1)), none);
+    if (size <= 0) return size < 0 && errno == EAGAIN;
+    line.text.back() = '\0';
+    if (line.level <= level) log_to_stderr(line.level, line.text.data());
+  }
+}
+
 Result<UniqueFd> lease_daemon(const Settings& settings, Daemon kind) {
   Result<HostConnection> connection = HostConnection::open(daemon_name(settings, kind));
   if (!connection.ok()) return connection.status();

@@ -1,4 +1,5 @@
-// What rdsd and the programs that start it need. All but lease_daemon need the engine's lock.
+// What rdsd and the programs that start it need. Those that take the library need the engine's
+// lock.
 #pragma once
 
 #include "rds/attach/names.hpp"
@@ -12,9 +13,14 @@ Status host_address(Library& library, const Address& address);
 Status offer_hosting(Library& library, Daemon kind);
 // Whether there are attached sockets, closed ones that still linger, or leases.
 bool is_in_use(Library& library);
+// For a daemon that has no stderr. A lease that is not being read misses lines.
+void send_log_to_leases(Library& library);
 
 // A connection that keeps the daemon in use while any process holds it. The daemon has answered
 // on it. It is closed on exec, and in a forked child unless it is released.
 Result<UniqueFd> lease_daemon(const Settings& settings, Daemon kind);
+// Writes the lines that have come on a lease to stderr, up to `level`. False if the daemon has
+// gone.
+bool copy_log(const UniqueFd& lease, LogLevel level);
 
 }  // namespace librds::attach

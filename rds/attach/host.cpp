@@ -92,6 +92,10 @@ Status Host::offer(Daemon kind) {
   return opened;
 }
 
+void Host::tell_leases(const LogLine& line) const {
+  for (const auto& [key, session] : sessions_) session->tell_if_lease(line);
+}
+
 void Host::accept_clients(Door& door) {
   for (int i = 0; i < kAcceptsPerRound; ++i) {
     UniqueFd connection(

@@ -33,6 +33,7 @@ class Host final : PollSource {
   Status host(const Address& address, std::optional<TransportKind> wanted = {});
   Status offer(Daemon kind);
   bool hosts_on_demand() const { return hosts_on_demand_; }
+  void tell_leases(const LogLine& line) const;
 
   // For sessions.
   Result<Channel*> bind(const Request& request, UniqueFd hidden_end,

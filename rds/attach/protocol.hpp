@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "rds/base/log.hpp"
 #include "rds/core/port.hpp"
 
 namespace librds::attach {
@@ -83,6 +84,12 @@ struct Reply {
   std::array<TransferNotice, 32> notices{};  // The tokens are numbers of shadows.
   std::array<std::uint32_t, 8> cookies{};
   std::array<char, 384> text{};
+};
+
+// Comes unasked on a lease, from a transient daemon.
+struct LogLine {
+  LogLevel level = LogLevel::kOff;
+  std::array<char, 511> text{};
 };
 
 static_assert(std::is_trivially_copyable_v<Request> && std::is_trivially_copyable_v<Reply>);

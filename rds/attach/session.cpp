@@ -38,6 +38,10 @@ void Session::hang_up() {
   ::shutdown(connection_.get(), SHUT_RDWR);
 }
 
+void Session::tell_if_lease(const LogLine& line) const {
+  if (is_lease_) send_packet(connection_.get(), std::as_bytes(std::span(&line, 1)));
+}
+
 bool Session::serve() {
   for (int i = 0; i < kRequestsPerRound; ++i) {
     Request request;
@@ -78,7 +82,8 @@ Status Session::carry_out(const Request& request, UniqueFd passed, Reply& reply,
   if (request.operation == Operation::kDescribe)
     return describe(static_cast<int>(request.number), reply, file);
   if (!may_attach_) return not_trusted();
-  if (request.operation == Operation::kHello) return {};
+  is_lease_ = request.operation == Operation::kHello;
+  if (is_lease_) return {};
   if (request.operation == Operation::kHost && host_.hosts_on_demand()) {
     const std::optional<Address> address = checked(request.endpoint.address);
     if (!address) return {EINVAL, "the address cannot be bound"};

@@ -18,6 +18,7 @@ class Session : Pinned, public ListHook<> {
   const Channel* channel() const { return channel_; }
   // Makes the client see the end of the connection, and the next `serve` return false.
   void hang_up();
+  void tell_if_lease(const LogLine& line) const;
 
  private:
   // `file` receives what is to be passed with the reply.
@@ -30,6 +31,7 @@ class Session : Pinned, public ListHook<> {
   Watch watch_;
   std::shared_ptr<Account> account_;
   bool may_attach_;
+  bool is_lease_ = false;
   Channel* channel_ = nullptr;
 };
 

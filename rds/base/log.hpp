@@ -20,6 +20,8 @@ class Log {
   Log(LogLevel level, Sink sink, const Time& now)
       : level_(level), sink_(std::move(sink)), now_(&now) {}
 
+  void set_sink(Sink sink) { sink_ = std::move(sink); }
+
   void error(const auto&... pieces) { line(LogLevel::kError, pieces...); }
   void warning(const auto&... pieces) { line(LogLevel::kWarning, pieces...); }
   void info(const auto&... pieces) { line(LogLevel::kInfo, pieces...); }
