@@ -13,7 +13,8 @@ add_library(rds_tool_common STATIC
   json.cpp
   numbers.cpp
   rds_socket.cpp
-  stop_signal.cpp)
+  stop_signal.cpp
+  transient_host.cpp)
 target_include_directories(rds_tool_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rds_tool_common PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
                                       PRIVATE CLI11::CLI11)

@@ -54,6 +54,11 @@ void CommandLine::text(const Option& option, std::string& field) {
   });
 }
 
+void CommandLine::operands(const std::string& name, const std::string& help,
+                           std::vector<std::string>& field) {
+  app_->add_option(name, field, help)->type_name("")->take_all();
+}
+
 void CommandLine::add_number(const Option& option, Range range,
                              const std::function<void(std::uint64_t)>& store) {
   add(option, [range, store, name = spoken(option.names)](const std::string& text) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "apps/common/numbers.hpp"
 
@@ -44,6 +45,8 @@ class CommandLine {
 
   void flag(const std::string& names, const std::string& help, bool& field);
   void text(const Option& option, std::string& field);
+  // Any number of operands.
+  void operands(const std::string& name, const std::string& help, std::vector<std::string>& field);
   void duration(const Option& option, Duration& field, Duration least);
   // As duration, but the value may be left out, and is then `implied`.
   void optional_duration(const Option& option, Duration& field, Duration least,

@@ -1,7 +1,6 @@
 #include "apps/common/failure.hpp"
 
 #include <fmt/core.h>
-#include <rds/rds.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -11,10 +10,6 @@ namespace librds::tools {
 
 void fail_system_call(std::string_view action) {
   throw Failure(fmt::format("{}: {}", action, std::generic_category().message(errno)));
-}
-
-void fail_rds_call(std::string_view action) {
-  throw Failure(fmt::format("{}: {}", action, rds_last_error()));
 }
 
 int run_tool(std::string_view name, const std::function<int()>& main) {

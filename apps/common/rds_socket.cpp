@@ -6,6 +6,11 @@
 
 namespace librds::tools {
 
+// Not in failure.cpp, which rds-run links without the library.
+void fail_rds_call(std::string_view action) {
+  throw Failure(fmt::format("{}: {}", action, rds_last_error()));
+}
+
 RdsSocket::RdsSocket() : fd_(rds_socket(AF_RDS, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
   if (fd_ < 0) fail_rds_call("cannot open an RDS socket");
 }

@@ -20,6 +20,8 @@ class EngineLock {
   bool try_lock() { return mutex_.try_lock(); }
   void unlock() { mutex_.unlock(); }
 
+  // For the preload library, which asks glibc who holds it.
+  auto native_handle() { return mutex_.native_handle(); }
   bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) != 0; }
   // The threads that were waiting do not exist in a forked child.
   void unlock_in_child() {

@@ -1,0 +1,100 @@
+#include "apps/common/transient_host.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+
+#include "apps/common/failure.hpp"
+#include "rds/base/unix_name.hpp"
+
+namespace librds::tools {
+namespace {
+
+// Clear of the numbers that programs and shell scripts choose for themselves.
+constexpr int kLeaseNumber = 117;
+
+std::string_view setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// The one beside this program is of the same release.
+std::string find_rdsd() {
+  std::error_code error;
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe", error).replace_filename("rdsd");
+  return !error && ::access(beside.c_str(), X_OK) == 0 ? beside : "rdsd";
+}
+
+// Also if this process was started without standard descriptors, the end takes none of theirs.
+Descriptor moved_up(int fd) {
+  const Descriptor original(fd);
+  Descriptor moved(::fcntl(fd, F_DUPFD_CLOEXEC, kLeaseNumber));
+  if (!moved) moved = Descriptor(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  if (!moved) fail_system_call("cannot create a descriptor for rdsd");
+  return moved;
+}
+
+void name_as_lease(const Descriptor& end) {
+  struct stat file {};
+  ::fstat(end.get(), &file);
+  UnixName name(fmt::format("{}{}", kLeaseNamePrefix, file.st_ino));
+  if (::bind(end.get(), name.get(), name.length) != 0) {
+    fail_system_call("cannot name the connection to rdsd");
+  }
+}
+
+// The process that this starts leaves a child behind and ends, so the caller never meets either.
+void launch(const std::string& program, Descriptor input) {
+  std::string name = "rdsd";
+  std::string option(kTransientOption);
+  const std::array<char*, 3> words{name.data(), option.data(), nullptr};
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  int error = ::posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
+  pid_t pid = 0;
+  if (error == 0) {
+    error = ::posix_spawnp(&pid, program.c_str(), &actions, nullptr, words.data(), environ);
+  }
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    throw Failure(fmt::format(
+        "cannot start {}: {}; install it beside this program or on PATH, or set RDS_HOST=auto to "
+        "do without",
+        program, std::generic_category().message(error)));
+  }
+  TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, 0));
+}
+
+}  // namespace
+
+Descriptor use_transient_host() {
+  if (setting("RDS_TRANSPORT") == "loop" || !setting("RDS_HOST").empty()) return {};
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail_system_call("cannot create a descriptor for rdsd");
+  }
+  Descriptor lease = moved_up(ends[0]);
+  Descriptor other_end = moved_up(ends[1]);
+  name_as_lease(other_end);
+  const std::string program = find_rdsd();
+  launch(program, std::move(other_end));
+
+  std::array<char, 1024> text{};
+  const ssize_t size = TEMP_FAILURE_RETRY(::recv(lease.get(), text.data(), text.size(), 0));
+  if (size <= 0) throw Failure(fmt::format("{} ended without an answer", program));
+  const std::string answer(text.data(), size);
+  if (answer != kLeaseReady) throw Failure(answer);
+  ::setenv("RDS_HOST", "never", 1);
+  return lease;
+}
+
+}  // namespace librds::tools
