@@ -1,6 +1,7 @@
 // What the transport takes from its host and its process, and what it must leave alone.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -14,6 +15,8 @@
 #include <thread>
 
 #include "tests/tcp/system.hpp"
+
+extern "C" std::size_t __sanitizer_get_current_allocated_bytes();  // NOLINT(*-reserved-identifier)
 
 namespace librds::tcp {
 namespace {
@@ -40,13 +43,13 @@ std::pair<int, std::string> failure_to_bind(const rds::Address& local) {
   return {error, rds_last_error()};
 }
 
-// The number that follows a label in a file of /proc.
-long proc_field(const std::filesystem::path& path, std::string_view field) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(field)) return std::stol(line.substr(field.size()));
-  }
-  return 0;
+std::size_t heap_size() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return __sanitizer_get_current_allocated_bytes();
+#else
+  const struct mallinfo2 heap = ::mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+#endif
 }
 
 // The batch ring is the one with more than one entry.
@@ -54,7 +57,8 @@ long requests_through_batch_ring() {
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fdinfo")) {
     std::ifstream file(entry.path());
     const std::string text(std::istreambuf_iterator<char>(file), {});
-    if (text.find("SqMask:\t0xf\n") != std::string::npos) return proc_field(entry, "SqHead:");
+    if (text.find("SqMask:\t0xf\n") == std::string::npos) continue;
+    return std::stol(text.substr(text.find("SqHead:") + std::strlen("SqHead:")));
   }
   return -1;
 }
@@ -135,7 +139,7 @@ TEST_P(TcpSystem, StrangersEndOnlyTheirOwnStreamsAndCostNoMemory) {
     peer.send(host(120), "before");
     ASSERT_EQ(socket.receive(), "before");
     const std::uint64_t reconnects = socket.link(host(1)).reconnects;
-    const long memory_kib = proc_field("/proc/self/status", "VmData:");
+    const std::size_t heap_before = heap_size();
 
     const Texts junk{std::string(kHttpRequest), header_bytes({.length = 0xffffffff}),
                      header_bytes({.length = wire::kMaxReceivePayload + 1}),
@@ -152,12 +156,15 @@ TEST_P(TcpSystem, StrangersEndOnlyTheirOwnStreamsAndCostNoMemory) {
     for (const TcpSocket& stranger : strangers) stranger.read_to_end();
     EXPECT_TRUE(eventually([&] { return socket.counter("tcp_bad_stream") == 104; }))
         << socket.counter("tcp_bad_stream");
-    EXPECT_LT(proc_field("/proc/self/status", "VmData:"), memory_kib + (10 << 10));
+    EXPECT_LT(heap_size(), heap_before + (8 << 20));
     EXPECT_EQ(socket.link(host(1)).reconnects, reconnects);
   });
 }
 
 TEST_P(TcpSystem, WaitsCalmlyForDescriptorsAndLosesNothing) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizers need descriptors of their own";
+#endif
   set("RDS_LOG", "error");
   SharedCount step;
   Child node([&] {
