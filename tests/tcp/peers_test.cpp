@@ -100,6 +100,7 @@ TEST_F(TcpPeers, WaitingMessagesShareOneSend) {
 
 TEST_F(TcpPeers, ManyPeersShareBatches) {
   std::vector<Process*> others;
+  others.reserve(40);
   for (int i = 0; i < 40; ++i) others.push_back(&start(*Address::parse(concat("10.0.1.", i))));
   for (const std::size_t round : {1, 2}) {
     small->host->tally = {};

@@ -285,8 +285,8 @@ void Stream::cut(std::string reason) {
 }
 
 std::string Stream::describe_end(int error) const {
-  const std::string what = error == 0 ? "the peer closed the TCP stream"
-                                      : concat("the TCP stream broke (", errno_text(error), ")");
+  std::string what = error == 0 ? "the peer closed the TCP stream"
+                                : concat("the TCP stream broke (", errno_text(error), ")");
   if (parser_.has_seen_frame()) return what;
   return concat(what,
                 " before the peer's first frame: it may refuse this address (RDS_ALLOW or a "
