@@ -10,15 +10,6 @@ namespace {
 
 constexpr std::size_t kMaxKnownPeers = 1 << 16;
 
-void create_shared_mutex(pthread_mutex_t& mutex) {
-  pthread_mutexattr_t attributes;
-  ::pthread_mutexattr_init(&attributes);
-  ::pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-  ::pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  ::pthread_mutex_init(&mutex, &attributes);
-  ::pthread_mutexattr_destroy(&attributes);
-}
-
 void add_relaxed(std::atomic<std::uint64_t>& count, std::uint64_t more) {
   count.store(count.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
 }
@@ -28,12 +19,17 @@ void add_relaxed(std::atomic<std::uint64_t>& count, std::uint64_t more) {
 Result<std::unique_ptr<Binding>> AttachedPort::create(OpenSocket& owner, HostConnection connection,
                                                       const Answer& answer, bool is_first) {
   Result<ChannelMemory> memory = ChannelMemory::map(answer.descriptors[0].get());
-  if (!memory.ok()) return memory.status();
-  if (is_first) create_shared_mutex(memory->page().client_mutex);
+  // Or the host would keep the port for a socket whose bind has failed.
+  const auto give_up = [is_first](const HostConnection& host, const Status& failure) {
+    const Unlocked unlocked(Library::mutex());
+    if (is_first) static_cast<void>(host.ask({.operation = Operation::kUnbind}));
+    return failure;
+  };
+  if (!memory.ok()) return give_up(connection, memory.status());
   std::unique_ptr<AttachedPort> port(
       new AttachedPort(owner, std::move(connection), std::move(*memory), answer.reply));
   if (Status watched = port->host_watch_.start(port->connection_.descriptor(), 0); !watched.ok())
-    return watched;
+    return give_up(port->connection_, watched);
   owner.descriptor().use_state(port->memory_.descriptor_state());
   return std::unique_ptr<Binding>(std::move(port));
 }
@@ -47,6 +43,7 @@ AttachedPort::AttachedPort(OpenSocket& owner, HostConnection connection, Channel
       page_(memory_.page()),
       local_(reply.local),
       transport_(reply.transport),
+      session_(reply.session),
       host_watch_(owner.library().engine().reactor(),
                   [this](std::uint32_t) { handle_host_gone(); }),
       shadows_([this](const Request& request) { return ask(request); }) {
@@ -60,8 +57,16 @@ void AttachedPort::lock() {
     const Unlocked unlocked(Library::mutex());
     locked = ::pthread_mutex_lock(&page_.client_mutex);
   }
-  // What a dead holder had not published does not exist.
-  if (locked == EOWNERDEAD) ::pthread_mutex_consistent(&page_.client_mutex);
+  if (locked == EOWNERDEAD) {
+    ::pthread_mutex_consistent(&page_.client_mutex);
+    static_cast<void>(ask({.operation = Operation::kRepair}));
+  }
+  page_.session_in_call.store(session_, std::memory_order_relaxed);
+}
+
+void AttachedPort::unlock() {
+  page_.session_in_call.store(0, std::memory_order_release);
+  ::pthread_mutex_unlock(&page_.client_mutex);
 }
 
 Result<Answer> AttachedPort::ask(const Request& request) {
@@ -77,7 +82,13 @@ Result<Answer> AttachedPort::ask(const Request& request) {
 }
 
 void AttachedPort::handle_host_gone() {
-  if (std::exchange(host_has_gone_, true)) return;
+  if (host_has_gone_) return;
+  // A program that only closes the socket or exits would otherwise never hear of it.
+  if (page_.host.has_finished == 0 && !is_drained()) {
+    owner_.library().engine().context().log().warning(
+        "the host of ", local_, " has gone, and its unacknowledged messages may be lost");
+  }
+  host_has_gone_ = true;
   host_watch_.stop();
   owner_.handle_node_gone();
 }
@@ -194,7 +205,8 @@ bool AttachedPort::peek(Incoming& first) {
     if ((page_.host.pending & kMessageToPull) == 0) return false;
     if (!ask({.operation = Operation::kPull}).ok() || is_empty()) return false;
   }
-  const std::byte* start = memory_.in_receive_ring(page_.receive_tail);
+  const std::byte* start =
+      memory_.in_receive_ring(page_.receive_tails[page_.client.consumed_messages % 2]);
   ReceiveRecord record;
   std::memcpy(&record, start, sizeof record);
   const std::uint32_t length = std::min(record.length, wire::kMaxReceivePayload);
@@ -212,8 +224,9 @@ bool AttachedPort::peek(Incoming& first) {
 }
 
 void AttachedPort::consume() {
-  page_.receive_tail += peeked_size_;
-  ++page_.client.consumed_messages;
+  const std::uint64_t consumed = page_.client.consumed_messages;
+  page_.receive_tails[(consumed + 1) % 2] = page_.receive_tails[consumed % 2] + peeked_size_;
+  page_.client.consumed_messages = consumed + 1;
   wake_host_if_asleep();
 }
 

@@ -18,7 +18,7 @@ class AttachedPort final : public Binding, Port {
                                                  const Answer& answer, bool is_first);
 
   void lock() override;
-  void unlock() override { ::pthread_mutex_unlock(&page_.client_mutex); }
+  void unlock() override;
   void show_connected(const Endpoint& peer) override;
   void request_acks() override;
   bool is_drained() const override;
@@ -62,6 +62,7 @@ class AttachedPort final : public Binding, Port {
   ChannelPage& page_;
   Endpoint local_;
   TransportKind transport_;
+  std::uint64_t session_;
   Watch host_watch_;
   bool host_has_gone_ = false;
   // The host has accepted a message for each of these, so it will not refuse the address.

@@ -9,6 +9,15 @@ namespace {
 
 constexpr std::chrono::milliseconds kRetryDelay{10};
 
+void create_shared_mutex(pthread_mutex_t& mutex) {
+  pthread_mutexattr_t attributes;
+  ::pthread_mutexattr_init(&attributes);
+  ::pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  ::pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  ::pthread_mutex_init(&mutex, &attributes);
+  ::pthread_mutexattr_destroy(&attributes);
+}
+
 }  // namespace
 
 Channel::Channel(Host& host, Socket& socket, Parts parts)
@@ -27,6 +36,7 @@ Channel::Channel(Host& host, Socket& socket, Parts parts)
         wake();
         publish();
       }) {
+  create_shared_mutex(page_.client_mutex);
   ++account_->sockets;
   socket.add_observer(*this);
   if (owner_) {
@@ -53,6 +63,30 @@ void Channel::close() {
   socket_.close();
 }
 
+void Channel::unbind() {
+  if (!owner_) close();
+}
+
+void Channel::handle_client_gone(std::uint64_t session) {
+  if (is_closed()) return;
+  page_.descriptor.receiver_is_waiting = 0;
+  // The others may all be asleep in poll, and never come to find the mutex abandoned.
+  if (page_.session_in_call == session) repair();
+  if (!is_closed()) handle_socket_changed();
+}
+
+// A process has died between two steps of a call. No other is in one: the next asks for this first.
+void Channel::repair() {
+  page_.session_in_call = 0;
+  wake();
+  take_sends();
+  if (page_.client.send_head == send_tail_) {
+    page_.client.sent_bytes = taken_bytes_;
+    page_.client.sent_messages = taken_messages_;
+  }
+  descriptor_.reread_state();
+}
+
 void Channel::close_for_garbage() {
   if (std::exchange(has_garbage_, true)) return;
   ++context_.counters().attach_bad_client;
@@ -64,6 +98,7 @@ void Channel::close_for_garbage() {
 }
 
 void Channel::handle_socket_closing() {
+  was_closed_ = !has_garbage_;
   retry_timer_.stop();
   take_sends();
   if (retry_timer_.running()) {
@@ -75,7 +110,10 @@ void Channel::handle_socket_closing() {
   ListHook<Channel>::unlink();
 }
 
-void Channel::handle_socket_gone() { host_.remove_channel(inode_); }
+void Channel::handle_socket_gone() {
+  if (was_closed_) page_.host.has_finished = 1;
+  host_.remove_channel(inode_);
+}
 
 void Channel::handle_socket_changed() {
   const std::uint64_t pushed_before = pushed_messages_;

@@ -47,6 +47,10 @@ class Channel final : Pinned, SocketObserver, public ListHook<Channel> {
   // Has the client wake the host for its next move. False if it has moved already.
   bool go_to_sleep();
   void wake();
+  // The process behind a session has gone, and others may still hold the socket.
+  void handle_client_gone(std::uint64_t session);
+  // For a bind whose client cannot use the result.
+  void unbind();
   Time last_active() const { return last_active_; }
 
  private:
@@ -64,6 +68,7 @@ class Channel final : Pinned, SocketObserver, public ListHook<Channel> {
   void push_received();
   bool push(const Message& message);
   void publish();
+  void repair();
   void close();
   void close_for_garbage();
 
@@ -87,6 +92,7 @@ class Channel final : Pinned, SocketObserver, public ListHook<Channel> {
   std::uint64_t inode_;
   Time last_active_;
   bool has_garbage_ = false;
+  bool was_closed_ = false;  // As opposed to removed with its node.
 
   std::uint64_t send_tail_ = 0;
   std::uint64_t taken_bytes_ = 0;

@@ -74,6 +74,8 @@ struct ChannelPage {
     std::atomic<std::uint64_t> guarded_ports;
     std::atomic<std::uint32_t> pending;
     std::atomic<std::uint32_t> is_drained;
+    // The socket has been closed and has lingered, so the hang-up that follows is no loss.
+    std::atomic<std::uint32_t> has_finished;
   } host;
 
   // The host sets these, and a client clears them.
@@ -82,9 +84,13 @@ struct ChannelPage {
 
   alignas(64) DescriptorState descriptor;
 
-  // For the processes that share the socket. The host never touches these.
+  // For the processes that share the socket. The host only creates the mutex.
   alignas(64) pthread_mutex_t client_mutex;
-  std::uint64_t receive_tail;
+  // The session of the mutex's holder, or 0. Relaxed: the host reads it after that process has
+  // died.
+  std::atomic<std::uint64_t> session_in_call;
+  // `consumed_messages` picks one, so that a single store consumes a message.
+  std::array<std::uint64_t, 2> receive_tails;
 
   Readiness readiness() const {
     const auto bytes = static_cast<std::int64_t>(client.sent_bytes - host.released_bytes);

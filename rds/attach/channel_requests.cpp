@@ -47,6 +47,8 @@ Status Channel::carry_out(const Request& request, Reply& reply, UniqueFd& file) 
   switch (request.operation) {
     case Operation::kWake:
     case Operation::kFlush: return {};
+    case Operation::kRepair: repair(); return {};
+    case Operation::kUnbind: unbind(); return {};
     case Operation::kConfigure:
       return socket_.configure(limited(request.options, context_.settings()));
     case Operation::kConnect: socket_.label.connected = request.endpoint; return {};

@@ -234,7 +234,9 @@ bool Host::poll() {
   while (!ready_sessions_.empty()) {
     Session& session = ready_sessions_.front();
     ready_sessions_.pop_front();
-    if (!session.serve()) sessions_.erase(&session);
+    if (session.serve()) continue;
+    session.end();
+    sessions_.erase(&session);
   }
   for (auto next = awake_channels_.begin(); next != awake_channels_.end();) {
     Channel& channel = *next++;

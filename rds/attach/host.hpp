@@ -39,6 +39,7 @@ class Host final : PollSource {
   Result<Channel*> bind(const Request& request, UniqueFd hidden_end,
                         std::shared_ptr<Account> account);
   Result<Channel*> adopt(const UniqueFd& their_end, std::shared_ptr<Account> account);
+  std::uint64_t next_session_number() { return ++last_session_number_; }
   void serve_soon(Session& session);
 
   // For channels.
@@ -61,6 +62,7 @@ class Host final : PollSource {
   Engine& engine_;
   Context& context_;
   std::uint64_t identity_;
+  std::uint64_t last_session_number_ = 0;
   bool hosts_on_demand_ = false;
   std::map<std::string, std::unique_ptr<Door>> doors_;
   std::map<std::pair<uid_t, pid_t>, std::weak_ptr<Account>> accounts_;

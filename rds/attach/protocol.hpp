@@ -27,6 +27,8 @@ enum class Operation : std::uint32_t {
   // About the connection's socket. Each first takes what is in the send ring.
   kWake,
   kFlush,
+  kRepair,  // Another process that shares the socket has died in a call.
+  kUnbind,  // The client cannot use the socket that it has just bound.
   kConfigure,
   kConnect,
   kSend,  // The record lies just past the ring's head. `cookie` and `transfer` go with it.
@@ -74,7 +76,8 @@ struct Request {
 struct Reply {
   std::uint32_t version = kVersion;
   std::int32_t error = 0;
-  std::uint64_t host = 0;  // Tells one hosting process from another.
+  std::uint64_t host = 0;     // Tells one hosting process from another.
+  std::uint64_t session = 0;  // Tells one of its connections from another; never 0.
   std::uint64_t value = 0;
   std::uint32_t count = 0;
   TransportKind transport = TransportKind::kTcp;

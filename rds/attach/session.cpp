@@ -23,6 +23,7 @@ bool send_reply(int connection, Reply& reply, const Status& status,
 
 Session::Session(Host& host, UniqueFd connection, std::shared_ptr<Account> account, bool may_attach)
     : host_(host),
+      number_(host.next_session_number()),
       connection_(std::move(connection)),
       watch_(host.engine().reactor(), [this](std::uint32_t) { host_.serve_soon(*this); }),
       account_(std::move(account)),
@@ -31,6 +32,10 @@ Session::Session(Host& host, UniqueFd connection, std::shared_ptr<Account> accou
 }
 
 Status Session::start() { return watch_.start(connection_.get(), EPOLLIN); }
+
+void Session::end() {
+  if (channel_ != nullptr) channel_->handle_client_gone(number_);
+}
 
 void Session::hang_up() {
   channel_ = nullptr;
@@ -63,7 +68,7 @@ bool Session::serve() {
 }
 
 bool Session::answer(const Request& request, UniqueFd passed) {
-  Reply reply{.host = host_.identity()};
+  Reply reply{.host = host_.identity(), .session = number_};
   UniqueFd file;
   const bool had_channel = channel_ != nullptr;
   const Status status = had_channel ? channel_->serve(request, reply, file)
@@ -72,7 +77,9 @@ bool Session::answer(const Request& request, UniqueFd passed) {
     channel_->describe(reply);
     const std::array<int, 2> both = channel_->descriptors();
     const std::size_t count = request.operation == Operation::kAdopt ? 2 : 1;
-    return send_reply(connection_.get(), reply, status, std::span(both).first(count));
+    if (send_reply(connection_.get(), reply, status, std::span(both).first(count))) return true;
+    if (request.operation == Operation::kBind) channel_->unbind();
+    return false;
   }
   const int fd = file.get();
   return send_reply(connection_.get(), reply, status, {&fd, file ? 1U : 0U});

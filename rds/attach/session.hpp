@@ -15,6 +15,8 @@ class Session : Pinned, public ListHook<> {
   Status start();
   // Answers some of the requests that have come. False if the session is over.
   bool serve();
+  // Before a session that is over is destroyed.
+  void end();
   const Channel* channel() const { return channel_; }
   // Makes the client see the end of the connection, and the next `serve` return false.
   void hang_up();
@@ -27,6 +29,7 @@ class Session : Pinned, public ListHook<> {
   bool answer(const Request& request, UniqueFd passed);
 
   Host& host_;
+  std::uint64_t number_;
   UniqueFd connection_;
   Watch watch_;
   std::shared_ptr<Account> account_;

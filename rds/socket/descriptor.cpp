@@ -3,7 +3,9 @@
 #include "rds/socket/descriptor.hpp"
 
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -76,6 +78,15 @@ void Descriptor::correct(int their_end, const Port& port) {
     state_->shows_full = 1;
   }
   raise(port.readiness());
+}
+
+void Descriptor::reread_state() {
+  const auto holds_bytes = [this](unsigned long queue) {
+    int bytes = 0;
+    return ::syscall(SYS_ioctl, our_end(), queue, &bytes) == 0 && bytes > 0 ? 1U : 0U;
+  };
+  state_->shows_readable = holds_bytes(SIOCOUTQ);
+  state_->shows_full = holds_bytes(SIOCINQ);
 }
 
 void Descriptor::fail(int their_end) {

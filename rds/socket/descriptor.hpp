@@ -52,6 +52,8 @@ class Descriptor {
       correct(their_end, port);
     }
   }
+  // Sets the flags from what the pair holds, after a process has died while it changed both.
+  void reread_state();
   // From now on the application's end reports POLLERR. `their_end` may be -1.
   void fail(int their_end);
   bool has_holders() const;
