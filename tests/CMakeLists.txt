@@ -21,6 +21,23 @@ function(rds_add_gtest name)
                        PROPERTIES TIMEOUT 180 LABELS "${arg_LABELS}")
 endfunction()
 
+# rds_add_shell_tests(): each function test_NAME in this folder's SCRIPT_test.sh is a test.
+function(rds_add_shell_tests)
+  file(GLOB scripts CONFIGURE_DEPENDS *_test.sh)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
+  foreach(script ${scripts})
+    cmake_path(GET script STEM stem)
+    file(STRINGS ${script} cases REGEX "^test_[a-z0-9_]+\\(\\) {$")
+    list(TRANSFORM cases REPLACE "^test_([a-z0-9_]+).*" "\\1")
+    foreach(case ${cases})
+      add_test(NAME ${stem}.${case}
+               COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/run-case ${PROJECT_BINARY_DIR} ${script}
+                       ${case})
+      set_tests_properties(${stem}.${case} PROPERTIES LABELS system SKIP_RETURN_CODE 77 TIMEOUT 180)
+    endforeach()
+  endforeach()
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(folder ${folders})
   cmake_path(GET folder PARENT_PATH folder)
