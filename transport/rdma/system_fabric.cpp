@@ -64,7 +64,8 @@ Event::Kind kind_of(rdma_cm_event_type type) {
 }
 
 // Holds an id that is bound to the device. It hears of the device's removal, and it keeps alive
-// the context that librdmacm has opened.
+// the context that librdmacm has opened. A forked child keeps that context, which has none of our
+// objects, because its copy of librdmacm goes on using the descriptors' numbers.
 class AnchoredDevice final : public VerbsDevice, public ListHook<> {
  public:
   AnchoredDevice(Context& context, Reactor& reactor, std::deque<Event>& events,
@@ -72,7 +73,6 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
       : VerbsDevice(reactor, [&events](Event event) { events.push_back(std::move(event)); }),
         events_(events),
         anchor_(std::move(anchor)),
-        marks_{CloseOnFork(cm_context().cmd_fd), CloseOnFork(cm_context().async_fd)},
         presence_timer_(context.timers(), [this] { check_presence(); }) {
     presence_timer_.start(kPresenceInterval);
   }
@@ -83,7 +83,9 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
     // The removal of a software device waits until every context is closed, and librdmacm never
     // closes that of the machine's only device. It does close these numbers later, so they stay.
     const UniqueFd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
-    for (const CloseOnFork& mark : marks_) ::dup3(nothing.get(), mark.get(), O_CLOEXEC);
+    for (const int fd : {cm_context().cmd_fd, cm_context().async_fd}) {
+      ::dup3(nothing.get(), fd, O_CLOEXEC);
+    }
   }
 
   ibv_context& cm_context() const { return *anchor_->verbs(); }
@@ -99,7 +101,6 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
 
   std::deque<Event>& events_;
   std::unique_ptr<SystemId> anchor_;
-  std::array<CloseOnFork, 2> marks_;
   bool removed_ = false;
   Timer presence_timer_;
 };
