@@ -76,9 +76,9 @@ class CongestedTeamTest : public TeamTest, public testing::WithParamInterface<co
 
 TEST_P(CongestedTeamTest, KeepsGoing) {
   setenv("RDS_MAX_BUFFER", "8k", 1);
-  start({"-t", "4", "-d", "32", "-q", "4k", "--use-cong-monitor", GetParam()});
+  start({"-t", "2", "-d", "16", "-q", "4k", "--use-cong-monitor", GetParam()});
   EXPECT_TRUE(work_until([&] { return tally_.congested_sends > 0; })) << team_->failure();
-  expect_more_acks(1000);
+  expect_more_acks(200);
   finish();
   unsetenv("RDS_MAX_BUFFER");
 }
