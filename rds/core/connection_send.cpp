@@ -151,7 +151,7 @@ bool Connection::poll_message(Frame& frame) {
   header.destination_port = message->destination_port;
   header.flags = is_resend ? wire::kRetransmitted : 0;
   header.extensions = extensions_of(*message);
-  if (message->flow != nullptr || per_link_.ack_source == AckSource::kAckField) {
+  if (!is_probe(*message) || per_link_.ack_source == AckSource::kAckField) {
     mark_for_ack(*message, header);
   }
   if (message->length > 0) frame.message = message;
