@@ -257,6 +257,7 @@ void Connection::handle_heard() {
 
 void Connection::update_watch() {
   flows_await_peer_ = true;
+  if (!watch_timer_.running() || watch_due_ > context_.now()) watch_due_ = context_.now();
   watch_timer_.start(Duration::zero());
 }
 
@@ -270,16 +271,22 @@ void Connection::handle_watch_timer() {
     const Duration timeout = flow.socket.peer_timeout();
     if (timeout == Duration::zero()) continue;
     interval = std::min(interval, timeout / kHeartbeatsPerTimeout);
+    // While this process was stopped it asked nothing, so that time is not the peer's silence.
+    if (const Duration late = now - watch_due_; late > timeout / kHeartbeatsPerTimeout) {
+      flow.watched_since = std::min(now, std::max(last_heard_, flow.watched_since) + late);
+      flows_await_peer_ = true;
+    }
     const Duration left = std::max(last_heard_, flow.watched_since) + timeout - now;
     if (left > Duration::zero()) {
       next_check = std::min(next_check, left);
     } else {
       flow.socket.report_peer(flow, PeerEvent::kDown);
-      flows_await_peer_ = true;
     }
+    flows_await_peer_ |= flow.reported != PeerEvent::kUp;
   }
   if (interval == Duration::max()) return;
   watch_timer_.start(std::min(interval, next_check));
+  watch_due_ = watch_timer_.deadline();
   if (flows_await_peer_ || now - last_heard_ >= interval) request_ack();
 }
 

@@ -228,6 +228,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   List<Flow> flows_;
   bool flows_await_peer_ = false;  // Some flow is to report the peer as up when it is heard.
   Time last_heard_;
+  Time watch_due_;
 
   bool connect_due_ = false;
   bool drop_due_ = false;
