@@ -59,10 +59,11 @@ Status close_socket(int fd) {
   if (!socket) return {};
 
   library->engine().update_time();
+  // Without a linger, closing would cancel what is still batched.
+  library->engine().flush();
   // Once the node has gone, our end can no longer tell.
   const bool has_failed = socket->descriptor().our_end() < 0;
   if (has_failed ? socket->listed_descriptors > 0 : socket->descriptor().has_holders()) {
-    library->engine().flush();
     return {};
   }
   socket->close();
