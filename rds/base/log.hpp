@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <new>
 #include <string_view>
 
 #include "rds/base/text.hpp"
@@ -30,7 +31,11 @@ class Log {
 
  private:
   void line(LogLevel level, const auto&... pieces) {
-    if (shows(level) && admit(level)) sink_(level, concat(pieces...));
+    try {
+      if (shows(level) && admit(level)) sink_(level, concat(pieces...));
+    } catch (const std::bad_alloc&) {
+      // Losing the line is better than leaving its caller halfway.
+    }
   }
   bool admit(LogLevel level);
 

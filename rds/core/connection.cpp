@@ -15,6 +15,7 @@ constexpr std::chrono::seconds kLongestSilence{1};
 // With nothing to say, a connection calls this many times less often.
 constexpr int kIdleBackoffFactor = 16;
 constexpr int kHeartbeatsPerTimeout = 4;
+constexpr std::chrono::milliseconds kShortageDelay{10};
 
 }  // namespace
 
@@ -119,12 +120,19 @@ void Connection::request_transmit() {
 }
 
 void Connection::do_pending_work() {
-  if (std::exchange(drop_due_, false)) link_->disconnect();
-  if (connect_due_) {
-    set_state(State::kConnecting);
-    link_->connect();
+  try {
+    if (std::exchange(drop_due_, false)) link_->disconnect();
+    if (connect_due_) {
+      set_state(State::kConnecting);
+      link_->connect();
+    }
+    if (state_ >= State::kGreeting) link_->transmit();
+  } catch (const std::bad_alloc&) {
+    // The link may have lost a frame that counts as sent, so it must carry no later one.
+    ++context_.counters().recv_no_memory;
+    drop_due_ = state_ != State::kDown;
+    retry_timer_.start(kShortageDelay);
   }
-  if (state_ >= State::kGreeting) link_->transmit();
 }
 
 bool Connection::has_user_messages() const {
@@ -150,6 +158,7 @@ void Connection::schedule_retry() {
 
 void Connection::handle_retry_timer() {
   if (state_ == State::kDown) return connect_soon();
+  if (drop_due_) return context_.schedule(*this);
   if (state_ == State::kUp) return check_silence();
   ++context_.counters().limit_handshake_time;
   drop(

@@ -22,7 +22,7 @@ bool Connection::handle_frame(const wire::Header& header, MessageRef payload) {
   return receive(header, bytes, std::move(payload));
 }
 
-bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef message) {
+bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef message) try {
   if (state_ != State::kUp) {
     if (state_ != State::kGreeting) return true;
     handle_first_frame(header);
@@ -50,6 +50,9 @@ bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef m
     request_transmit();
   }
   return true;
+} catch (const std::bad_alloc&) {
+  ++context_.counters().recv_no_memory;
+  return false;
 }
 
 void Connection::handle_map(Bytes map) {

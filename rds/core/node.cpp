@@ -220,11 +220,16 @@ void Node::drop_held() {
   }
 }
 
-void Node::set_congested(std::uint16_t port, bool congested) {
-  if (congestion_map_.test(port) == congested) return;
-  congestion_map_.set(port, congested);
+bool Node::set_congested(std::uint16_t port, bool congested) {
+  if (congestion_map_.test(port) == congested) return true;
+  try {
+    congestion_map_.set(port, congested);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
   congestion_map_message_.reset();
   for (const auto& [key, connection] : connections_) connection->handle_local_map_changed();
+  return true;
 }
 
 MessageRef Node::congestion_map_message() {

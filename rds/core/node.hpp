@@ -53,7 +53,8 @@ class Node : Pinned {
   void release_port(std::uint16_t port);
   void remove_socket(Socket& socket);
   void forget(Connection& connection);
-  void set_congested(std::uint16_t port, bool congested);
+  // False if there is no memory to mark the port.
+  bool set_congested(std::uint16_t port, bool congested);
   // Null if there is no memory.
   MessageRef congestion_map_message();
   void handle_peer_map(std::uint64_t freed_ports, bool folded_changed);

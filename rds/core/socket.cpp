@@ -140,8 +140,8 @@ bool Socket::is_crowded(std::size_t factor) const {
 void Socket::update_congestion() {
   const bool congested = congested_ ? received_bytes_ >= options_.receive_limit / 2 || is_crowded(2)
                                     : received_bytes_ > options_.receive_limit || is_crowded(1);
-  if (std::exchange(congested_, congested) != congested)
-    node_.set_congested(local_.port, congested);
+  if (congested != congested_ && node_.set_congested(local_.port, congested))
+    congested_ = congested;
 }
 
 void Socket::describe(const Message& message, Incoming& incoming) {

@@ -123,8 +123,14 @@ bool Engine::step() {
 bool Engine::run_round() {
   // What is batched goes first: the answer that this round hopes for may depend on it.
   if (batch_is_open_) flush();
-  const bool worked = reactor_.poll();
-  context_.fire_timers();
+  bool worked = true;
+  try {
+    worked = reactor_.poll();
+    context_.fire_timers();
+  } catch (const std::bad_alloc&) {
+    // It is not the failure of the call that happens to drive, whose message may be queued already.
+    ++context_.counters().recv_no_memory;
+  }
   if (worked) ensure_round();
   flush();
   return worked;

@@ -57,7 +57,12 @@ Result<std::unique_ptr<Binding>> bind_here(OpenSocket& socket, const BindRequest
   engine.step();
   const Result<Socket*> bound = engine.context().bind(request);
   if (!bound.ok()) return bound.status();
-  return std::unique_ptr<Binding>(std::make_unique<HostedBinding>(socket, **bound));
+  try {
+    return std::unique_ptr<Binding>(std::make_unique<HostedBinding>(socket, **bound));
+  } catch (const std::bad_alloc&) {
+    (*bound)->close();
+    throw;
+  }
 }
 
 }  // namespace librds

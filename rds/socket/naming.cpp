@@ -26,6 +26,16 @@ Status check_name_result(const sockaddr* name, const socklen_t* length) {
   return static_cast<int>(*length) < 0 ? Status(EINVAL, "the length is negative") : Status();
 }
 
+// A bind can release the lock, and another thread must not start a second one meanwhile.
+class BindInProgress : Pinned {
+ public:
+  explicit BindInProgress(OpenSocket& socket) : socket_(socket) { socket_.is_binding = true; }
+  ~BindInProgress() { socket_.is_binding = false; }
+
+ private:
+  OpenSocket& socket_;
+};
+
 }  // namespace
 
 Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
@@ -42,10 +52,9 @@ Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
     return {EINVAL, "the socket is connected to a link-local peer on another interface"};
   }
 
-  socket.is_binding = true;
+  const BindInProgress in_progress(socket);
   Result<std::unique_ptr<Binding>> binding =
       attach::bind_anywhere(socket, {*local, socket.options.transport, socket.options.port});
-  socket.is_binding = false;
   if (!binding.ok()) {
     // The kernel forgets the choice when the port is at fault.
     const int code = binding.status().code();

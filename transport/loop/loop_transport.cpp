@@ -53,7 +53,8 @@ class LoopLink final : public Link {
  public:
   LoopLink(LoopTransport& transport, Connection& connection)
       : transport_(transport), connection_(connection) {}
-  ~LoopLink() override { break_other_end("the peer has gone"); }
+  // The words are few enough to need no allocation.
+  ~LoopLink() override { break_other_end("the peer ended"); }
 
   void connect() override {
     Node* node = connection_.context().find_node(connection_.peer());
@@ -102,16 +103,17 @@ class LoopLink final : public Link {
     return transport_.is_held(connection_.node().address(), connection_.peer());
   }
 
-  void break_other_end(const char* reason) {
+  // By value, so that running out of memory cannot leave one end up.
+  void break_other_end(std::string reason) {
     LoopLink* other = std::exchange(other_, nullptr);
     if (other == nullptr || other == this) return;
     other->other_ = nullptr;
-    other->connection_.handle_link_down(reason);
+    other->connection_.handle_link_down(std::move(reason));
   }
 
-  void fail(const char* reason) {
+  void fail(std::string reason) {
     break_other_end(reason);
-    connection_.handle_link_down(reason);
+    connection_.handle_link_down(std::move(reason));
   }
 
   LoopTransport& transport_;
