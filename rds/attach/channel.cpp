@@ -269,7 +269,7 @@ void Channel::publish() {
     page_.congestion_lifted = 1;
   }
 
-  account_->bytes -= std::exchange(charged_bytes_, fixed_bytes_ + socket_.queued().bytes);
+  account_->bytes -= std::exchange(charged_bytes_, fixed_bytes_ + socket_.queued_footprint());
   account_->bytes += charged_bytes_;
   descriptor_.raise(page_.readiness());
   page_.descriptor.changes.notify();

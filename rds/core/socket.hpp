@@ -65,6 +65,8 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::uint64_t id() const { return id_; }
   const PortOptions& options() const { return options_; }
   const Unacked& queued() const { return queued_; }
+  // The memory that those messages take.
+  std::uint64_t queued_footprint() const { return queued_footprint_; }
   // Unread notifications count too, or a program that never reads them would grow without bound.
   std::size_t charged_messages() const {
     return queued_.messages + transfers_.size() + transfer_notices_.size() +
@@ -118,6 +120,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::map<Address, Flow> flows_;
   Flow* last_flow_ = nullptr;
   Unacked queued_;
+  std::uint64_t queued_footprint_ = 0;
   std::uint32_t lingering_messages_ = 0;  // All but pings, whose answers nobody would read.
   std::uint32_t borrowing_messages_ = 0;
   std::unordered_map<const PendingTransfer*, std::unique_ptr<PendingTransfer>> transfers_;

@@ -110,6 +110,7 @@ Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
     account->bytes += outgoing.length;
     ++account->messages;
   }
+  queued_footprint_ += message->footprint();
   if (outgoing.to.port != wire::kPingPort) ++lingering_messages_;
   // Past half of a budget the acks are needed soon.
   message->wants_ack |=
@@ -126,6 +127,7 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
     account->bytes -= message.length;
     --account->messages;
   }
+  queued_footprint_ -= message.footprint();
   if (message.destination_port != wire::kPingPort) --lingering_messages_;
   if (queued_.messages == 0) ++context_.counters().send_queue_empty;
   if (flow.hit_peer_limit && flow.unacked.bytes < options_.peer_send_limit) {
