@@ -17,7 +17,11 @@ foreach(transport loop tcp rdma)
                        ENVIRONMENT "RDS_TRANSPORT=loop;RDS_STARTUP_HOLD_MS=0;RDS_LOG=error")
 endforeach()
 
-foreach(setup uring epoll)
+set(setups uring epoll)
+if(RDS_BUILD_APPS)
+  list(APPEND setups attached preload)
+endif()
+foreach(setup ${setups})
   add_test(NAME conformance.tcp.${setup}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE_DIR:conformance> ${setup})
   set_tests_properties(conformance.tcp.${setup} PROPERTIES

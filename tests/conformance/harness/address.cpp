@@ -58,7 +58,7 @@ in6_addr Address::ip() const {
 }
 
 std::string Address::describe() const {
-  const std::string size = "length=" + std::to_string(length);
+  std::string size = "length=" + std::to_string(length);
   if (length == 0) return size;
   if (any.sa_family != AF_INET && any.sa_family != AF_INET6) {
     return "family=" + std::to_string(any.sa_family) + " " + size;
