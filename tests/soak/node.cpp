@@ -3,8 +3,11 @@
 // usage: soak-node NETWORK INDEX NODES LIFE TICK_MS
 //
 // Its address is NETWORK.INDEX, counted from 1. LIFE rises with each restart of any node. It prints
-// "ready" once it is bound. After SIGUSR1 it marks its messages, and prints "complete" once every
-// peer's marked ones have come, which shows that nothing before them is missing.
+// "ready" once it is bound, and at each tick the KiB of heap in use. After SIGUSR1 it marks its
+// messages, and prints "complete" once every peer's marked ones have come, which shows that nothing
+// before them is missing.
+#include <malloc.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -59,6 +62,8 @@ class Node {
   [[noreturn]] void run(std::chrono::milliseconds tick) {
     std::puts("ready");
     for (bool has_reported = false;;) {
+      const struct mallinfo2 heap = ::mallinfo2();
+      std::printf("heap %zu\n", (heap.uordblks + heap.hblkhd) / 1024);
       for (Peer& peer : peers_) send_to(peer);
       receive_until(Clock::now() + tick);
       const auto has_ended = [](const Peer& peer) { return peer.latest && peer.latest->is_ending; };
