@@ -60,7 +60,8 @@ Result<QueueGroup::Completions*> QueueGroup::find_place() {
   const std::uint32_t size = receive_depth() + places * each;
   auto queue = device_.create_completion_queue(size);
   if (!queue.ok()) return queue.status();
-  completions_.push_back(std::make_unique<Completions>(std::move(*queue), size, places));
+  completions_.push_back(
+      std::make_unique<Completions>(Completions{std::move(*queue), size, places}));
   return completions_.back().get();
 }
 
