@@ -7,8 +7,12 @@ rds_add_gtest(tcp_unit_test
               SOURCES cluster.cpp frame_parser_test.cpp kernel_peer_test.cpp peers_test.cpp
               LIBRARIES rds_fake_network rds_objects LABELS unit)
 
-rds_add_gtest(tcp_system_test
-              SOURCES system.cpp delivery_system_test.cpp faults_system_test.cpp host_system_test.cpp
-              LIBRARIES rds::rds LABELS system)
-target_compile_definitions(tcp_system_test PRIVATE
+add_library(tcp_system_support STATIC system.cpp)
+target_link_libraries(tcp_system_support PUBLIC rds::rds GTest::gtest)
+target_compile_options(tcp_system_support PRIVATE -O0)
+target_compile_definitions(tcp_system_support PUBLIC
                            RDS_BUILT_WITH_URING=$<TARGET_EXISTS:PkgConfig::RDS_URING>)
+
+rds_add_gtest(tcp_system_test
+              SOURCES delivery_system_test.cpp faults_system_test.cpp host_system_test.cpp
+              LIBRARIES tcp_system_support LABELS system)

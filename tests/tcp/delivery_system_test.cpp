@@ -8,6 +8,9 @@
 namespace librds::tcp {
 namespace {
 
+INSTANTIATE_TEST_SUITE_P(Io, TcpSystem, testing::Values("uring", "epoll"),
+                         [](const auto& info) { return std::string(info.param); });
+
 TEST_P(TcpSystem, EitherAddressMaySendFirst) {
   for (const rds::Address& first : pair_) {
     run_pair([&](RdsSocket& socket, const rds::Address& peer) {

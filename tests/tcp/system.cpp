@@ -323,7 +323,4 @@ void TcpSystem::run_isolated(const std::function<void()>& body) {
   if (entered.get() == 0) GTEST_SKIP() << "this user cannot make a network namespace";
 }
 
-INSTANTIATE_TEST_SUITE_P(Io, TcpSystem, testing::Values("uring", "epoll"),
-                         [](const auto& info) { return std::string(info.param); });
-
 }  // namespace librds::tcp
