@@ -1,0 +1,152 @@
+# shellcheck shell=bash
+# librds on RDMA through faults: nothing is lost or repeated, and traffic resumes within 10 s.
+# shellcheck source=tests/lab/rdma-helpers.sh
+source "$SOURCE/tests/lab/rdma-helpers.sh"
+
+forced_drops() {
+  if [[ $HOST == a ]]; then
+    run traffic --drops 50 --count 500 --max-size 65536 --max-stall 10000 --info "$SELF" "$PEER"
+    shows 'reconnects=(5[0-9]|[6-9][0-9])'
+    shows 'send_retransmitted=[1-9]'
+  else
+    run traffic --count 500 --max-size 65536 --max-stall 10000 "$SELF" "$PEER"
+  fi
+}
+
+# With the default retry count the queue pair outlasts it, and with 1 it does not.
+blackout() {
+  RDS_IB_RETRY_COUNT=$1 start_flow --max-size 65536 --max-stall 13000
+  impair loss 100%
+  nap 3
+  impair loss 0%
+  end_flow
+  shows 'longest_stall_ms=([2-9][0-9]{3}|[0-9]{5})'
+}
+
+# The removal returns only once librds has let go of the device.
+cycle_device() {
+  timeout 10 rdma link del rxe0
+  add_device
+}
+
+device_removal() {
+  start_flow --max-size 65536 --max-stall 13000
+  on a cycle_device
+  end_flow
+  on a shows 'ib_device_removed=1'
+}
+
+# No event tells of the removal if ib_uverbs was loaded after the connection manager.
+unannounced_device_removal() {
+  if [[ $HOST == a ]]; then
+    remove_device
+    rmmod rdma_rxe rdma_ucm ib_uverbs
+    [[ -d /sys/module/rdma_cm ]]
+    modprobe -a ib_uverbs rdma_ucm rdma_rxe
+    add_device
+  fi
+  device_removal
+}
+
+peer_killed_and_restarted() {
+  if [[ $HOST == a ]]; then
+    start_flow --max-size 65536
+    end_flow
+    shows 'peer_restarts=1'
+    shows 'peer_restarted=1'
+    return
+  fi
+  traffic --started /run/first.flows --until "$SHARED/enough" --max-size 65536 "$SELF" "$PEER" &
+  eventually 60 test -e /run/first.flows
+  eventually 60 test -e "$SHARED/a.flows"
+  kill -KILL $!
+  wait $! || true
+  start_flow --max-size 65536 --max-stall 10000
+  end_flow
+}
+
+# `a` never hears the reply, and dies while `b` waits for its confirmation.
+reject_with_reason_4() {
+  if [[ $HOST == b ]]; then
+    RDS_LOG=debug traffic --second --count 100 --max-size 8192 "$SELF" "$PEER" 2>>"$SHARED/b.log"
+    return
+  fi
+  touch "$SHARED/b.log"
+  drop_input
+  local tries accepts
+  for ((tries = 0; tries < 10; tries++)); do
+    accepts=$(count_accepts)
+    traffic --ping-only "$SELF" "$PEER" &
+    eventually 60 has_more_accepts "$accepts"
+    kill -KILL $!
+    wait $! || true
+    nap 0.5
+    if grep -q 'REJECTED, status 4, while accepting' "$SHARED/b.log"; then break; fi
+  done
+  grep 'REJECTED, status 4, while accepting' "$SHARED/b.log"
+  nft flush ruleset
+  run traffic --count 100 --max-size 8192 "$SELF" "$PEER"
+}
+
+count_accepts() { grep -c 'accepted a request' "$SHARED/b.log" || true; }
+has_more_accepts() { (($(count_accepts) > $1)); }
+
+unanswered_disconnects() {
+  drop_disconnect_requests
+  barrier deaf
+  if [[ $HOST == a ]]; then
+    run traffic --drops 3 --count 100 --max-size 8192 --max-stall 10000 --info "$SELF" "$PEER"
+    shows 'reconnects=[3-9]'
+  else
+    run traffic --count 100 --max-size 8192 --info "$SELF" "$PEER"
+    shows 'ib_listen_closed_stale=[1-9]'
+  fi
+}
+
+# with_locked_limit KIB COMMAND...
+with_locked_limit() { prlimit --memlock=$(($1 * 1024)) setpriv --bounding-set -ipc_lock "${@:2}"; }
+
+# refused WORDS COMMAND...: the command has to fail, and say this.
+refused() {
+  if run "${@:2}" --ping-only "$SELF" "$PEER"; then fail 'it was not refused'; fi
+  shows "$1"
+}
+
+errors_name_cause_and_remedy() {
+  if [[ $HOST == a ]]; then
+    refused 'locked-memory limit of 8 KiB .* 64 KiB at least .*ulimit -l' with_locked_limit 8 traffic
+    remove_device
+    refused 'is not on an RDMA device: this machine has none.*rdma link add' traffic
+  else
+    load_kernel_rds rdma
+    refused 'RDMA port 18634 .* rds_rdma module.*modprobe -r rds_rdma' traffic
+  fi
+}
+
+pools_shrink_to_64_kib() {
+  run with_locked_limit 64 traffic --count 100 --max-size 20000 "$SELF" "$PEER"
+  shows 'has only [0-9] of 1024 receive buffers.*ulimit -l'
+}
+
+# The owner can hold few regions at once, by its setting and by its locked-memory limit.
+region_churn() {
+  if [[ $HOST == a ]]; then
+    run one-sided initiator "$SELF" "$PEER" churn
+  else
+    RDS_MAX_REGIONS=4 RDS_IB_MAX_RECV_WR=64 run with_locked_limit 700 one-sided owner "$SELF" "$PEER"
+  fi
+}
+
+suite_timeout=225 scenario_timeout=60; export RDS_LOG=info # TEMP
+scenario forced_drops forced_drops
+scenario blackout blackout 7
+scenario blackout_with_one_retry blackout 1
+scenario device_removal device_removal
+scenario peer_killed_and_restarted peer_killed_and_restarted
+scenario reject_with_reason_4 reject_with_reason_4
+scenario unanswered_disconnects unanswered_disconnects
+scenario errors_name_cause_and_remedy errors_name_cause_and_remedy
+scenario pools_shrink_to_64_kib pools_shrink_to_64_kib
+scenario region_churn region_churn
+# Last, because it leaves the modules in that order.
+scenario unannounced_device_removal unannounced_device_removal

@@ -1,0 +1,108 @@
+# shellcheck shell=bash disable=SC2034 # The runner reads its variables.
+# librds on RDMA with itself and with the kernel's rds_rdma, while nothing fails.
+kernels=(6.12 6.1)
+# shellcheck source=tests/lab/rdma-helpers.sh
+source "$SOURCE/tests/lab/rdma-helpers.sh"
+
+# mixed KERNEL_HOST FIRST_HOST 4|6 [OPTION]...: pings, then 2,000 messages each way.
+mixed() {
+  local options=("${@:4}" "$SELF" "$PEER") peer=plain
+  [[ $3 == 4 ]] || options=("${@:4}" "$SELF6" "$PEER6")
+  [[ $1 != none ]] || peer=librds
+  kernel_on "$1"
+  if [[ $HOST != "$2" ]]; then options+=(--second); fi
+  run traffic --pings 3 --info "${options[@]}"
+  shows 'sent=2000 received=2000 .* pongs=3'
+  if is_librds; then
+    shows "transport=rdma state=.* peer=$peer"
+    if [[ $peer == plain ]]; then shows_no 'ib_tx_packed'; fi
+  fi
+}
+
+shows_no() { ! grep -Eq "$1" /run/output || fail "the output has: $1"; }
+
+# Each end in turn congests a port of its own, and the other has to meet ENOBUFS there alone.
+slow_readers() {
+  local reader
+  kernel_on "$1"
+  for reader in "${@:2}"; do
+    if [[ $HOST == "$reader" ]]; then
+      run traffic --count 100 --max-size 8192 --slow-reader "$SELF" "$PEER"
+    else
+      run traffic --count 100 --max-size 8192 "$SELF" "$PEER"
+      shows 'enobufs=[1-9]'
+    fi
+    barrier "read_$reader"
+  done
+}
+
+tos_in_a_capture() {
+  kernel_on b
+  if [[ $HOST == b ]]; then
+    barrier captured
+    return
+  fi
+  tcpdump -i eth0 -U --immediate-mode -Z root -w "$SHARED/a.pcap" "src $A and udp port 4791" \
+    2>/run/tcpdump &
+  eventually 30 grep -q listening /run/tcpdump
+  run traffic --tos 37 --ping-only --info "$SELF" "$PEER"
+  shows 'tos=37 sl=5'
+  # A REQ is a MAD of attribute 0x10, with the service level in the high half of its byte 94.
+  # Opcode 4 is a SEND on a reliable connection.
+  eventually 10 has_packet 'udp[44:2] == 0x10 and udp[146] >> 4 == 5'
+  eventually 10 has_packet 'udp[8] == 4 and ip[1] == 0x25'
+  if has_packet 'udp[8] <= 4 and ip[1] != 0x25'; then fail 'data went out with another TOS'; fi
+  barrier captured
+}
+
+has_packet() { [[ -n $(tcpdump -Z root -nr "$SHARED/a.pcap" "$1" 2>/dev/null) ]]; }
+
+# downgrade KERNEL_HOST VERSION_OF_A VERSION_OF_B
+downgrade() {
+  kernel_on "$1"
+  if [[ $HOST == a ]]; then
+    eventually 60 has_listener_at_b
+    RDS_PROTOCOL_VERSION=$2 RDS_LOG=debug run traffic --count 100 --max-size 8192 --info "$SELF" "$PEER"
+    shows "reason 28, value [01]: the peer lacks version $2"
+    shows 'ib_version_downgrade=1'
+    shows 'queue pair is up at version 3\.1'
+  else
+    announce_listener &
+    RDS_PROTOCOL_VERSION=$3 run traffic --count 100 --max-size 8192 --second "$SELF" "$PEER"
+  fi
+}
+
+has_listener_at_b() { [[ -e $SHARED/listening ]]; }
+is_listening() { [[ $(rdma resource show cm_id) == *LISTEN*:18634* ]]; }
+announce_listener() { eventually 60 is_listening && touch "$SHARED/listening"; }
+
+# one_sided KERNEL_HOST PART...: `a` is the initiator and `b` the owner.
+one_sided() {
+  kernel_on "$1"
+  on a run one-sided initiator "$SELF" "$PEER" "${@:2}"
+  on b run one-sided owner "$SELF" "$PEER"
+  barrier transferred
+}
+
+suite_timeout=225 scenario_timeout=60; export RDS_LOG=info # TEMP
+if [[ $KERNEL == 6.12 ]]; then
+  for family in 4 6; do
+    for first in a b; do
+      scenario "librds_ipv${family}_${first}_first" mixed none "$first" "$family"
+      for host in a b; do
+        scenario "kernel_on_${host}_ipv${family}_${first}_first" mixed "$host" "$first" "$family"
+      done
+    done
+  done
+  scenario slow_reader_librds slow_readers none b
+  scenario slow_readers_with_kernel slow_readers b a b
+  scenario tos_in_a_capture tos_in_a_capture
+  scenario downgrade_librds downgrade none 4.1 3.1
+  scenario downgrade_kernel downgrade b 5.0 ''
+  scenario one_sided_librds one_sided none sizes errors exact atomics
+  scenario one_sided_kernel_owns one_sided b sizes errors
+  scenario one_sided_kernel_initiates one_sided a sizes errors
+else
+  scenario kernel_on_b_ipv4_a_first mixed b a 4
+  scenario librds_ipv6_with_drops mixed none b 6 --max-size 8192 --drops 5
+fi
