@@ -137,7 +137,6 @@ region_churn() {
   fi
 }
 
-suite_timeout=225 scenario_timeout=60; export RDS_LOG=info # TEMP
 scenario forced_drops forced_drops
 scenario blackout blackout 7
 scenario blackout_with_one_retry blackout 1

@@ -84,7 +84,6 @@ one_sided() {
   barrier transferred
 }
 
-suite_timeout=225 scenario_timeout=60; export RDS_LOG=info # TEMP
 if [[ $KERNEL == 6.12 ]]; then
   for family in 4 6; do
     for first in a b; do

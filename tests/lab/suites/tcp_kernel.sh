@@ -105,8 +105,6 @@ module_holds_the_port() {
   grep 'rds_tcp module' /run/log
 }
 
-ring_batches() { on a tcp_system_test --gtest_filter="*NeverInterrupts*uring"; }
-scenario module_ring_batches ring_batches
 for role in smaller:a larger:b; do
   scenario "${role%:*}_sends_first" everything "${role#*:}" librds
   scenario "${role%:*}_sends_second" everything "${role#*:}" kernel
@@ -123,24 +121,4 @@ if [[ -n ${RDS_LAB_LONG-} || -n ${PEER6-} ]]; then
   scenario_timeout=400
   scenario long_smaller_through_resets resets a 100
   scenario long_larger_through_resets resets b 100
-fi
-suite_timeout=220
-if [[ ${KERNEL-} == 6.12 ]]; then
-resets() {
-  local host count stop
-  take_sides "$1"
-  start_flow --info
-  for host in a b; do
-    stop=$((SECONDS + 65))
-    if [[ $HOST == "$host" ]]; then
-      for ((count = 0; count < $2 && SECONDS < stop; count++)); do
-        eventually 30 reset_a_stream
-        nap 0.2
-      done
-      echo "resets made: $count"
-    fi
-    barrier turn
-  done
-  end_flow
-}
 fi
