@@ -23,6 +23,12 @@ set_source_files_properties(command_line.cpp PROPERTIES
 # Optimising these two takes longer than compiling all the rest, and neither is on a hot path.
 set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+# The files that call the C API are a unit of their own, because rds-run does not link it.
+set_target_properties(rds_tool_common PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(info.cpp rds_socket.cpp PROPERTIES UNITY_GROUP with_api)
+set_source_files_properties(endpoint.cpp failure.cpp histogram.cpp numbers.cpp stop_signal.cpp
+                            transient_host.cpp PROPERTIES UNITY_GROUP without_api)
+
 # rds_install_tool(NAME): the program and its manual page.
 function(rds_install_tool name)
   install(TARGETS ${name})

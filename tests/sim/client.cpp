@@ -179,7 +179,11 @@ bool Client::step() {
 
 // RDS has delivered these, though the program will never see them.
 void Client::note_unread() {
-  for (const Message& message : socket_->received()) note_arrival(Socket::describe(message));
+  for (const Message& message : socket_->received()) {
+    Incoming incoming;
+    Socket::describe(message, incoming);
+    note_arrival(incoming);
+  }
 }
 
 void Client::close() {

@@ -65,6 +65,7 @@ test_fails_when_traffic_stops_for_good() {
   rds-stress -r "$A" -s "$B" -p "$PORT" --start-timeout 60 >out 2>err &
   eventually grep -Eq '^   1 +[1-9]' out
   kill -STOP "$passive"
+  # shellcheck disable=SC2016 # It is awk's.
   eventually awk '/^   1 / { silent = $4 == 0 ? silent + 1 : 0 } END { exit silent < 10 }' out
   kill -INT $!
   expect_exit 1 $!
