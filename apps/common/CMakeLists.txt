@@ -2,32 +2,28 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-# What the tools share. It calls the C API but does not link it, so that the tests can put the
-# kernel's AF_RDS behind the same code.
-add_library(rds_tool_common STATIC
+# What all the tools share.
+add_library(rds_tool_base STATIC
   command_line.cpp
   endpoint.cpp
   failure.cpp
   histogram.cpp
-  info.cpp
   json.cpp
   numbers.cpp
-  rds_socket.cpp
   stop_signal.cpp
   transient_host.cpp)
-target_include_directories(rds_tool_common PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(rds_tool_common PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-                                      PRIVATE CLI11::CLI11)
+target_include_directories(rds_tool_base PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(rds_tool_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+                                    PRIVATE CLI11::CLI11)
 set_source_files_properties(command_line.cpp PROPERTIES
                             COMPILE_DEFINITIONS RDS_TOOL_VERSION="${PROJECT_VERSION}")
 # Optimising these two takes longer than compiling all the rest, and neither is on a hot path.
 set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-# The files that call the C API are a unit of their own, because rds-run does not link it.
-set_target_properties(rds_tool_common PROPERTIES UNITY_BUILD_MODE GROUP)
-set_source_files_properties(info.cpp rds_socket.cpp PROPERTIES UNITY_GROUP with_api)
-set_source_files_properties(endpoint.cpp failure.cpp histogram.cpp numbers.cpp stop_signal.cpp
-                            transient_host.cpp PROPERTIES UNITY_GROUP without_api)
+# The same and what calls the C API. It does not link that, so that the tests can put the kernel's
+# AF_RDS behind the same code.
+add_library(rds_tool_common STATIC info.cpp rds_socket.cpp)
+target_link_libraries(rds_tool_common PUBLIC rds_tool_base)
 
 # rds_install_tool(NAME): the program and its manual page.
 function(rds_install_tool name)

@@ -15,7 +15,7 @@ set_target_properties(rds-preload PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPA
 install(TARGETS rds-preload LIBRARY DESTINATION ${preload_folder})
 
 add_executable(rds-run init.cpp main.cpp program.cpp)
-target_link_libraries(rds-run PRIVATE rds_tool_common)
+target_link_libraries(rds-run PRIVATE rds_tool_base)
 target_compile_definitions(rds-run PRIVATE RDS_PRELOAD_NAME="$<TARGET_FILE_NAME:rds-preload>"
                                            RDS_INSTALLED_PRELOAD_FOLDER="${bin_to_lib}/rds")
 add_dependencies(rds-run rds-preload rdsd)
