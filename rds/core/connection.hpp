@@ -183,6 +183,8 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   bool poll_message(Frame& frame);
   bool poll_ack(Frame& frame);
   void introduce();
+  // A new number must not overtake the messages that are being sent again.
+  bool is_resending() const { return !unsent_.empty() && unsent_.front().sequence != 0; }
   void queue_probe();
   void mark_for_ack(const Message& message, wire::Header& header);
   wire::ExtensionArea extensions_of(const Message& message) const;

@@ -53,9 +53,10 @@ void Connection::introduce() {
   // Our probe holds the kernel to one path. The unasked pong frees senders that still wait for an
   // answer from an earlier life of ours.
   per_link_.ack_request_due = true;
-  if (MessageRef pong = make_control(wire::kPingPort, wire::kProbePort)) {
-    unsent_.push_front(std::move(pong));
-  }
+  MessageRef pong = make_control(wire::kPingPort, wire::kProbePort);
+  if (!pong) return;
+  if (is_resending()) return unsent_.push_back(std::move(pong));
+  unsent_.push_front(std::move(pong));
 }
 
 void Connection::request_ack() {
@@ -111,8 +112,7 @@ bool Connection::poll_map(Frame& frame) {
 }
 
 void Connection::queue_probe() {
-  // A new number must not overtake the messages that are being sent again.
-  if (!unsent_.empty() && unsent_.front().sequence != 0) return;
+  if (is_resending()) return;
   if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) return;
   MessageRef probe = make_control(wire::kProbePort, wire::kPingPort);
   if (!probe) return ack_timer_.start(kAckTick);

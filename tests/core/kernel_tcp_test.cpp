@@ -89,6 +89,18 @@ TEST_F(KernelOnTcp, ANewPingNeverOvertakesTheResend) {
             " | seq=5 ack=0 len=1 4000>5000 retransmitted | seq=6 ack=0 len=0 1>0");
 }
 
+TEST_F(KernelOnTcp, NorDoesTheIntroductionToAPeerThatStopsOfferingAcks) {
+  break_link();
+  open_to_librds(7);
+  send(*socket);
+  break_link();
+  wire();
+  open(wire::Greeting{0, 7});
+  EXPECT_EQ(wire(),
+            "map | seq=3 ack=0 len=1 4000>5000 retransmitted"
+            " | seq=4 ack=0 len=0 1>0 | seq=5 ack=0 len=0 0>1");
+}
+
 TEST_F(KernelOnTcp, ARepeatedPongFreesNothingMore) {
   finish_introduction();
   send(*socket);

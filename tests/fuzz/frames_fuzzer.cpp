@@ -92,6 +92,8 @@ void run(Input input) {
 
   // Whatever has happened, a peer that now behaves is served both ways.
   rig.context().pool().fail_next(0);
+  rig.advance(
+      rig.settings.startup_hold);  // What is held for unbound ports counts against the peer.
   rig.read_all(*socket);
   rig.break_link();
   rig.open_to_librds();

@@ -25,8 +25,11 @@ test_program_that_is_linked_with_librds() {
 
 qperf_on_loopback() {
   rds-run qperf &
-  expect_status 0 rds-run qperf --wait_server 60 --time 1 127.0.0.1 rds_lat rds_bw
+  local client=("$SOURCE/tests/run/qperf-client" rds-run qperf --wait_server 60 --time 1 127.0.0.1)
+  expect_status 0 "${client[@]}" rds_lat
   expect out '^ +latency += +[0-9.]+ [num]s$'
+  cat out
+  expect_status 0 "${client[@]}" rds_bw
   expect out '^ +(recv_)?bw += +[0-9.]+ [KMG]B/sec$'
   cat out
 }

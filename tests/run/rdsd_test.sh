@@ -5,10 +5,11 @@ source "$SOURCE/tests/run/helpers.sh"
 test_hosts_the_addresses_that_it_is_given() {
   start_rdsd "$A" "$B"
   [[ $(host_of "$A") == "$!" && $(host_of "$B") == "$!" ]] || fail "rdsd is not the host"
-  expect_status 0 rds-ping -c 1 -W 60 -I "$C" "$A"
   RDS_HOST=never expect_status 0 traffic --both-ends --count 300 "$A" "$B"
   RDS_HOST=never expect_status 1 rds-ping -c 1 -I "${C%.*}.4" "$A"
   expect err 'no process hosts'
+  # Last, because it starts an rdsd that hosts any address.
+  expect_status 0 rds-ping -c 1 -W 60 -I "$C" "$A"
   kill -INT $!
   expect_exit 0 $!
 }

@@ -13,7 +13,8 @@ qperf_against_kernel() {
   for client in a b; do
     barrier "turn-of-$client"
     [[ $HOST == "$client" ]] || continue
-    "${run[@]}" qperf --wait_server 60 --timeout 30 --time 1 "$PEER" rds_lat rds_bw | tee /run/result
+    "$SOURCE/tests/run/qperf-client" "${run[@]}" qperf --wait_server 60 --timeout 30 --time 1 \
+      "$PEER" rds_lat rds_bw | tee /run/result
     grep -Eq '^ +latency += +[0-9.]+ (us|ms)$' /run/result
     grep -Eq '^ +(recv_)?bw += +[0-9.]+ [KM]B/sec$' /run/result
   done
