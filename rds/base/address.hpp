@@ -44,6 +44,7 @@ struct Address {
     return std::memcmp(a.bytes.data(), b.bytes.data(), sizeof a.bytes) == 0 && a.scope == b.scope;
   }
   // The wire's order: the "smaller address" opens a TCP stream.
+  // NOLINTNEXTLINE(*-use-nullptr): clang-tidy 14 misreads a defaulted comparison.
   friend std::strong_ordering operator<=>(const Address&, const Address&) = default;
 };
 

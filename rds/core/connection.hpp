@@ -25,6 +25,7 @@ struct ConnectionKey {
   TransportKind transport = TransportKind::kLoop;
   std::uint8_t tos = 0;
 
+  // NOLINTNEXTLINE(*-use-nullptr): clang-tidy 14 misreads a defaulted comparison.
   friend auto operator<=>(const ConnectionKey&, const ConnectionKey&) = default;
 };
 

@@ -316,6 +316,7 @@ void Connection::own_payloads(const Flow& flow) {
   }
 }
 
+// NOLINTNEXTLINE(*-unnecessary-value-param): this is where the message is let go.
 void Connection::finish(MessageRef message, TransferStatus status) {
   if (message->flow == nullptr) {
     --control_messages_;

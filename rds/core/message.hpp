@@ -89,6 +89,7 @@ class MessageQueue : Pinned {
   bool empty() const { return members_.empty(); }
   std::size_t size() const { return members_.size(); }
   Message& front() { return members_.front(); }
+  const Message& front() const { return members_.front(); }
   Message& back() { return members_.back(); }
   Members::iterator begin() { return members_.begin(); }
   Members::iterator end() { return members_.end(); }

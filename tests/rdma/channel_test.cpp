@@ -74,6 +74,24 @@ TEST(Channel, ChainsInlinesAndRarelySignalsUnpackedSends) {
   EXPECT_LE(statistics.post_calls, 200);
 }
 
+TEST(Channel, AStalledQueueGetsNoMoreRequestsUntilItMoves) {
+  Cluster cluster;
+  cluster.b.settings.ib_max_recv_wr = 2;
+  cluster.connect();
+  cluster.b.is_frozen = true;
+  cluster.a.send_next(cluster.b.address(), 100'000);
+  cluster.run_for(300ms);
+  const std::uint64_t before = cluster.a.host.statistics.work_requests;
+  for (int i = 0; i < 10; ++i) {
+    cluster.a.send_next(cluster.b.address());
+    cluster.run_for(200ms);
+  }
+  EXPECT_EQ(cluster.a.host.statistics.work_requests, before);
+  cluster.b.is_frozen = false;
+  EXPECT_TRUE(cluster.deliver_all());
+  EXPECT_EQ(resets(cluster), 0);
+}
+
 TEST(Channel, AKernelSeesPlainChecksummedFramesWithTheLastFragmentSolicited) {
   PlainBench bench;
   std::vector<std::string> seen;

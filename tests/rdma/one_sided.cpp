@@ -279,6 +279,7 @@ class Initiator {
     cookie_ = 0x00bad000;
     expect_remote_error("a bad key", 0);
     offer({.kind = Note::kOffer, .size = 100, .is_brief = 1});
+    ask({Note::kCount});  // Acknowledges the offer, whose message would keep the region alive.
     expect_remote_error("a bad range", 16 * kPage);
     std::puts("errors: a bad key and a bad range were remote errors");
   }

@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 // Long enough to share the doorbell, and short enough that the device starts while we build.
 constexpr std::size_t kLongestChain = 32;
 constexpr Duration kPause = 1ms;
+constexpr Duration kStallLimit = 200ms;
 // Not every device flushes what is posted after a failure. Destroying the queue pair is safe then.
 constexpr Duration kDrainLimit = 500ms;
 
@@ -47,6 +48,10 @@ Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, Event
 
 void Channel::transmit() {
   if (connection_ == nullptr || !failure_.empty()) return;
+  if (is_stalled()) {
+    waits_for_room_ = true;
+    return;
+  }
   for (bool more = true; more;) {
     more = build();
     const int error = queue_.post();
@@ -60,6 +65,13 @@ void Channel::transmit() {
       return;
     }
   }
+}
+
+// A queue that completes nothing gets no more. They could not overtake, and on Soft-RoCE each post
+// restarts the retransmission timer, so that a trickle of them would keep the link silent.
+bool Channel::is_stalled() {
+  if (!queue_.awaits_completion()) last_progress_ = context_.now();
+  return context_.now() - last_progress_ > kStallLimit;
 }
 
 // Adds one chain of requests, and returns whether there may be more to send.
@@ -175,6 +187,7 @@ void Channel::handle_send(const Completion& completion) {
     return group_.handle_drained(*this);
   }
   if (completion.outcome == Completion::Outcome::kSuccess) {
+    last_progress_ = context_.now();
     if (const Transfer* ended = queue_.complete(completion.id)) {
       connection_->handle_transfer_done(*ended, TransferStatus::kSuccess);
     }

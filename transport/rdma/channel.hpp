@@ -37,6 +37,7 @@ class Channel : Pinned {
   void fail(std::string reason);
 
  private:
+  bool is_stalled();
   bool build();
   bool take_frame();
   void build_send();
@@ -58,6 +59,7 @@ class Channel : Pinned {
   bool greeting_taken_ = false;
   bool fence_due_ = false;
   bool waits_for_room_ = false;
+  Time last_progress_;  // The last completion, or the last time that none was due
   // The transfer whose pieces are being added, ahead of the writer's frame.
   const Transfer* transfer_ = nullptr;
   std::vector<std::unique_ptr<MemoryRegion>> regions_;

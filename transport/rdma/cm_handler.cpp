@@ -112,7 +112,7 @@ std::string describe_failure(const Event& event, State state) {
 }
 
 std::string describe_reject(const Event& event, std::uint16_t version) {
-  const std::string text = concat("rejected with reason ", event.status);
+  std::string text = concat("rejected with reason ", event.status);
   switch (event.status) {
     case kRejectTimeout: return concat(text, ": the peer gave up waiting");
     case kRejectNoListener: return concat(text, ": nothing listens for RDS at the peer");

@@ -66,6 +66,7 @@ void SendQueue::add(const WorkRequest& request) {
 
 void SendQueue::signal_last() {
   requests_[(added_ - 1) & mask_].signaled = true;
+  signaled_ = added_;
   unsignaled_ = 0;
   unsignaled_buffers_ = 0;
 }

@@ -31,6 +31,8 @@ class SendQueue : Pinned {
   // Returns a positive errno. What a full queue did not take stays for the next call.
   int post();
 
+  // Whether a completion is on its way.
+  bool awaits_completion() const { return completed_ < signaled_ && signaled_ <= posted_; }
   // Frees the slots up to this request's. Returns the transfer that it ends, if any.
   const Transfer* complete(std::uint64_t id);
   // The transfer that a request is part of, if any.
@@ -67,6 +69,7 @@ class SendQueue : Pinned {
   std::uint64_t completed_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t added_ = 0;
+  std::uint64_t signaled_ = 0;  // Up to the last that asks for a completion
   std::uint32_t unsignaled_ = 0;
   std::uint32_t unsignaled_buffers_ = 0;
   std::uint32_t transfers_ = 0;
