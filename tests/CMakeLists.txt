@@ -1,8 +1,11 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# The programs of the tests labelled `unit`, which is all that the sanitizer builds compile.
+# ASan's build compiles the programs of the tests labelled `unit` and `unit-threaded`, and TSan's
+# only the latter: the rest has no engine, and so no second thread.
 add_custom_target(unit_tests)
+add_custom_target(threaded_tests)
+add_dependencies(unit_tests threaded_tests)
 
 # rds_add_gtest(NAME [SOURCES ...] [LIBRARIES ...] [LABELS ...]): one GoogleTest program, whose
 # cases ctest runs one by one. Its sources are compiled a few at a time, because parsing GoogleTest
@@ -16,6 +19,8 @@ function(rds_add_gtest name)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
   if(unit IN_LIST arg_LABELS)
     add_dependencies(unit_tests ${name})
+  elseif(unit-threaded IN_LIST arg_LABELS)
+    add_dependencies(threaded_tests ${name})
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
                        PROPERTIES TIMEOUT 180 LABELS "${arg_LABELS}")

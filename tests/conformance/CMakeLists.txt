@@ -9,11 +9,14 @@ add_executable(conformance-kernel)
 target_link_libraries(conformance-kernel PRIVATE conformance_objects rds_kernel Threads::Threads)
 add_executable(conformance)
 target_link_libraries(conformance PRIVATE conformance_objects rds::rds Threads::Threads)
-add_dependencies(unit_tests conformance)
+add_dependencies(threaded_tests conformance)
+if(RDS_SANITIZE MATCHES thread)
+  target_compile_definitions(conformance_objects PRIVATE RDS_UNDER_TSAN)
+endif()
 
 foreach(transport loop tcp rdma)
   add_test(NAME conformance.memory.${transport} COMMAND conformance librds,memory,${transport})
-  set_tests_properties(conformance.memory.${transport} PROPERTIES LABELS unit TIMEOUT 300
+  set_tests_properties(conformance.memory.${transport} PROPERTIES LABELS unit-threaded TIMEOUT 300
                        ENVIRONMENT "RDS_TRANSPORT=loop;RDS_STARTUP_HOLD_MS=0;RDS_LOG=error")
 endforeach()
 

@@ -111,6 +111,10 @@ int run_suite(int count, char** words) {
     return 2;
   }
   if (may_force_buffers()) run_tags.emplace_back("privileged");
+  // ThreadSanitizer runs a handler only when the call returns, which a restarted one does not.
+#ifndef RDS_UNDER_TSAN
+  run_tags.emplace_back("prompt-handlers");
+#endif
   const auto chosen = [&](const Group& group) {
     return optind == count || std::any_of(words + optind, words + count, [&](const char* pattern) {
              return fnmatch(pattern, group.name, 0) == 0;

@@ -203,7 +203,8 @@ void observe_signals(int flags) {
 }
 
 const Group kSignal("signal", [] { observe_signals(0); });
-const Group kRestart("signal_restart", [] { observe_signals(SA_RESTART); });
+const Group kRestart(
+    "signal_restart", [] { observe_signals(SA_RESTART); }, "prompt-handlers");
 
 }  // namespace
 }  // namespace conformance
