@@ -279,7 +279,9 @@ class Initiator {
     cookie_ = 0x00bad000;
     expect_remote_error("a bad key", 0);
     offer({.kind = Note::kOffer, .size = 100, .is_brief = 1});
-    ask({Note::kCount});  // Acknowledges the offer, whose message would keep the region alive.
+    // A kernel's offer keeps the region alive until it is acknowledged and has left the send ring,
+    // which is cleared only every 16 sends.
+    for (int i = 0; i < 20; ++i) ask({Note::kCount});
     expect_remote_error("a bad range", 16 * kPage);
     std::puts("errors: a bad key and a bad range were remote errors");
   }
