@@ -276,13 +276,13 @@ class Initiator {
   }
 
   void errors() {
-    cookie_ = 0x00bad000;
-    expect_remote_error("a bad key", 0);
     offer({.kind = Note::kOffer, .size = 100, .is_brief = 1});
     // A kernel's offer keeps the region alive until it is acknowledged and has left the send ring,
     // which is cleared only every 16 sends.
     for (int i = 0; i < 20; ++i) ask({Note::kCount});
     expect_remote_error("a bad range", 16 * kPage);
+    cookie_ = 0x00bad000;
+    expect_remote_error("a bad key", 0);
     std::puts("errors: a bad key and a bad range were remote errors");
   }
 

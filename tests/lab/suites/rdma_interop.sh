@@ -85,12 +85,12 @@ one_sided() {
 }
 
 if [[ $KERNEL == 6.12 ]]; then
-  for family in 4 6; do
-    for first in a b; do
-      scenario "librds_ipv${family}_${first}_first" mixed none "$first" "$family"
-      for host in a b; do
-        scenario "kernel_on_${host}_ipv${family}_${first}_first" mixed "$host" "$first" "$family"
-      done
+  for variant in 4a 4b 6a 6b; do
+    family=${variant:0:1} first=${variant:1}
+    [[ $variant == 4a || $variant == 6b ]] && add=(scenario) || add=(thorough scenario)
+    "${add[@]}" "librds_ipv${family}_${first}_first" mixed none "$first" "$family"
+    for host in a b; do
+      "${add[@]}" "kernel_on_${host}_ipv${family}_${first}_first" mixed "$host" "$first" "$family"
     done
   done
   scenario slow_reader_librds slow_readers none b

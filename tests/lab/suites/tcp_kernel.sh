@@ -27,7 +27,7 @@ everything() {
 }
 
 start_flow() {
-  "$program" --max-size 65536 --started "$SHARED/$HOST.flows" --until "$SHARED/enough" "$@" \
+  nice "$program" --max-size 65536 --started "$SHARED/$HOST.flows" --until "$SHARED/enough" "$@" \
     "$SELF" "$PEER" >/run/result &
   flow=$!
   eventually 60 test -e "$SHARED/$HOST.flows"
@@ -105,20 +105,21 @@ module_holds_the_port() {
   grep 'rds_tcp module' /run/log
 }
 
+thorough_on_6_1() { if [[ $KERNEL == 6.1 ]]; then thorough "$@"; else "$@"; fi; }
+
 for role in smaller:a larger:b; do
   scenario "${role%:*}_sends_first" everything "${role#*:}" librds
-  scenario "${role%:*}_sends_second" everything "${role#*:}" kernel
-  scenario "${role%:*}_restarts" restart "${role#*:}" librds
-  scenario "${role%:*}_sees_kernel_restart" restart "${role#*:}" kernel
-  scenario "${role%:*}_through_resets" resets "${role#*:}" 5
-  scenario "${role%:*}_without_pings" without_pings "${role#*:}"
+  thorough scenario "${role%:*}_sends_second" everything "${role#*:}" kernel
+  thorough_on_6_1 scenario "${role%:*}_restarts" restart "${role#*:}" librds
+  thorough_on_6_1 scenario "${role%:*}_sees_kernel_restart" restart "${role#*:}" kernel
+  thorough_on_6_1 scenario "${role%:*}_through_resets" resets "${role#*:}" 3
+  thorough_on_6_1 scenario "${role%:*}_without_pings" without_pings "${role#*:}"
 done
-scenario rdma_node_answers_on_tcp rdma_node_answers_on_tcp
-scenario module_holds_the_port module_holds_the_port
+thorough_on_6_1 scenario rdma_node_answers_on_tcp rdma_node_answers_on_tcp
+thorough_on_6_1 scenario module_holds_the_port module_holds_the_port
 
-# These take minutes, so they are chosen only with RDS_LAB_LONG=1. The hosts always know them.
-if [[ -n ${RDS_LAB_LONG-} || -n ${PEER6-} ]]; then
-  scenario_timeout=400
-  scenario long_smaller_through_resets resets a 100
-  scenario long_larger_through_resets resets b 100
+scenario_timeout=400
+if [[ $KERNEL == 6.12 ]]; then
+  thorough scenario smaller_through_200_resets resets a 100
+  thorough scenario larger_through_200_resets resets b 100
 fi

@@ -47,7 +47,7 @@ on_ipv6() { SELF=$SELF6 PEER=$PEER6 "$@"; }
 ping_kernel() {
   export RDS_TRANSPORT=$1
   if [[ $HOST == a ]]; then
-    rds-ping -i 0.2 -W 0.5 "$PEER" >"$SHARED/ping" &
+    nice rds-ping -i 1 -W 0.5 "$PEER" >"$SHARED/ping" &
     eventually 60 has_line "$SHARED/ping" 'lost: .*listens'
   fi
   barrier unanswered
