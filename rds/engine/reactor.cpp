@@ -8,6 +8,8 @@ namespace librds {
 namespace {
 
 constexpr int kEventsPerRound = 128;
+// Enough to make up for leaving the epoll set and joining it again.
+constexpr unsigned kTimesAloneBeforeGuessing = 64;
 
 }  // namespace
 
@@ -15,10 +17,11 @@ Status Watch::start(int fd, std::uint32_t events) {
   if (fd != fd_) stop();
   if (fd == fd_ && events == events_) return {};
   epoll_event event{events, {this}};
-  const int operation = fd == fd_ ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+  const int operation = fd == fd_ && reactor_.guessed_ != this ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
   if (::epoll_ctl(reactor_.descriptor(), operation, fd, &event) != 0) {
     return system_failure("cannot watch a descriptor");
   }
+  if (reactor_.guessed_ == this) reactor_.guessed_ = nullptr;
   fd_ = fd;
   events_ = events;
   return {};
@@ -27,13 +30,15 @@ Status Watch::start(int fd, std::uint32_t events) {
 void Watch::stop() {
   if (fd_ < 0) return;
   ::epoll_ctl(reactor_.descriptor(), EPOLL_CTL_DEL, std::exchange(fd_, -1), nullptr);
+  if (reactor_.guessed_ == this) reactor_.guessed_ = nullptr;
+  if (reactor_.last_alone_ == this) reactor_.last_alone_ = nullptr;
   for (Reactor::Event& event : reactor_.fetched_) {
     if (event.watch == this) event.watch = nullptr;
   }
 }
 
 Status Reactor::open() {
-  fetched_.reserve(kEventsPerRound);
+  fetched_.reserve(kEventsPerRound + 1);
   epoll_ = UniqueFd(::epoll_create1(EPOLL_CLOEXEC));
   return epoll_ ? Status() : system_failure("cannot create an epoll descriptor");
 }
@@ -45,6 +50,8 @@ bool Reactor::poll() {
   for (int i = 0; i < count; ++i) {
     fetched_.push_back({static_cast<Watch*>(ready[i].data.ptr), ready[i].events});
   }
+  if (guessed_ != nullptr) fetched_.push_back({guessed_, EPOLLIN});
+  if (count > 0) note_alone(count == 1 ? fetched_[0].watch : nullptr);
   for (const Event& event : fetched_) {
     if (event.watch == nullptr) continue;
     // A copy, because the call may destroy the watch.
@@ -58,8 +65,26 @@ bool Reactor::poll() {
   return worked;
 }
 
+void Reactor::note_alone(Watch* watch) {
+  if (std::exchange(last_alone_, watch) != watch) times_alone_ = 0;
+  if (watch == nullptr || ++times_alone_ < kTimesAloneBeforeGuessing) return;
+  if (watch->allows_guesses_ && watch->events_ == EPOLLIN && end_guessing() &&
+      ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch->fd_, nullptr) == 0) {
+    guessed_ = watch;
+  }
+}
+
+bool Reactor::end_guessing() {
+  times_alone_ = 0;
+  if (guessed_ == nullptr) return true;
+  epoll_event event{guessed_->events_, {guessed_}};
+  if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, guessed_->fd_, &event) != 0) return false;
+  guessed_ = nullptr;
+  return true;
+}
+
 bool Reactor::prepare_to_sleep() {
-  bool may_sleep = true;
+  bool may_sleep = end_guessing();
   for (PollSource& source : sources_) may_sleep &= source.prepare_to_sleep();
   return may_sleep;
 }

@@ -28,6 +28,8 @@ class Watch : Pinned {
   // Starts watching, or changes the events.
   Status start(int fd, std::uint32_t events);
   void stop();
+  // Says that an EPOLLIN which turns out to be untrue does no harm.
+  void allow_guesses() { allows_guesses_ = true; }
 
  private:
   friend class Reactor;
@@ -36,6 +38,7 @@ class Watch : Pinned {
   std::function<void(std::uint32_t)> callback_;
   int fd_ = -1;
   std::uint32_t events_ = 0;
+  bool allows_guesses_ = false;
 };
 
 // Work that needs no system call to find, such as a completion queue, or that is best done once
@@ -70,7 +73,16 @@ class Reactor : Pinned {
     std::uint32_t events;
   };
 
+  void note_alone(Watch* watch);
+  bool end_guessing();
+
   UniqueFd epoll_;
+  // In a dialogue the next message comes where the last ones did. So a watch that has long been the
+  // only one ready leaves the epoll set until the driver sleeps, and is told EPOLLIN in each round.
+  // That saves the kernel's wake-up and a system call for each message.
+  Watch* guessed_ = nullptr;
+  Watch* last_alone_ = nullptr;
+  unsigned times_alone_ = 0;
   std::vector<Event> fetched_;
   List<PollSource> sources_;
 };

@@ -74,12 +74,13 @@ void Batcher::return_burst(std::unique_ptr<Burst> burst) {
 }
 
 bool Batcher::poll() {
-  const bool has_work = !readers_.empty();
-  while (!readers_.empty()) read_batch();
-  return has_work;
+  bool worked = false;
+  while (!readers_.empty()) worked |= read_batch();
+  return worked;
 }
 
-void Batcher::read_batch() {
+// False if no reader had anything.
+bool Batcher::read_batch() {
   std::array<Reader*, kMaxBatch> storage;
   const std::span<Reader*> batch = take_batch(readers_, storage);
   const std::size_t share = std::min(kMaxShare, kReadBufferSize / batch.size());
@@ -91,7 +92,10 @@ void Batcher::read_batch() {
     pieces[i][1] = {&read_buffer_[i * share], std::min(share, plan.max_shared)};
     reads_[i] = {plan.kind, plan.socket, std::span(pieces[i]).last(plan.own_room.empty() ? 1 : 2)};
   }
-  network_.run(std::span(reads_).first(batch.size()));
+  const std::span<Operation> reads = std::span(reads_).first(batch.size());
+  network_.run(reads);
+  const bool worked =
+      std::ranges::any_of(reads, [](const Operation& read) { return read.result != -EAGAIN; });
 
   finish_each(batch.size(), [&](std::size_t i) {
     const std::int64_t received = reads_[i].kind == Operation::Kind::kAccept ? 0 : reads_[i].result;
@@ -99,6 +103,7 @@ void Batcher::read_batch() {
     const auto shared = static_cast<std::size_t>(std::max<std::int64_t>(received - own, 0));
     batch[i]->finish_read(reads_[i], Bytes(&read_buffer_[i * share], shared));
   });
+  return worked;
 }
 
 }  // namespace librds::tcp

@@ -60,7 +60,7 @@ class Batcher final : public PollSource {
   bool prepare_to_sleep() override { return readers_.empty(); }
 
  private:
-  void read_batch();
+  bool read_batch();
 
   Network& network_;
   List<Reader, Reader> readers_;

@@ -24,7 +24,8 @@ struct Ready {
 
 class ReadyObserver {
  public:
-  // Repeats in every round for as long as the socket is ready. May close any socket.
+  // Repeats in every round for as long as the socket is ready, and `read` can be a guess. May
+  // close any socket.
   virtual void handle_ready(Ready ready) = 0;
 
  protected:

@@ -45,10 +45,7 @@ Stream::Stream(Batcher& batcher, Connection& connection, Descriptor socket, Byte
 // ---- Events ----
 
 void Stream::handle_ready(Ready ready) {
-  if (ready.read && wants_input()) {
-    ++context_.counters().tcp_data_ready_calls;
-    batcher_.add_reader(*this);
-  }
+  if (ready.read && wants_input()) batcher_.add_reader(*this);
   if (ready.write && waits_for_room_) {
     ++context_.counters().tcp_write_space_calls;
     // The watch stays as it is until the write has shown whether there is room for everything.
@@ -109,6 +106,7 @@ Reader::Plan Stream::plan_read() {
 
 void Stream::finish_read(const Operation& operation, Bytes shared) {
   if (operation.result == -EAGAIN) return;
+  ++context_.counters().tcp_data_ready_calls;
   if (operation.result <= 0) {
     // Whoever ends a stream in good order inside its first frame does not speak RDS.
     if (operation.result == 0 && parser_.is_inside_frame() && !parser_.has_seen_frame()) {

@@ -173,6 +173,7 @@ Status SystemNetwork::watch(int socket, Ready wanted, ReadyObserver& observer) {
       slots_[socket].observer->handle_ready(
           {has_ended || (events & EPOLLIN) != 0, has_ended || (events & EPOLLOUT) != 0});
     });
+    slot.watch->allow_guesses();
   }
   return slot.watch->start(socket, (wanted.read ? +EPOLLIN : 0U) | (wanted.write ? +EPOLLOUT : 0U));
 }
