@@ -33,7 +33,7 @@ if(RDS_SANITIZE)
 endif()
 
 include(GNUInstallDirs)
-include(cmake/UnityByFolder.cmake)
+include(cmake/UnityGroups.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig)
 find_path(RDS_BOOST_INCLUDE_DIR boost/intrusive/list.hpp REQUIRED
@@ -54,9 +54,8 @@ add_subdirectory(transport/loop)
 add_subdirectory(transport/tcp)
 add_subdirectory(transport/rdma)
 add_subdirectory(rds)
-# A call's path crosses several files of a folder, and is only inlined if they are compiled together.
-set_target_properties(rds_objects PROPERTIES UNITY_BUILD ON)
-rds_unity_by_folder(rds_objects)
+target_compile_options(rds_objects PRIVATE -fno-plt)
+rds_unity_groups(rds_objects)
 include(cmake/Install.cmake)
 
 if(RDS_BUILD_APPS)

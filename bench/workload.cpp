@@ -164,6 +164,8 @@ tools::Json pour(System& system, const Plan& plan) {
 tools::Json drain(System& system, const Plan& plan) {
   Meter meter(plan);
   Messages in(plan.size, plan.batch);
+  // Lets every queue fill once, so that no system is still growing its buffers when measured.
+  std::this_thread::sleep_for(plan.warm_up / 2);
   for (Phase phase = Phase::kWarmUp; phase != Phase::kLast;) {
     if (plan.batch == 1) {
       meter.count(phase = in.receive_one(system));

@@ -9,8 +9,6 @@
 namespace librds::attach {
 namespace {
 
-constexpr std::size_t kPageSize = 4096;
-
 // Copies the bytes in which `from` differs from `agreed`, and leaves the other side's changes
 // alone.
 void merge(Bytes from, MutableBytes agreed, MutableBytes to) {

@@ -5,8 +5,6 @@
 namespace librds {
 namespace {
 
-constexpr std::uintptr_t kPageSize = 4096;
-
 // A cookie has 32 bits for the offset, so a region is addressed from the start of its first page.
 std::uint32_t offset_of(MutableBytes memory) {
   return reinterpret_cast<std::uintptr_t>(memory.data()) % kPageSize;

@@ -9,6 +9,8 @@
 
 namespace librds {
 
+inline constexpr std::size_t kPageSize = 4096;
+
 // The values of RDS_RDMA_SUCCESS and its kin.
 enum class TransferStatus : std::uint8_t {
   kSuccess,

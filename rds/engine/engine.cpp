@@ -120,12 +120,12 @@ bool Engine::step() {
   return run_round();
 }
 
-bool Engine::run_round() {
+bool Engine::run_round(unsigned retries) {
   // What is batched goes first: the answer that this round hopes for may depend on it.
   if (batch_is_open_) flush();
   bool worked = true;
   try {
-    worked = reactor_.poll();
+    worked = reactor_.poll(retries);
     context_.fire_timers();
   } catch (const std::bad_alloc&) {
     // It is not the failure of the call that happens to drive, whose message may be queued already.
@@ -153,14 +153,14 @@ void Engine::flush_now() {
   flush();
 }
 
-void Engine::drive() {
+void Engine::drive(unsigned retries) {
   // A round can be long, and the background thread would only queue up for the lock.
   update_time();
   extend_lease();
   lease_end_.store(context_.now() + longest_lease_.load(std::memory_order_relaxed),
                    std::memory_order_relaxed);
   const bool had_work = context_.has_work();
-  if (run_round() || had_work) update_time();
+  if (run_round(retries) || had_work) update_time();
   set_lease();
 }
 

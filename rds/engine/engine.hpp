@@ -81,8 +81,8 @@ class Engine : Pinned {
   void send_or_open_batch();
   void look_at_batch();
   // A round that a caller runs, under the lease.
-  void drive();
-  bool run_round();
+  void drive(unsigned retries = 0);
+  bool run_round(unsigned retries = 0);
   void flush_now();
   bool timer_is_late() {
     return context_.timers().next_deadline() < timer_deadline_ && background_sleeps_;

@@ -43,15 +43,22 @@ Status Reactor::open() {
   return epoll_ ? Status() : system_failure("cannot create an epoll descriptor");
 }
 
-bool Reactor::poll() {
+bool Reactor::poll(unsigned retries) {
   std::array<epoll_event, kEventsPerRound> ready;
   const int count = ::epoll_wait(epoll_.get(), ready.data(), kEventsPerRound, 0);
   fetched_.clear();
   for (int i = 0; i < count; ++i) {
     fetched_.push_back({static_cast<Watch*>(ready[i].data.ptr), ready[i].events});
   }
-  if (guessed_ != nullptr) fetched_.push_back({guessed_, EPOLLIN});
   if (count > 0) note_alone(count == 1 ? fetched_[0].watch : nullptr);
+  bool worked = dispatch() || count > 0;
+  for (; !worked && guessed_ != nullptr && retries > 0; --retries) worked = dispatch();
+  return worked;
+}
+
+// Returns whether a source had work.
+bool Reactor::dispatch() {
+  if (guessed_ != nullptr) fetched_.push_back({guessed_, EPOLLIN});
   for (const Event& event : fetched_) {
     if (event.watch == nullptr) continue;
     // A copy, because the call may destroy the watch.
@@ -60,7 +67,7 @@ bool Reactor::poll() {
   }
   fetched_.clear();
 
-  bool worked = count > 0;
+  bool worked = false;
   for (PollSource& source : sources_) worked |= source.poll();
   return worked;
 }

@@ -60,8 +60,8 @@ class Reactor : Pinned {
   void add(PollSource& source) { sources_.push_back(source); }
 
   // Runs one round without waiting: the ready descriptors, then the sources. Returns whether
-  // anything happened.
-  bool poll();
+  // anything happened. If not, and a stream is being guessed at, that is tried `retries` more times.
+  bool poll(unsigned retries = 0);
   bool prepare_to_sleep();
   // Readable while a watched descriptor is ready. Waiting on it consumes nothing and needs no lock.
   int descriptor() const { return epoll_.get(); }
@@ -73,6 +73,7 @@ class Reactor : Pinned {
     std::uint32_t events;
   };
 
+  bool dispatch();
   void note_alone(Watch* watch);
   bool end_guessing();
 

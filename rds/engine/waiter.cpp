@@ -18,6 +18,8 @@ constexpr std::chrono::milliseconds kNapLength{5};
 // Spinning stops after this many waits in a row have outlasted it, until one is short again.
 constexpr unsigned kSlowWaitsBeforeNoSpin = 4;
 
+// Reading a stream again costs a third of a whole round, so a message is found that much sooner.
+constexpr unsigned kRetriesInSpin = 15;
 constexpr std::chrono::microseconds kSpinBetweenYields{20};
 // A yield that takes this long has run another thread.
 constexpr std::chrono::microseconds kYieldThatSwitched{2};
@@ -61,7 +63,7 @@ Waiter::~Waiter() {
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
 
 void Waiter::drive() {
-  engine_.drive();
+  engine_.drive(is_spinning() && !engine_.shares_core_ ? kRetriesInSpin : 0);
   now_ = engine_.context().now();
   has_driven_ = true;
 }

@@ -4,7 +4,6 @@
 namespace librds {
 namespace {
 
-constexpr std::uint64_t kPageSize = 4096;
 // 1 MiB at any alignment.
 constexpr std::uint64_t kMaxRegionPages = 257;
 
