@@ -28,6 +28,27 @@ TEST_P(TcpSystem, EitherAddressMaySendFirst) {
   }
 }
 
+// A long dialogue takes its stream out of the epoll set, so something has to put it back.
+TEST_P(TcpSystem, AMessageAfterADialogueWakesAProgramThatWaitsOutsideTheLibrary) {
+  run_pair([&](RdsSocket& socket, const rds::Address& peer) {
+    for (int round = 0; round < 10; ++round) {
+      for (int turn = 0; turn < 500; ++turn) {
+        if (peer == pair_[1]) socket.send(peer, "turn");
+        ASSERT_EQ(socket.receive(), "turn");
+        if (peer == pair_[0]) socket.send(peer, "turn");
+      }
+      if (peer == pair_[1]) {
+        ::poll(nullptr, 0, 5 * round);
+        socket.send(peer, "late");
+      } else {
+        pollfd readable{socket.fd(), POLLIN, 0};
+        ASSERT_EQ(::poll(&readable, 1, 60'000), 1);
+        ASSERT_EQ(socket.receive(), "late");
+      }
+    }
+  });
+}
+
 TEST_P(TcpSystem, WorksOverIpv6) {
   if (::access("/proc/net/if_inet6", F_OK) != 0) GTEST_SKIP() << "this kernel has no IPv6";
   run_isolated([&] {
