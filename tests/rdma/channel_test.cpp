@@ -265,8 +265,8 @@ TEST(Channel, AFrozenPeerLosesNothingAndStallsNoOtherEvenWithoutSpareBuffers) {
 TEST(Channel, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
   Cluster cluster;
   cluster.a.settings.ib_max_recv_wr = 128;
-  std::vector<Process*> peers;
-  for (int i = 0; i < 30; ++i) peers.push_back(&cluster.add_process(concat("10.0.1.", i + 1)));
+  std::array<Process*, 30> peers{};
+  for (int i = 0; i < 30; ++i) peers.at(i) = &cluster.add_process(concat("10.0.1.", i + 1));
   cluster.start();
   for (Process* peer : peers) peer->send_next(cluster.a.address(), 20'000);
   EXPECT_TRUE(cluster.deliver_all());

@@ -271,7 +271,8 @@ static void stream_calls(void) {
   char byte = 0;
   CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
   CHECK(write(ends[0], "u", 1) == 1 && shutdown(ends[0], SHUT_WR) == 0);
-  CHECK(recv(ends[1], &byte, opaque(1), 0) == 1 && recv(ends[1], &byte, opaque(1), 0) == 0);
+  CHECK(recv(ends[1], &byte, opaque(1), 0) == 1);
+  CHECK(recv(ends[1], &byte, opaque(1), 0) == 0);
 }
 
 const struct test_case descriptor_cases[] = {
