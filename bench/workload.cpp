@@ -1,8 +1,9 @@
 #include "bench/workload.hpp"
 
 #include <algorithm>
+#include <csignal>
+#include <cstdlib>
 #include <cstring>
-
 #include <thread>
 #include <vector>
 
@@ -161,11 +162,27 @@ tools::Json pour(System& system, const Plan& plan) {
   return meter.finish();
 }
 
+void stop_process_for(std::chrono::nanoseconds time) {
+  sigevent resume{};
+  resume.sigev_notify = SIGEV_SIGNAL;
+  resume.sigev_signo = SIGCONT;
+  timer_t timer{};
+  if (::timer_create(CLOCK_MONOTONIC, &resume, &timer) != 0)
+    tools::fail_system_call("cannot create a timer");
+  // It repeats, in case it first fires before the process has stopped.
+  const std::lldiv_t parts = std::lldiv(time.count() + 1'000'000, std::nano::den);
+  const itimerspec period{{parts.quot, parts.rem}, {parts.quot, parts.rem}};
+  ::timer_settime(timer, 0, &period, nullptr);
+  std::raise(SIGSTOP);
+  ::timer_delete(timer);
+}
+
 tools::Json drain(System& system, const Plan& plan) {
   Meter meter(plan);
   Messages in(plan.size, plan.batch);
-  // Lets every queue fill once, so that no system is still growing its buffers when measured.
-  std::this_thread::sleep_for(plan.warm_up / 2);
+  // Lets the queues at both ends fill once, so that none is still growing when measured.
+  stop_process_for(plan.warm_up / 4);
+  std::this_thread::sleep_for(plan.warm_up / 4);
   for (Phase phase = Phase::kWarmUp; phase != Phase::kLast;) {
     if (plan.batch == 1) {
       meter.count(phase = in.receive_one(system));
