@@ -124,6 +124,18 @@ TEST_F(TransferTest, ABadKeyOrRangeIsARemoteErrorAndLaterMessagesArrive) {
   EXPECT_EQ(remote_, pattern(1, 20'000));
 }
 
+TEST_F(TransferTest, AnOwnerWhoseQueuePairFailsWithoutASignReconnects) {
+  b_.host.faults.never_flushes = true;
+  submit(transfer(Transfer::Kind::kWrite, {local_}, 1));
+  a_.context->flush();
+  a_.is_frozen = true;
+  cluster_.run_for(10ms);
+  b_.send_next(a_.address(), 100'000);
+  EXPECT_TRUE(cluster_.run_until([&] { return b_.counters().conn_reset > 0; }, 2s));
+  a_.is_frozen = false;
+  EXPECT_TRUE(cluster_.deliver_all());
+}
+
 TEST_F(TransferTest, ABegunTransferIsDroppedAndItsMemoryReleasedAtOnce) {
   const std::size_t regions = a_.host.resources.regions;
   a_.host.faults.never_flushes = true;

@@ -48,10 +48,7 @@ Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, Event
 
 void Channel::transmit() {
   if (connection_ == nullptr || !failure_.empty()) return;
-  if (is_stalled()) {
-    waits_for_room_ = true;
-    return;
-  }
+  if (is_stalled()) return wait_for_room();
   for (bool more = true; more;) {
     more = build();
     const int error = queue_.post();
@@ -61,8 +58,7 @@ void Channel::transmit() {
     if (error == ENOMEM) timer_.start(kPause);
     if (error == ENOMEM || (more && !queue_.has_room())) {
       ++context_.counters().ib_tx_ring_full;
-      waits_for_room_ = true;
-      return;
+      return wait_for_room();
     }
   }
 }
@@ -72,6 +68,12 @@ void Channel::transmit() {
 bool Channel::is_stalled() {
   if (!queue_.awaits_completion()) last_progress_ = context_.now();
   return context_.now() - last_progress_ > kStallLimit;
+}
+
+// The timer finds a queue pair that has failed with neither an event nor a flush.
+void Channel::wait_for_room() {
+  waits_for_room_ = true;
+  if (!timer_.running()) timer_.start(kStallLimit);
 }
 
 // Adds one chain of requests, and returns whether there may be more to send.
@@ -128,7 +130,7 @@ bool Channel::build_piece() {
     if (!status.ok()) {
       regions_.clear();
       if (status.code() == ENOMEM && queue_.has_transfers()) {
-        waits_for_room_ = true;
+        wait_for_room();
         return false;
       }
       context_.log().warning(*connection_, ": a transfer failed: ", status.text());
@@ -275,6 +277,7 @@ void Channel::close() {
 void Channel::handle_timer() {
   if (is_closed()) return group_.handle_drained(*this);
   if (!failure_.empty()) return fail(failure_);
+  if (is_stalled() && queue_pair_->is_stopped()) return fail("the queue pair has failed");
   connection_->request_transmit();
 }
 

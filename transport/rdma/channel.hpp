@@ -38,6 +38,7 @@ class Channel : Pinned {
 
  private:
   bool is_stalled();
+  void wait_for_room();
   bool build();
   bool take_frame();
   void build_send();

@@ -165,6 +165,13 @@ struct VerbsQueuePair final : QueuePair {
     ibv_modify_qp(pair.get(), &attributes, IBV_QP_STATE);
   }
 
+  bool is_stopped() const override {
+    ibv_qp_attr attributes{};
+    ibv_qp_init_attr shape{};
+    return ibv_query_qp(pair.get(), &attributes, IBV_QP_STATE, &shape) == 0 &&
+           attributes.qp_state == IBV_QPS_ERR;
+  }
+
   Owned<ibv_qp, ibv_destroy_qp> pair;
   std::uint32_t inline_size = 0;
 };

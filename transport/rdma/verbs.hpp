@@ -96,6 +96,8 @@ class QueuePair : public ReceiveQueue {
   virtual Posted post_sends(std::span<const WorkRequest> requests) = 0;
   // Enters the error state, in which all work is flushed.
   virtual void stop() = 0;
+  // Asks the device whether it is in that state, which costs a system call.
+  virtual bool is_stopped() const = 0;
 };
 
 // An open device and its one protection domain.

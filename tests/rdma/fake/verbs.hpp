@@ -51,6 +51,7 @@ class FakeQueuePair final : public QueuePair {
   Posted post_receives(std::span<const ReceiveRequest> requests) override;
   Posted post_sends(std::span<const WorkRequest> requests) override;
   void stop() override;
+  bool is_stopped() const override { return state_ == State::kError; }
 
   // Never reused, unlike the number.
   std::uint64_t serial() const { return serial_; }
