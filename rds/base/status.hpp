@@ -17,7 +17,7 @@ class [[nodiscard]] Status {
   // Takes a literal and does not allocate, so that EAGAIN is cheap. A constant made with it is
   // ready before any static constructor runs.
   constexpr Status(int code, const char* literal) : code_(code), text_(literal) {}
-  Status(int code, std::string text)
+  RDS_COLD Status(int code, std::string text)
       : code_(code), owned_(std::make_shared<std::string>(std::move(text))) {}
 
   bool ok() const { return code_ == 0; }

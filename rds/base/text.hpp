@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "rds/base/hints.hpp"
+
 namespace librds {
 
 inline void append_text(std::string& text, std::string_view piece) { text += piece; }
@@ -20,7 +22,7 @@ requires requires(const Value& value) { value.to_string(); }
 void append_text(std::string& text, const Value& value) { text += value.to_string(); }
 
 template <typename... Pieces>
-std::string concat(const Pieces&... pieces) {
+RDS_COLD std::string concat(const Pieces&... pieces) {
   std::string text;
   (append_text(text, pieces), ...);
   return text;

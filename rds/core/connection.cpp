@@ -101,13 +101,13 @@ void Connection::handle_link_down(std::string reason) {
 
 void Connection::handle_knock() { connect_soon(); }
 
-void Connection::connect_soon() {
+RDS_COLD void Connection::connect_soon() {
   if (state_ != State::kDown) return;
   connect_due_ = true;
   context_.schedule(*this);
 }
 
-void Connection::drop(std::string reason) {
+RDS_COLD void Connection::drop(std::string reason) {
   if (state_ == State::kDown) return;
   last_error_ = std::move(reason);
   reason_is_ours_ = true;
@@ -205,7 +205,7 @@ std::uint32_t Connection::offered_features() const {
   return bit(Feature::kTcpAcks) | bit(Feature::kHeartbeats) | (packs ? bit(Feature::kPacking) : 0);
 }
 
-void Connection::handle_first_frame(const wire::Header& header) {
+RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
   std::optional<wire::Greeting> greeting;
   if (header.is_congestion_map()) greeting = wire::decode_extensions(header.extensions).greeting;
   const PeerKind kind = greeting ? PeerKind::kLibrds : PeerKind::kPlain;

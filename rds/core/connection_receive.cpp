@@ -55,7 +55,7 @@ bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef m
   return false;
 }
 
-void Connection::handle_map(Bytes map) {
+RDS_COLD void Connection::handle_map(Bytes map) {
   ++context_.counters().cong_update_received;
   const std::uint64_t folded_before = peer_map_.folded();
   const std::uint64_t freed = peer_map_.decode(map);
@@ -108,7 +108,7 @@ bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef 
   return true;
 }
 
-bool Connection::answer_ping(const wire::Header& header) {
+RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
   if (header.source_port == wire::kPingPort) return true;
   // A kernel's senders can wait for ever for the answer to a probe, so it is always given.
   const bool wanted =
@@ -126,7 +126,7 @@ bool Connection::answer_ping(const wire::Header& header) {
   return true;
 }
 
-void Connection::handle_probe(const wire::Header& header) {
+RDS_COLD void Connection::handle_probe(const wire::Header& header) {
   const auto generation = wire::decode_extensions(header.extensions).generation.value_or(0);
   if (history_.kind != PeerKind::kPlain || generation == 0) return;
   if (history_.life != 0 && history_.life != generation) report_restart();

@@ -97,7 +97,7 @@ bool Connection::poll_frame(Frame& frame) {
   return true;
 }
 
-bool Connection::poll_map(Frame& frame) {
+RDS_COLD bool Connection::poll_map(Frame& frame) {
   frame.message = node_.congestion_map_message();
   if (!frame.message) {
     ack_timer_.start(kAckTick);
@@ -111,7 +111,7 @@ bool Connection::poll_map(Frame& frame) {
   return true;
 }
 
-void Connection::queue_probe() {
+RDS_COLD void Connection::queue_probe() {
   if (is_resending()) return;
   if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) return;
   MessageRef probe = make_control(wire::kProbePort, wire::kPingPort);
@@ -224,7 +224,7 @@ void Connection::handle_ack(std::uint64_t ack) {
   }
 }
 
-void Connection::handle_probe_pong() {
+RDS_COLD void Connection::handle_probe_pong() {
   peer_answers_probes_ = true;
   if (probes_in_flight_ == 0 || --probes_in_flight_ > 0) return;
   per_link_.ack_source = AckSource::kPongs;

@@ -82,7 +82,7 @@ void Context::notify_observers() {
   }
 }
 
-void Context::flush() {
+RDS_HOT void Context::flush() {
   if (!has_work()) return;
   do {
     notify_observers();

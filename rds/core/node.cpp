@@ -99,7 +99,7 @@ Result<Connection*> Node::admit(const ConnectionKey& key) {
   return opened;
 }
 
-Result<Connection*> Node::open_connection(const ConnectionKey& key) {
+RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
   if (Connection* known = find_connection(key)) return known;
   const auto& allowed = context_.settings().allow;
   const auto has_peer = [&](const AddressRange& range) { return range.contains(key.peer); };

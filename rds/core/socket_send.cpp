@@ -59,7 +59,7 @@ Status Socket::check_peer_has_room(Flow& flow, const Outgoing& outgoing) {
   return {ENOBUFS, "the destination port is congested: its receiver has to read first"};
 }
 
-Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
+RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   congestion_lifted_ = false;
   const Result<Flow*> found = flow_to(outgoing.to.address);
   if (!found.ok()) return found.status();

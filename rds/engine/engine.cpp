@@ -153,7 +153,7 @@ void Engine::flush_now() {
   flush();
 }
 
-void Engine::drive(unsigned retries) {
+RDS_HOT void Engine::drive(unsigned retries) {
   // A round can be long, and the background thread would only queue up for the lock.
   update_time();
   extend_lease();

@@ -27,7 +27,7 @@ Status unknown_level(int level) {
 
 }  // namespace
 
-int report_failure(const Status& failure) {
+[[gnu::noinline]] int report_failure(const Status& failure) {
   const std::size_t size =
       std::string_view(failure.text()).copy(last_error_text.data(), last_error_text.size() - 1);
   last_error_text[size] = '\0';
@@ -69,8 +69,8 @@ ssize_t rds_send(int fd, const void* data, size_t size, int flags) {
   return rds_sendto(fd, data, size, flags, nullptr, 0);
 }
 
-ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, const sockaddr* to,
-                   socklen_t to_length) {
+RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, const sockaddr* to,
+                           socklen_t to_length) {
   iovec piece{const_cast<void*>(data), std::min<size_t>(size, INT_MAX)};
   const msghdr message{const_cast<sockaddr*>(to), to_length, &piece, 1, nullptr, 0, 0};
   return on_socket(fd, [&](Call& call) -> Result<ssize_t> {
@@ -99,8 +99,8 @@ ssize_t rds_recv(int fd, void* data, size_t size, int flags) {
   return rds_recvfrom(fd, data, size, flags, nullptr, nullptr);
 }
 
-ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockaddr* from,
-                     socklen_t* from_length) {
+RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockaddr* from,
+                             socklen_t* from_length) {
   return on_socket(fd, [&](Call& call) -> Result<ssize_t> {
     if (from != nullptr && from_length == nullptr) return kNullPointer;
     iovec piece{data, std::min<size_t>(size, INT_MAX)};

@@ -2,7 +2,7 @@
 
 namespace librds {
 
-bool Call::identify() {
+RDS_COLD bool Call::identify() {
   const Result<Library*> library = Library::get();
   const Result<OpenSocket*> found =
       library.ok() ? (*library)->identify(fd_) : Result<OpenSocket*>(library.status());
@@ -14,7 +14,7 @@ bool Call::identify() {
   return found.ok();
 }
 
-bool Call::has_same_inode() const {
+RDS_COLD bool Call::has_same_inode() const {
   const Result<std::uint64_t> inode = socket_inode(fd_);
   return inode.ok() && *inode == socket_->inode();
 }
@@ -25,7 +25,8 @@ bool Call::may_block(int flags) {
   return *descriptor_blocks_;
 }
 
-Status Call::wait(Direction direction, std::uint32_t seen, int flags, const Status& would_block) {
+RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
+                          const Status& would_block) {
   const bool receives = direction == Direction::kReceive;
   const bool drives = locked_ == nullptr || locked_->is_hosted_here();
   if (!may_block(flags)) {

@@ -67,7 +67,7 @@ void Descriptor::raise(const Readiness& readiness) {
   }
 }
 
-void Descriptor::correct(int their_end, const Port& port) {
+[[gnu::noinline]] void Descriptor::correct(int their_end, const Port& port) {
   if (!our_end_) return;
   const Readiness readiness = port.readiness();
   // Without the byte, another process has set the flag and is about to send it.

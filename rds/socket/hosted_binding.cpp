@@ -34,7 +34,7 @@ class HostedBinding final : public Binding, SocketObserver {
   bool has_finished() const override { return socket_ == nullptr; }
 
  private:
-  void handle_socket_changed() override {
+  RDS_HOT void handle_socket_changed() override {
     owner_.descriptor().raise(socket_->readiness());
     owner_.notify();
   }

@@ -40,7 +40,7 @@ class ControlWriter {
   std::size_t used_ = 0;
 };
 
-void add_transfer_notices(Port& port, ControlWriter& control) {
+[[gnu::noinline]] void add_transfer_notices(Port& port, ControlWriter& control) {
   std::array<TransferNotice, kMaxNoticesPerCall> notices;
   const std::size_t fitting = control.room() / CMSG_SPACE(sizeof(rds_rdma_notify));
   const std::size_t wanted = std::clamp<std::size_t>(fitting, 1, notices.size());
@@ -62,7 +62,8 @@ bool add_zerocopy_cookies(Port& port, ControlWriter& control) {
   return done.num > 0;
 }
 
-void add_times(const SocketOptions& options, const Incoming& incoming, ControlWriter& control) {
+[[gnu::noinline]] void add_times(const SocketOptions& options, const Incoming& incoming,
+                                 ControlWriter& control) {
   const Duration age = clock_now() - incoming.arrived;
   if (incoming.is_stamped && options.timestamp_option != 0) {
     const timespec when = to_timespec(wall_clock_now() - age);
@@ -89,7 +90,7 @@ void add_times(const SocketOptions& options, const Incoming& incoming, ControlWr
   }
 }
 
-void add_peer_event(const Incoming& incoming, ControlWriter& control) {
+RDS_COLD void add_peer_event(const Incoming& incoming, ControlWriter& control) {
   rds_peer_event event{};
   std::memset(&event.peer, 0, sizeof event.peer);
   socklen_t length = sizeof event.peer;
@@ -173,7 +174,7 @@ Result<ssize_t> take_or_wait(Call& call, msghdr& message, int flags, ControlWrit
 
 }  // namespace
 
-Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
+RDS_HOT Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
   if (const Result<std::size_t> size = total_size(message); !size.ok()) return size.status();
   if (message.msg_name != nullptr && message.msg_namelen > INT_MAX) {
     return Status(EINVAL, "msg_namelen is negative");

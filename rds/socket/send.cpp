@@ -8,7 +8,8 @@
 namespace librds {
 namespace {
 
-Status check_destination(const OpenSocket& socket, const msghdr& message, Endpoint& to) {
+[[gnu::noinline]] Status check_destination(const OpenSocket& socket, const msghdr& message,
+                                           Endpoint& to) {
   const SocketOptions& options = socket.options;
   if (message.msg_name == nullptr || message.msg_namelen == 0) {
     if (!options.connected)
@@ -97,8 +98,8 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
   }
 }
 
-Status send_with_control(Call& call, Outgoing& outgoing, std::size_t size, Bytes control,
-                         int flags) {
+[[gnu::noinline]] Status send_with_control(Call& call, Outgoing& outgoing, std::size_t size,
+                                           Bytes control, int flags) {
   const Result<std::uint64_t> transfer_size = measure_control(control);
   if (!transfer_size.ok()) return transfer_size.status();
   if (Status fits = check_size(call.options(), size, *transfer_size); !fits.ok()) return fits;
@@ -171,7 +172,7 @@ Result<std::size_t> total_size(const msghdr& message) {
   return total;
 }
 
-Result<ssize_t> send_message(Call& call, const msghdr& message, int flags) {
+RDS_HOT Result<ssize_t> send_message(Call& call, const msghdr& message, int flags) {
   const bool hosted = uses_engine(call);
   if (hosted) call.engine().begin_send();
   std::size_t size = 0;

@@ -50,7 +50,7 @@ void Batcher::add_writer(Writer& writer) {
   if (++writers_added_ == kMaxBatch) write();
 }
 
-void Batcher::write() {
+RDS_HOT void Batcher::write() {
   writers_added_ = 0;
   if (writers_.empty()) return;
   std::array<Writer*, kMaxBatch> storage;
@@ -73,7 +73,7 @@ void Batcher::return_burst(std::unique_ptr<Burst> burst) {
   spare_bursts_.push_back(std::move(burst));
 }
 
-bool Batcher::poll() {
+RDS_HOT bool Batcher::poll() {
   bool worked = false;
   while (!readers_.empty()) worked |= read_batch();
   return worked;

@@ -104,7 +104,7 @@ Reader::Plan Stream::plan_read() {
   return plan;
 }
 
-void Stream::finish_read(const Operation& operation, Bytes shared) {
+RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
   if (operation.result == -EAGAIN) return;
   ++context_.counters().tcp_data_ready_calls;
   if (operation.result <= 0) {
@@ -158,7 +158,7 @@ FrameSink::Reply Stream::hand_in(const wire::Header& header, const Payload& payl
   return Reply::kNoMemory;
 }
 
-FrameSink::Reply Stream::take_frame(const wire::Header& header, Bytes payload) {
+RDS_HOT FrameSink::Reply Stream::take_frame(const wire::Header& header, Bytes payload) {
   return hand_in(header, payload);
 }
 
@@ -177,7 +177,7 @@ void Stream::handle_stall_timer() {
 
 // ---- Sending ----
 
-void Stream::transmit() {
+RDS_HOT void Stream::transmit() {
   for (int round = 0; round < kBurstsPerTransmit; ++round) {
     if (!is_open() || waits_for_room_) return;
     if (!burst_) burst_ = batcher_.borrow_burst();
@@ -217,7 +217,7 @@ Operation Stream::plan_write() {
   return {Operation::Kind::kSend, socket_.get(), burst_->unsent_pieces()};
 }
 
-void Stream::finish_write(const Operation& operation) {
+RDS_HOT void Stream::finish_write(const Operation& operation) {
   if (operation.result < 0 && operation.result != -EAGAIN) {
     return drain(describe_end(static_cast<int>(-operation.result)));
   }
@@ -259,7 +259,7 @@ LinkInfo Stream::info() const {
 
 // ---- Ending ----
 
-void Stream::drain(std::string reason) {
+RDS_COLD void Stream::drain(std::string reason) {
   if (!is_open()) return;
   state_ = State::kDraining;
   end_reason_ = std::move(reason);
@@ -272,7 +272,7 @@ void Stream::drain(std::string reason) {
   update_watch();
 }
 
-void Stream::cut(std::string reason) {
+RDS_COLD void Stream::cut(std::string reason) {
   if (state_ == State::kCut) return;
   drain(std::move(reason));
   state_ = State::kCut;
@@ -295,12 +295,12 @@ void Stream::count_as_bad() {
   if (!std::exchange(is_counted_as_bad_, true)) ++context_.counters().tcp_bad_stream;
 }
 
-void Stream::abort(std::string reason) {
+RDS_COLD void Stream::abort(std::string reason) {
   network_.reset_on_close(socket_.get());
   end(std::move(reason));
 }
 
-void Stream::end(std::string reason) {
+RDS_COLD void Stream::end(std::string reason) {
   batcher_.return_burst(std::move(burst_));
   const EndHandler on_end = std::move(on_end_);
   on_end(end_reason_.empty() ? std::move(reason) : std::move(end_reason_));

@@ -141,7 +141,7 @@ int SystemNetwork::connect_result(int socket) {
   return error == ECONNRESET || error == EPIPE || error == ECONNABORTED ? 0 : error;
 }
 
-void SystemNetwork::run(std::span<Operation> operations) {
+RDS_HOT void SystemNetwork::run(std::span<Operation> operations) {
   const bool uses_ring = operations.size() > 1 && ring_ && ring_->status().ok();
   if (uses_ring) {
     ring_->run(operations);

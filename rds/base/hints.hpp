@@ -1,0 +1,13 @@
+// Hints that keep a message's path short and on few pages. The system call at each end of it
+// evicts the code from the caches, so its layout counts for more than its instructions.
+#pragma once
+
+// On a message's path. All that it calls is inlined, except what has one of these hints.
+#ifdef NDEBUG
+#define RDS_HOT [[gnu::hot, gnu::flatten, gnu::noinline]]
+#else
+#define RDS_HOT
+#endif
+
+// Rare, and so is any branch that calls it.
+#define RDS_COLD [[gnu::cold, gnu::noinline]]
