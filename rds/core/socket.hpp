@@ -69,8 +69,10 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::uint64_t queued_footprint() const { return queued_footprint_; }
   // Unread notifications count too, or a program that never reads them would grow without bound.
   std::size_t charged_messages() const {
-    return queued_.messages + transfers_.size() + transfer_notices_.size() +
-           zerocopy_cookies_.size();
+    const std::size_t in_flight = queued_.messages + transfers_.size();
+    // Every send asks, and a deque is slow to tell its size.
+    if (transfer_notices_.empty() && zerocopy_cookies_.empty()) return in_flight;
+    return in_flight + transfer_notices_.size() + zerocopy_cookies_.size();
   }
   MessageQueue& received() { return received_; }
   bool is_congested() const { return congested_; }

@@ -192,8 +192,8 @@ RDS_HOT Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) 
   return received;
 }
 
-Result<int> receive_messages(Call& call, std::span<mmsghdr> messages, int flags,
-                             timespec* timeout) {
+RDS_HOT Result<int> receive_messages(Call& call, std::span<mmsghdr> messages, int flags,
+                                     timespec* timeout) {
   Time deadline = kNever;
   if (timeout != nullptr) {
     if (timeout->tv_sec < 0 || timeout->tv_nsec < 0 || timeout->tv_nsec >= std::nano::den) {

@@ -47,9 +47,11 @@ Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to)
   if (message.msg_name == nullptr || (!is_ipv4 && message.msg_namelen != sizeof(sockaddr_in6))) {
     return check_destination(socket, message, to);
   }
-  if (message.msg_namelen == last.length &&
-      (is_ipv4 ? std::memcmp(message.msg_name, &last.name, offsetof(sockaddr_in, sin_zero))
-               : std::memcmp(message.msg_name, &last.name, sizeof(sockaddr_in6))) == 0) {
+  const auto matches = [&](std::size_t size) {
+    return std::memcmp(message.msg_name, &last.name, size) == 0;
+  };
+  if (message.msg_namelen == last.length && matches(offsetof(sockaddr_in, sin_zero)) &&
+      (is_ipv4 || matches(sizeof(sockaddr_in6)))) {
     to = last.endpoint;
     return {};
   }
@@ -181,9 +183,10 @@ RDS_HOT Result<ssize_t> send_message(Call& call, const msghdr& message, int flag
   return static_cast<ssize_t>(size);
 }
 
-Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int flags) {
+RDS_HOT Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int flags) {
   const bool hosted = uses_engine(call);
-  if (hosted) call.engine().begin_send();
+  Engine& engine = call.engine();
+  if (hosted) engine.begin_send();
   int sent = 0;
   for (mmsghdr& message : messages) {
     std::size_t size = 0;
@@ -194,9 +197,9 @@ Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int flags) {
     message.msg_len = size;
     ++sent;
     call.restart_timeout();
-    if (hosted && call.engine().batch_is_full()) call.engine().end_send();
+    if (hosted && engine.batch_is_full()) engine.end_send();
   }
-  if (hosted) call.engine().end_send();
+  if (hosted) engine.end_send();
   return sent;
 }
 
