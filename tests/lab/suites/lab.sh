@@ -26,6 +26,9 @@ blackout_shows_as_a_stall() {
   grep -Eq 'longest_stall_ms=[0-9]{4}' /run/result
 }
 
+clock_is_the_tsc() { grep '^tsc' /sys/devices/system/clocksource/clocksource0/current_clocksource; }
+
+scenario clock_is_the_tsc clock_is_the_tsc
 scenario kernel_rdma kernel_rdma
 scenario kernel_tcp_slow_reader kernel_tcp_slow_reader
 scenario blackout_shows_as_a_stall blackout_shows_as_a_stall
