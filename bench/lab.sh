@@ -54,6 +54,8 @@ measure_verbs() {
 
 measure_librds() {
   measure_works librds rds-bench
+  # An emulated round trip outlasts the default spin, so this shows what the sleep costs.
+  RDS_SPIN_US=10000 measure lab-round-trip-64 librds-spinning rds-bench round-trip
   RDS_IB_PACK=0 measure lab-rate-64 librds-unpacked rds-bench rate
 }
 
