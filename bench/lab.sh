@@ -39,15 +39,24 @@ measure_kernel() {
   unload_kernel_rds
 }
 
+is_perftest_listening() { [[ -n $(ss -Hltn sport 18515) ]]; }
+
 # usage: measure_verbs WORK_NAME TOOL SIZE ITERATIONS AWK_PROGRAM
 measure_verbs() {
-  local command=(timeout 120 "$2" --events --CPU-freq --gid-index 1 --size "$3" --iters "$4") figures
-  meet
+  local command=(timeout 15 "$2" --events --CPU-freq --gid-index 1 --size "$3" --iters "$4") figures
   if [[ $role == server ]]; then
-    "${command[@]}" >/dev/null 2>&1
+    "${command[@]}" >/dev/null 2>&1 &
+    eventually 30 is_perftest_listening
+    meet
+    wait $! || true
     return
   fi
-  eventually 30 "${command[@]}" "$PEER" >/tmp/verbs.out 2>&1
+  meet
+  # Now and then perftest overflows its completion queue on Soft-RoCE, and hangs.
+  if ! "${command[@]}" "$PEER" >/tmp/verbs.out 2>&1; then
+    echo "round $round has no figure for $2: it failed"
+    return
+  fi
   figures=$(awk -v size="$3" "\$1 == size { $5 }" /tmp/verbs.out | tail -n 1)
   record "$1" "$2" "$figures"
 }
