@@ -3,6 +3,7 @@
 
 #include <rds/rds.h>
 
+#include <cstdint>
 #include <string>
 
 namespace conformance {
