@@ -6,13 +6,15 @@ source "$SOURCE/tests/lab/rdma-helpers.sh"
 
 # mixed KERNEL_HOST FIRST_HOST 4|6 [OPTION]...: pings, then 2,000 messages each way.
 mixed() {
-  local options=("${@:4}" "$SELF" "$PEER") peer=plain
+  local options=("${@:4}" "$SELF" "$PEER") peer=plain count=2000
   [[ $3 == 4 ]] || options=("${@:4}" "$SELF6" "$PEER6")
   [[ $1 != none ]] || peer=librds
   kernel_on "$1"
   if [[ $HOST != "$2" ]]; then options+=(--second); fi
   run traffic --pings 3 --info "${options[@]}"
-  shows 'sent=2000 received=2000 .* pongs=3'
+  # Messages go on past the count until the last drop has met a live link.
+  [[ $* != *--drops* ]] || count='([2-9][0-9]{3}|[0-9]{5,})'
+  shows "sent=$count received=$count .* lost=0 repeated=0 .* pongs=3"
   if is_librds; then
     shows "transport=rdma state=.* peer=$peer"
     if [[ $peer == plain ]]; then shows_no 'ib_tx_packed'; fi
