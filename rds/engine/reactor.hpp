@@ -60,7 +60,7 @@ class Reactor : Pinned {
   void add(PollSource& source) { sources_.push_back(source); }
 
   // Runs one round without waiting: the ready descriptors, then the sources. Returns whether
-  // anything happened. If not, and a stream is being guessed at, that is tried `retries` more times.
+  // anything happened. If not, a stream that is being guessed at is tried `retries` more times.
   bool poll(unsigned retries = 0);
   bool prepare_to_sleep();
   // Readable while a watched descriptor is ready. Waiting on it consumes nothing and needs no lock.

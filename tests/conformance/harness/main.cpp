@@ -111,8 +111,8 @@ int run_suite(int count, char** words) {
     return 2;
   }
   if (may_force_buffers()) run_tags.emplace_back("privileged");
-  // ThreadSanitizer runs a handler only when the call returns, which a restarted one does not.
 #ifndef RDS_UNDER_TSAN
+  // ThreadSanitizer runs a handler only when the call returns, which a restarted one does not.
   run_tags.emplace_back("prompt-handlers");
 #endif
   const auto chosen = [&](const Group& group) {
