@@ -1,5 +1,7 @@
 #include "apps/rds-info/snapshot.hpp"
 
+#include <sys/stat.h>
+
 #include "apps/common/info.hpp"
 
 namespace librds::tools::info {
@@ -18,7 +20,12 @@ Snapshot take_snapshot(const RdsSocket& socket, const Options& options) {
   read(show.receive_queue, RDS6_INFO_RECV_MESSAGES, snapshot.receive_queue);
   read(show.send_queue, RDS6_INFO_SEND_MESSAGES, snapshot.send_queue);
   read(show.retransmit_queue, RDS6_INFO_RETRANS_MESSAGES, snapshot.retransmit_queue);
-  read(true, RDS_INFO_NODES, snapshot.nodes);
+  for (const auto& node : read_info<rds_info_node>(socket, RDS_INFO_NODES)) {
+    (node.io[0] == '\0' ? snapshot.silent_nodes : snapshot.nodes).push_back(node);
+  }
+  if (struct stat own{}; fstat(socket.fd(), &own) == 0) {
+    std::erase_if(snapshot.sockets, [&](const auto& record) { return record.inum == own.st_ino; });
+  }
   if (!options.all) {
     std::erase_if(snapshot.sockets, [](const auto& record) { return record.bound_port == 0; });
   }

@@ -19,7 +19,8 @@ struct Snapshot {
   std::vector<rds6_info_message> receive_queue;
   std::vector<rds6_info_message> send_queue;
   std::vector<rds6_info_message> retransmit_queue;
-  std::vector<rds_info_node> nodes;  // Whether selected or not
+  std::vector<rds_info_node> nodes;         // Whether selected or not
+  std::vector<rds_info_node> silent_nodes;  // Their hosts did not answer, and are in no other list.
 };
 
 Snapshot take_snapshot(const RdsSocket& socket, const Options& options);

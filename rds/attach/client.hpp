@@ -21,7 +21,18 @@ struct HostRecords {
   std::vector<std::byte> records;
 };
 
-// Asks every other hosting process that will answer for an information option.
-std::vector<HostRecords> ask_other_hosts(Library& library, int option);
+// An address whose host does not answer, as when it is stopped.
+struct SilentNode {
+  pid_t pid = 0;
+  Address address;
+};
+
+struct OtherHosts {
+  std::vector<HostRecords> answers;
+  std::vector<SilentNode> silent;
+};
+
+// Asks every other hosting process for an information option.
+OtherHosts ask_other_hosts(Library& library, int option);
 
 }  // namespace librds::attach

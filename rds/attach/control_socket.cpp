@@ -88,7 +88,8 @@ Status HostConnection::check_host(const std::string& group) const {
   const Credentials host = Credentials::of_peer(descriptor());
   if (host.is_root() || host.is_trusted(group)) return {};
   return {EACCES, concat("the host, process ", host.pid, ", belongs to user ", host.uid,
-                         "; to trust it, set RDS_ATTACH_GROUP to a group of that user")};
+                         "; to trust it, set RDS_ATTACH_GROUP in both processes, to a group that "
+                         "their users share")};
 }
 
 Result<Answer> HostConnection::ask(const Request& request, int passed, Time deadline) const {

@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "rds/core/node.hpp"
 #include "rds/socket/library.hpp"
 
@@ -89,6 +91,7 @@ Status Host::offer(Daemon kind) {
   if (Status prepared = engine_.prepare_to_host(); !prepared.ok()) return prepared;
   Status opened = open_door(daemon_name(context_.settings(), kind));
   hosts_on_demand_ |= opened.ok();
+  is_transient_ |= opened.ok() && kind == Daemon::kTransient;
   return opened;
 }
 
@@ -135,6 +138,22 @@ void Host::admit(UniqueFd connection) {
   if (!session->start().ok()) return;
   const Session* key = session.get();
   sessions_.emplace(key, std::move(session));
+}
+
+Status Host::check_allow(std::uint64_t clients_digest) const {
+  const std::uint64_t digest = allow_digest(context_.settings());
+  if (clients_digest == digest) return {};
+  // The setting of a command that has ended must neither refuse nor restrict the next one.
+  const auto is_lease = [](const auto& entry) { return entry.second->is_lease(); };
+  if (is_transient_ && channels_.empty() && std::ranges::none_of(sessions_, is_lease)) {
+    return {EAGAIN, "the transient rdsd is about to exit"};
+  }
+  if (clients_digest == 0) return {};
+  return {EPERM,
+          concat("RDS_ALLOW would be ignored: the address's host, process ", ::getpid(), " (",
+                 program_invocation_short_name, "), has ", digest == 0 ? "none" : "another",
+                 "; give both processes the same RDS_ALLOW, or use RDS_HOST=only on an "
+                 "address that has no host yet")};
 }
 
 Result<Channel::Parts> Host::make_parts(UniqueFd hidden_end, std::shared_ptr<Account> account) {

@@ -17,6 +17,14 @@ class Library;
 
 namespace librds::attach {
 
+// A request for information that another host has left unanswered. The connection becomes readable
+// when that process runs again, or ends.
+struct OpenQuestion {
+  pid_t pid = 0;
+  UniqueFd connection;
+};
+using SilentHosts = std::map<std::string, std::shared_ptr<const OpenQuestion>>;  // By node name.
+
 class Host final : PollSource {
  public:
   explicit Host(Library& library);
@@ -34,8 +42,11 @@ class Host final : PollSource {
   Status offer(Daemon kind);
   bool hosts_on_demand() const { return hosts_on_demand_; }
   void tell_leases(const LogLine& line) const;
+  SilentHosts& silent_hosts() { return silent_hosts_; }
 
   // For sessions.
+  // Only the host's RDS_ALLOW is applied, so a client that has set another gets EPERM.
+  Status check_allow(std::uint64_t clients_digest) const;
   Result<Channel*> bind(const Request& request, UniqueFd hidden_end,
                         std::shared_ptr<Account> account);
   Result<Channel*> adopt(const UniqueFd& their_end, std::shared_ptr<Account> account);
@@ -64,6 +75,8 @@ class Host final : PollSource {
   std::uint64_t identity_;
   std::uint64_t last_session_number_ = 0;
   bool hosts_on_demand_ = false;
+  bool is_transient_ = false;
+  SilentHosts silent_hosts_;
   std::map<std::string, std::unique_ptr<Door>> doors_;
   std::map<std::pair<uid_t, pid_t>, std::weak_ptr<Account>> accounts_;
   List<Channel, Channel> awake_channels_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 namespace librds::attach {
@@ -13,6 +14,24 @@ std::string node_prefix(std::uint16_t tcp_port) { return concat("librds/", tcp_p
 
 }  // namespace
 
+std::uint64_t allow_digest(const Settings& settings) {
+  if (settings.allow.empty()) return 0;
+  std::set<std::string> prefixes;
+  for (const AddressRange& range : settings.allow) {
+    std::string bits;
+    for (unsigned bit = 0; bit < range.prefix_bits; ++bit) {
+      bits += (range.base.bytes[bit / 8] & 0x80 >> bit % 8) != 0 ? '1' : '0';
+    }
+    prefixes.insert(bits + ',');
+  }
+  // FNV-1a, because std::hash may differ between two programs.
+  std::uint64_t digest = 0xcbf29ce484222325;
+  for (const std::string& prefix : prefixes) {
+    for (const unsigned char letter : prefix) digest = (digest ^ letter) * 0x100000001b3;
+  }
+  return std::max<std::uint64_t>(digest, 1);
+}
+
 std::string node_name(std::uint16_t tcp_port, const Address& address) {
   return concat(node_prefix(tcp_port), address);
 }
@@ -20,7 +39,7 @@ std::string node_name(std::uint16_t tcp_port, const Address& address) {
 std::string daemon_name(const Settings& settings, Daemon kind) {
   if (kind == Daemon::kService) return concat("librds/", settings.tcp_port, "/service");
   return concat("librds/", settings.tcp_port, "/transient/", ::geteuid(), "/",
-                static_cast<int>(settings.transport));
+                static_cast<int>(settings.transport), "/", allow_digest(settings));
 }
 
 std::vector<std::string> list_node_names(std::uint16_t tcp_port) {

@@ -16,6 +16,9 @@ enum class Daemon : std::uint8_t {
   kTransient,  // Started by a tool, for one user. Only a process with RDS_HOST=never asks it.
 };
 
+// Stands for RDS_ALLOW, whatever the order and spelling of its ranges. 0 if it is not set.
+std::uint64_t allow_digest(const Settings& settings);
+
 std::string node_name(std::uint16_t tcp_port, const Address& address);
 std::string daemon_name(const Settings& settings, Daemon kind);
 // Those of all the nodes in this network namespace with that port setting.

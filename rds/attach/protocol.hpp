@@ -14,7 +14,7 @@
 
 namespace librds::attach {
 
-inline constexpr std::uint32_t kVersion = 1;
+inline constexpr std::uint32_t kVersion = 2;
 
 enum class Operation : std::uint32_t {
   // Before the connection has a socket.
@@ -62,6 +62,7 @@ struct Request {
   std::uint32_t size = 0;
   std::uint64_t cookie = 0;
   std::uint64_t inode = 0;
+  std::uint64_t allow = 0;  // The client's allow_digest(), with kHost, kBind and kAdopt.
   Endpoint endpoint;
   PortOptions options;
   struct {

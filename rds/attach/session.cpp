@@ -91,6 +91,7 @@ Status Session::carry_out(const Request& request, UniqueFd passed, Reply& reply,
   if (!may_attach_) return not_trusted();
   is_lease_ = request.operation == Operation::kHello;
   if (is_lease_) return {};
+  if (Status agreed = host_.check_allow(request.allow); !agreed.ok()) return agreed;
   if (request.operation == Operation::kHost && host_.hosts_on_demand()) {
     const std::optional<Address> address = checked(request.endpoint.address);
     if (!address) return {EINVAL, "the address cannot be bound"};
@@ -123,7 +124,8 @@ Status Session::describe(int option, Reply& reply, UniqueFd& file) const {
 
 Status not_trusted() {
   return {EACCES, concat("the address is hosted by user ", ::geteuid(),
-                         ", and only that user and the host's RDS_ATTACH_GROUP may attach")};
+                         ", and only that user and the host's RDS_ATTACH_GROUP may attach; give "
+                         "both processes that setting, with a group that they share")};
 }
 
 }  // namespace librds::attach

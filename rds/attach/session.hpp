@@ -18,6 +18,7 @@ class Session : Pinned, public ListHook<> {
   // Before a session that is over is destroyed.
   void end();
   const Channel* channel() const { return channel_; }
+  bool is_lease() const { return is_lease_; }
   // Makes the client see the end of the connection, and the next `serve` return false.
   void hang_up();
   void tell_if_lease(const LogLine& line) const;

@@ -235,6 +235,17 @@ void add_nodes(Records<rds_info_node>& records) {
   });
 }
 
+// The empty `io` tells it from a node whose host has answered.
+std::vector<std::byte> describe_silent_node(Library& library, const Address& address) {
+  Records<rds_info_node> records(library, false);
+  records.add([&](rds_info_node& record) {
+    record.address = address.ipv6();
+    record.scope = address.scope;
+    put_text(record.io_reason, "the hosting process does not answer");
+  });
+  return records.take();
+}
+
 void add_links(Records<rds_info_link>& records) {
   records.for_each_connection([&](const Connection& connection) {
     const LinkInfo link = connection.link().info();
@@ -330,7 +341,12 @@ std::vector<std::byte> describe_process(Library& library, int option) {
 
 std::vector<std::byte> collect_info(Library& library, int option) {
   std::vector<std::byte> all = describe_process(library, option);
-  for (attach::HostRecords& host : attach::ask_other_hosts(library, option)) {
+  attach::OtherHosts others = attach::ask_other_hosts(library, option);
+  if (option == RDS_INFO_NODES) {
+    for (const attach::SilentNode& node : others.silent)
+      others.answers.push_back({node.pid, describe_silent_node(library, node.address)});
+  }
+  for (attach::HostRecords& host : others.answers) {
     host.records.resize(host.records.size() - host.records.size() % info_record_size(option));
     if (option == RDS_INFO_COUNTERS) {
       add_counts(host.records, all);

@@ -55,6 +55,7 @@ TEST_F(Users, TheHostsOwnUserMayAttach) { EXPECT_EQ(attach({kHostUser}, {kHostUs
 TEST_F(Users, AnotherUserIsRefused) {
   EXPECT_EQ(attach({0}, {kOtherUser}, "RDS_ATTACH_GROUP may attach"), EACCES);
   EXPECT_EQ(attach({0, false, true}, {kOtherUser}, "RDS_ATTACH_GROUP may attach"), EACCES);
+  EXPECT_EQ(attach({0}, {kOtherUser}, "give both processes that setting"), EACCES);
   // The group is the host's to name.
   EXPECT_EQ(attach({kHostUser, true}, {kOtherUser, true, true}, "hosted by user 61001"), EACCES);
 }
@@ -67,6 +68,7 @@ TEST_F(Users, TheNamedGroupMayAttach) {
 TEST_F(Users, AClientRefusesAHostThatItHasNoReasonToTrust) {
   EXPECT_EQ(attach({kHostUser, true, true}, {kOtherUser, true}, "belongs to user 61001"), EACCES);
   EXPECT_EQ(attach({kHostUser, false, true}, {kOtherUser, true, true}, "to trust it"), EACCES);
+  EXPECT_EQ(attach({kHostUser}, {kOtherUser}, "RDS_ATTACH_GROUP in both processes"), EACCES);
   EXPECT_EQ(attach({kHostUser}, {0}, "belongs to user 61001"), EACCES);
 }
 
