@@ -114,8 +114,15 @@ bool CommandLine::parse(Arguments arguments) {
     throw UsageError(fmt::format(
         "{} '{}'", word.starts_with('-') ? "unknown option" : "unexpected argument", word));
   }
-  if (!complaint.empty()) throw UsageError(complaint);
-  return true;
+  if (complaint.empty()) return true;
+  for (const std::string_view word : arguments) {
+    const std::string name(word.substr(0, word.find('=')));
+    const CLI::Option* option = name != word ? app_->get_option_no_throw(name) : nullptr;
+    if (option != nullptr && option->get_disable_flag_override()) {
+      throw UsageError(name + " takes no value");
+    }
+  }
+  throw UsageError(complaint);
 }
 
 std::string CommandLine::given_in(const std::string& section) const {

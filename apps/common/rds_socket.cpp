@@ -2,13 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
+#include <system_error>
+
 #include "apps/common/failure.hpp"
 
 namespace librds::tools {
 
 // Not in failure.cpp, which rds-run links without the library.
 void fail_rds_call(std::string_view action) {
-  throw Failure(fmt::format("{}: {}", action, rds_last_error()));
+  const std::string_view cause = rds_last_error();
+  // By the words, because librds's own limits give EMFILE too.
+  const bool lacks_descriptors = cause.ends_with(std::generic_category().message(EMFILE));
+  throw Failure(
+      fmt::format("{}: {}{}", action, cause, lacks_descriptors ? "; raise `ulimit -n`" : ""));
 }
 
 RdsSocket::RdsSocket() : fd_(rds_socket(AF_RDS, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {

@@ -1,6 +1,8 @@
 // Ctrl-C and SIGTERM as a descriptor to poll, so that a tool can finish its output.
 #pragma once
 
+#include <string_view>
+
 #include "apps/common/descriptor.hpp"
 #include "apps/common/numbers.hpp"
 
@@ -20,6 +22,11 @@ class StopSignal {
  private:
   Descriptor fd_;
 };
+
+// A call on an attached socket waits for as long as its host is stopped, and no StopSignal is
+// looked at meanwhile. This ends the process with status 1 if it is still there a few seconds after
+// a signal, not counting `time_to_finish`. It blocks the signals as a StopSignal does.
+void exit_if_stuck_after_signal(std::string_view tool, Duration time_to_finish = {});
 
 // A timeout for poll, rounded up.
 int poll_timeout(Duration time);

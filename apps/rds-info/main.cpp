@@ -8,18 +8,30 @@
 namespace librds::tools::info {
 namespace {
 
-void print_once(const RdsSocket& socket, const Options& options) {
-  const Snapshot snapshot = take_snapshot(socket, options);
+void print(const Snapshot& snapshot, const Options& options) {
   if (options.json) return fmt::print("{}", as_json(snapshot, options));
   if (options.prometheus) return fmt::print("{}", as_prometheus(snapshot, options.selection));
 
   const bool redraws = options.watch != Duration() && isatty(STDOUT_FILENO) != 0;
   fmt::print("{}{}", redraws ? "\033[H\033[2J" : "", as_text(snapshot, options));
-  if (snapshot.nodes.empty()) {
+  if (snapshot.nodes.empty() && snapshot.silent_nodes.empty()) {
     fmt::print(stderr,
                "rds-info: no librds host found. Only those are visible that are in this network "
                "namespace, have the same RDS_TCP_PORT, and that this user may attach to.\n");
   }
+}
+
+// False if a host is missing from the output.
+bool print_once(const RdsSocket& socket, const Options& options) {
+  const Snapshot snapshot = take_snapshot(socket, options);
+  print(snapshot, options);
+  for (const rds_info_node& node : snapshot.silent_nodes) {
+    fmt::print(
+        stderr, "rds-info: {} hosts {} but does not answer, and is left out; it may be stopped\n",
+        node.pid != 0 ? fmt::format("process {}", node.pid) : "a process in another PID namespace",
+        address_text(node.address, node.scope));
+  }
+  return snapshot.silent_nodes.empty();
 }
 
 int run(Arguments arguments) {
@@ -27,9 +39,10 @@ int run(Arguments arguments) {
   if (!options) return 0;
   // It is never bound, so asking creates no node.
   const RdsSocket socket;
-  print_once(socket, *options);
-  if (options->watch == Duration()) return 0;
+  const bool is_complete = print_once(socket, *options);
+  if (options->watch == Duration()) return is_complete ? 0 : 1;
   const StopSignal stop;
+  exit_if_stuck_after_signal("rds-info");
   while (!stop.wait_for(options->watch)) print_once(socket, *options);
   return 0;
 }

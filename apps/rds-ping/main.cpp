@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
     const Descriptor lease = use_transient_host();
     ping::Report report(*options);
     ping::Pinger pinger(*options, report);
+    exit_if_stuck_after_signal("rds-ping");
     pinger.run(StopSignal());
     return report.any_reply() ? 0 : 1;
   });

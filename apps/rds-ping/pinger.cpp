@@ -22,6 +22,16 @@ RdsSocket Pinger::open_socket() const {
 }
 
 void Pinger::run(const StopSignal& stop) {
+  try {
+    exchange(stop);
+  } catch (const Failure& failure) {
+    report_.summary(sent_, failure.what());
+    throw;
+  }
+  report_.summary(sent_, trouble());
+}
+
+void Pinger::exchange(const StopSignal& stop) {
   for (;;) {
     for (Slot& slot : slots_) {
       if (slot.waiting && Clock::now() >= slot.sent_at + options_.timeout) give_up(slot);
@@ -30,7 +40,6 @@ void Pinger::run(const StopSignal& stop) {
     const std::optional<Clock::time_point> deadline = next_deadline();
     if (!deadline || !wait_until(*deadline, stop)) break;
   }
-  report_.summary(sent_, trouble());
 }
 
 bool Pinger::can_send() {

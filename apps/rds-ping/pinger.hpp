@@ -14,7 +14,8 @@ class Pinger {
  public:
   Pinger(const Options& options, Report& report);
 
-  // Until every ping is answered or lost, or a signal comes. Ends with the summary.
+  // Until every ping is answered or lost, or a signal comes. Ends with the summary, also if it
+  // throws.
   void run(const StopSignal& stop);
 
  private:
@@ -27,6 +28,7 @@ class Pinger {
 
   RdsSocket open_socket() const;
   Slot& next_slot() { return slots_[sent_ % slots_.size()]; }
+  void exchange(const StopSignal& stop);
   bool can_send();
   void send();
   void receive(Slot& slot);

@@ -162,6 +162,13 @@ void Report::summary(const std::string& failure) {
   if (options_.show_histogram) print_histogram();
 }
 
+void Report::no_run(const Options& options, const std::string& failure) {
+  if (!options.json) return;
+  fmt::print(
+      "{}\n",
+      Json().text("type", "summary").boolean("ok", false).text("error", failure).to_string());
+}
+
 void Report::print_percentiles() const {
   const Histogram& times = total_.tally.round_trips;
   if (times.count() == 0) return;

@@ -22,6 +22,8 @@ class Report {
   void add(const Tally& tally, bool whole_second);
   // `failure` is "" for a run that passed.
   void summary(const std::string& failure);
+  // Stands in for the summary of a run that could not start.
+  static void no_run(const Options& options, const std::string& failure);
 
   const Period& total() const { return total_; }
 

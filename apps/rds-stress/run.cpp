@@ -132,10 +132,11 @@ void refuse_loop_between_processes(const Options& options) {
   }
 }
 
-}  // namespace
-
-void run(Options options) {
+// Returns why the run failed, or "". If it throws, there has been no summary.
+std::string set_up_and_run(Options& options) {
   refuse_loop_between_processes(options);
+  // The first socket checks the settings, which the other side should not have to wait for.
+  static_cast<void>(RdsSocket());
   std::optional<Control> control;
   if (options.role == Role::kActive) control = Control::call(options);
   if (options.role == Role::kPassive) control = Control::answer(options);
@@ -143,7 +144,20 @@ void run(Options options) {
 
   Team team(options);
   if (control) control->exchange_go(options.role);
-  const std::string failure = Run(options, team, control).carry_out();
+  exit_if_stuck_after_signal("rds-stress", kLongestDrain);
+  return Run(options, team, control).carry_out();
+}
+
+}  // namespace
+
+void run(Options options) {
+  std::string failure;
+  try {
+    failure = set_up_and_run(options);
+  } catch (const std::exception& error) {
+    Report::no_run(options, error.what());
+    throw;
+  }
   if (!failure.empty()) throw Failure(failure);
 }
 

@@ -25,6 +25,21 @@ Value value_of(cmsghdr* control) {
   return value;
 }
 
+RdsSocket open_socket(const Endpoint& local, const Parameters& run) {
+  if (run.rdma.size == 0) return {local, run.tos};
+  try {
+    return {local, run.tos, RDS_TRANS_IB};
+  } catch (const Failure& failure) {
+    // The library's advice does not hold here, since TCP has no one-sided operations.
+    std::string words = failure.what();
+    words = words.substr(0, words.find(", or set RDS_TRANSPORT=tcp"));
+    if (words.find("SO_RDS_TRANSPORT") != std::string::npos) {
+      words += "; -D needs an address on an RDMA device, or RDS_TRANSPORT=loop with --both-sides";
+    }
+    throw Failure(words);
+  }
+}
+
 }  // namespace
 
 Shared::Shared(const Options& options) : options(options) {
@@ -40,7 +55,7 @@ Task::Task(Shared& shared, Role role, std::size_t number)
       local_((role == Role::kActive ? parameters_.active : parameters_.passive)
                  .with_port(parameters_.port_of(number))),
       remote_host_(role == Role::kActive ? parameters_.passive : parameters_.active),
-      socket_(local_, parameters_.tos, parameters_.rdma.size != 0 ? RDS_TRANS_IB : RDS_TRANS_NONE),
+      socket_(open_socket(local_, parameters_)),
       outgoing_(parameters_.header_size()),
       incoming_(parameters_.header_size() + shared.payload.size()),
       first_peer_(number) {
@@ -97,7 +112,7 @@ void Task::take_turns(bool may_request) {
 // Oracle's tool stops answering when the run ends, so silence has to end the wait too.
 void Task::drain() {
   const Clock::time_point start = last_arrival_ = Clock::now();
-  while (shared_.phase == Phase::kDraining && Clock::now() < start + 10s) {
+  while (shared_.phase == Phase::kDraining && Clock::now() < start + kLongestDrain) {
     take_turns(false);
     const bool settled =
         !(transfers_ && transfers_->any_busy()) && std::ranges::all_of(pairs_, [](Pair& pair) {

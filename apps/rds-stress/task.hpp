@@ -21,6 +21,8 @@ enum class Phase : std::uint8_t {
   kAborting,
 };
 
+inline constexpr std::chrono::seconds kLongestDrain{10};
+
 // What the tasks of a process have in common.
 struct Shared {
   explicit Shared(const Options& options);

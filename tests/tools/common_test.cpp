@@ -42,6 +42,8 @@ TEST(CommandLine, NamesWhatIsWrong) {
     std::string host;
     CommandLine line("tool", "", "");
     line.number({"-c,--count", "N", ""}, count, {1, 9});
+    bool json = false;
+    line.flag("--json", "", json);
     line.text({"host", "HOST", ""}, host);
     line.unsupported("--reset", "it cannot be done");
     return failure_of([&] { line.parse(words); });
@@ -53,6 +55,7 @@ TEST(CommandLine, NamesWhatIsWrong) {
   EXPECT_EQ(complaint({"-x"}), "unknown option '-x'");
   EXPECT_EQ(complaint({"h", "g"}), "unexpected argument 'g'");
   EXPECT_EQ(complaint({"h", "--reset"}), "--reset is not supported: it cannot be done");
+  EXPECT_EQ(complaint({"--count=3", "--json=1", "h"}), "--json takes no value");
   EXPECT_CONTAINS(complaint({}), "host is required");
   EXPECT_CONTAINS(complaint({"h", "-c"}), "--count");
 }

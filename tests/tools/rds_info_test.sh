@@ -38,3 +38,8 @@ test_watching_creates_no_host() {
   expect_exit 0 $!
   expect_json watch.out 'all(.hosts == [] and .connections == [])'
 }
+
+test_leaves_out_its_own_socket() {
+  expect_status 0 rds-info -ak --json
+  expect_json out 'last | .sockets == []'
+}

@@ -103,7 +103,29 @@ test_errors_say_what_to_do() {
   expect err 'choose another with -p'
   expect_status 1 active -D 4k
   expect err "cannot bind $A:[0-9]+ for RDMA: "
+  expect err '; -D needs an address on an RDMA device, or RDS_TRANSPORT=loop with --both-sides$'
+  ! grep 'RDS_TRANSPORT=tcp' err || fail "it advises TCP"
   expect_exit 1 "$passive"
+}
+
+test_json_reports_a_run_that_cannot_start() {
+  expect_status 1 active --json
+  expect_json out 'map([.type, .ok]) == [["summary", false]]
+    and (last.error | test("cannot reach the passive side"))'
+}
+
+test_passive_side_checks_the_settings_first() {
+  RDS_TRANSPORT=tpc expect_status 1 timeout 60 rds-stress -r "$B" -p "$PORT"
+  expect err 'RDS_TRANSPORT=tpc is not valid'
+}
+
+test_runs_out_of_descriptors_only_at_the_hard_limit() {
+  export RDS_TRANSPORT=loop
+  ulimit -Sn 64
+  expect_status 0 rds-stress --both-sides -t 20 -T 1
+  ulimit -n 64
+  expect_status 1 rds-stress --both-sides -t 20 -T 1
+  expect err 'Too many open files; raise .ulimit -n.$'
 }
 
 test_passive_side_refuses_nonsense() {
