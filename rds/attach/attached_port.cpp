@@ -125,8 +125,8 @@ Readiness AttachedPort::readiness() const {
   return readiness;
 }
 
-void AttachedPort::clear_congestion_lifted() {
-  if (page_.congestion_lifted != 0) page_.congestion_lifted = 0;
+bool AttachedPort::take_congestion_lifted() {
+  return page_.congestion_lifted != 0 && page_.congestion_lifted.exchange(0) != 0;
 }
 
 bool AttachedPort::ring_has_room(std::uint64_t size) const {
@@ -142,7 +142,6 @@ bool AttachedPort::is_known(const Address& peer) {
 
 Status AttachedPort::send(const Outgoing& outgoing) {
   if (host_has_gone_) return owner_.absence();
-  clear_congestion_lifted();
   if ((page_.host.pending & kTransferNotices) != 0) shadows_.collect_notices();
   const bool needs_host = outgoing.transfer != nullptr || outgoing.rdma_cookie != 0 ||
                           (page_.host.guarded_ports >> outgoing.to.port % 64 & 1) != 0 ||

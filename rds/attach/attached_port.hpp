@@ -33,7 +33,7 @@ class AttachedPort final : public Binding, Port {
   TransportKind transport() const override { return transport_; }
   Status configure(const PortOptions& options) override;
   Readiness readiness() const override;
-  void clear_congestion_lifted() override;
+  bool take_congestion_lifted() override;
 
   Status send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;

@@ -264,15 +264,13 @@ void Channel::publish() {
   // acknowledged.
   show(host.is_drained, socket_.is_drained() ? 1U : 0U);
   show(host.send_tail, send_tail_);
-  if (socket_.readiness().congestion_lifted) {
-    socket_.clear_congestion_lifted();
-    page_.congestion_lifted = 1;
-  }
+  if (socket_.take_congestion_lifted()) page_.congestion_lifted = 1;
 
   account_->bytes -= std::exchange(charged_bytes_, fixed_bytes_ + socket_.queued_footprint());
   account_->bytes += charged_bytes_;
-  descriptor_.raise(page_.readiness());
-  page_.descriptor.changes.notify();
+  const Readiness readiness = page_.readiness();
+  descriptor_.raise(readiness);
+  page_.descriptor.changes.notify(sleepers_to_wake(readiness.readable));
 }
 
 Status Channel::check_account(std::uint64_t more_bytes) const {

@@ -123,7 +123,7 @@ class Port {
   virtual TransportKind transport() const = 0;
   virtual Status configure(const PortOptions& options) = 0;
   virtual Readiness readiness() const = 0;
-  virtual void clear_congestion_lifted() = 0;
+  virtual bool take_congestion_lifted() = 0;
 
   virtual Status send(const Outgoing& outgoing) = 0;
   virtual Status cancel(const Endpoint& to) = 0;

@@ -43,7 +43,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   TransportKind transport() const override { return transport_; }
   Status configure(const PortOptions& options) override;
   Readiness readiness() const override;
-  void clear_congestion_lifted() override { congestion_lifted_ = false; }
+  bool take_congestion_lifted() override { return std::exchange(congestion_lifted_, false); }
 
   Status send(const Outgoing& outgoing) override { return queue(outgoing, true); }
   // For a message that an attached process has already accepted: the budget has some slack.
@@ -75,7 +75,6 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
     return in_flight + transfer_notices_.size() + zerocopy_cookies_.size();
   }
   MessageQueue& received() { return received_; }
-  bool is_congested() const { return congested_; }
   static void describe(const Message& message, Incoming& incoming);
 
   // What only the information options show.

@@ -60,7 +60,6 @@ Status Socket::check_peer_has_room(Flow& flow, const Outgoing& outgoing) {
 }
 
 RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
-  congestion_lifted_ = false;
   const Result<Flow*> found = flow_to(outgoing.to.address);
   if (!found.ok()) return found.status();
   Flow& flow = **found;

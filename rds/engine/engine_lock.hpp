@@ -12,16 +12,26 @@ namespace librds {
 class EngineLock {
  public:
   void lock() {
+    set_held_here(true);
     if (mutex_.try_lock()) return;
     ++waiting_;
     mutex_.lock();
     --waiting_;
   }
-  bool try_lock() { return mutex_.try_lock(); }
-  void unlock() { mutex_.unlock(); }
+  bool try_lock() {
+    if (is_held_here()) return false;
+    set_held_here(true);
+    const bool locked = mutex_.try_lock();
+    set_held_here(locked);
+    return locked;
+  }
+  void unlock() {
+    mutex_.unlock();
+    set_held_here(false);
+  }
 
-  // For the preload library, which asks glibc who holds it.
-  auto native_handle() { return mutex_.native_handle(); }
+  // Whether this thread has the lock or is taking it, so that a signal handler must not try.
+  static bool is_held_here() { return held_here_.load(std::memory_order_relaxed); }
   bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) != 0; }
   // The threads that were waiting do not exist in a forked child.
   void unlock_in_child() {
@@ -30,6 +40,13 @@ class EngineLock {
   }
 
  private:
+  static void set_held_here(bool held) {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    held_here_.store(held, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
+  static inline thread_local constinit std::atomic<bool> held_here_ = false;
   std::mutex mutex_;
   std::atomic<int> waiting_ = 0;
 };

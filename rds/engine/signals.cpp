@@ -11,11 +11,6 @@ bool interrupts(int signal) {
          action.sa_handler != SIG_IGN && (action.sa_flags & SA_RESTART) == 0;
 }
 
-bool is_fault(int signal) {
-  return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL ||
-         signal == SIGABRT || signal == SIGTRAP;
-}
-
 }  // namespace
 
 BlockedSignals::BlockedSignals() {
@@ -37,19 +32,6 @@ bool BlockedSignals::will_interrupt() const {
     }
   }
   return false;
-}
-
-bool some_handler_interrupts() {
-  bool some_handler_restarts = false;
-  for (int signal = 1; signal < NSIG; ++signal) {
-    if (is_fault(signal)) continue;
-    if (interrupts(signal)) return true;
-    struct sigaction action {};
-    some_handler_restarts |=
-        ::sigaction(signal, nullptr, &action) == 0 && (action.sa_flags & SA_RESTART) != 0;
-  }
-  // A handler with SA_RESETHAND has left no trace.
-  return !some_handler_restarts;
 }
 
 }  // namespace librds

@@ -20,8 +20,4 @@ class BlockedSignals : Pinned {
   sigset_t before_{};
 };
 
-// After EINTR from a call that the kernel never restarts: false if every handler that could have
-// run has SA_RESTART.
-bool some_handler_interrupts();
-
 }  // namespace librds

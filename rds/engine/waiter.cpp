@@ -25,18 +25,19 @@ constexpr std::chrono::microseconds kSpinBetweenYields{20};
 constexpr std::chrono::microseconds kYieldThatSwitched{2};
 
 // False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
-bool poll_until(std::span<pollfd> fds, Time deadline) {
+bool poll_until(std::span<pollfd> fds, Time deadline, Cancellable cancellable = Cancellable::kNo) {
   timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
-  return ::syscall(SYS_ppoll, fds.data(), fds.size(), deadline == kNever ? nullptr : &left, nullptr,
-                   0) >= 0 ||
+  return sleep_in_system_call(cancellable, SYS_ppoll, fds.data(), fds.size(),
+                              deadline == kNever ? nullptr : &left, nullptr, 0) >= 0 ||
          errno != EINTR;
 }
 
 }  // namespace
 
-Waiter::Waiter(Engine& engine, Duration timeout, bool drives)
+Waiter::Waiter(Engine& engine, Duration timeout, bool drives, Cancellable cancellable)
     : engine_(engine),
       drives_(drives && !engine.caller_drives_),
+      cancellable_(cancellable),
       start_(clock_now()),
       now_(start_),
       last_yield_(start_),
@@ -74,6 +75,14 @@ void Waiter::stop_driving() {
   engine_.end_lease();
 }
 
+// The kernel honours SA_RESTART only for a sleep that has no timeout of its own.
+void Waiter::set_alarm(Timer& alarm) {
+  if (deadline_ >= alarm.deadline()) return;
+  engine_.update_time();
+  alarm.start(std::max(deadline_ - engine_.context().now(), Duration::zero()));
+  engine_.arm_timer();
+}
+
 Waiter::Outcome Waiter::finish_stage() {
   if (drives_) {
     drive();
@@ -106,7 +115,8 @@ bool Waiter::begin_nap() {
   return true;
 }
 
-Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen) {
+Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
+                             Timer& alarm) {
   if (now_ >= deadline_) return Outcome::kTimedOut;
   if (signal.count() != seen) {
     now_ = clock_now();
@@ -143,11 +153,11 @@ Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen) {
   }
 
   stop_driving();
+  set_alarm(alarm);
   bool interrupted = false;
   {
     const Unlocked unlocked(engine_.mutex());
-    interrupted =
-        !signal.sleep(seen, deadline_) && (deadline_ == kNever || some_handler_interrupts());
+    interrupted = !signal.sleep(seen, kNever, among, cancellable_);
   }
   return interrupted ? Outcome::kInterrupted : finish_stage();
 }
@@ -166,7 +176,7 @@ Waiter::Outcome Waiter::wait(std::span<pollfd> fds) {
   {
     const Unlocked unlocked(engine_.mutex());
     interrupted = naps ? !poll_until(fds, std::min(nap_end_, deadline_))
-                       : !poll_until(fds.first(fds.size() - 1), deadline_);
+                       : !poll_until(fds.first(fds.size() - 1), deadline_, cancellable_);
   }
   finish_stage();
   return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;

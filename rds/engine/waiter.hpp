@@ -15,14 +15,16 @@ class Waiter : Pinned {
   enum class Outcome : std::uint8_t { kLookAgain, kTimedOut, kInterrupted };
 
   // `drives` is false for a socket whose node is in another process.
-  Waiter(Engine& engine, Duration timeout, bool drives);
+  Waiter(Engine& engine, Duration timeout, bool drives, Cancellable cancellable);
   ~Waiter();
 
   // Whether the next `wait` may sleep for long. Until then the caller is sure to look again soon.
   bool is_about_to_rest() const;
 
   // Both hold the engine's lock when they begin and end, and may return early.
-  Outcome wait(ChangeSignal& signal, std::uint32_t seen);
+  // `alarm` notifies the signal, and serves all that wait for it.
+  Outcome wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
+               Timer& alarm);
   // `fds` has one spare place at its end. What is ready is not reported.
   Outcome wait(std::span<pollfd> fds);
 
@@ -36,10 +38,12 @@ class Waiter : Pinned {
   bool begin_nap();
   void drive();
   void stop_driving();
+  void set_alarm(Timer& alarm);
   Outcome finish_stage();
 
   Engine& engine_;
   bool drives_;
+  Cancellable cancellable_;
   Time start_;
   Time now_;
   Time last_yield_;

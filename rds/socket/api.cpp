@@ -21,6 +21,16 @@ auto on_socket(int fd, Body body) {
   });
 }
 
+// The same for a send or a receive.
+template <typename Body>
+auto waiting_on_socket(int fd, Body body) {
+  return cancellable_c_call([&](Cancellable cancellable) -> std::invoke_result_t<Body, Call&> {
+    Call call(fd, cancellable);
+    if (!call) return call.failure();
+    return body(call);
+  });
+}
+
 Status unknown_level(int level) {
   return {ENOPROTOOPT, concat("an RDS socket has no options at level ", level)};
 }
@@ -73,7 +83,7 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
                            socklen_t to_length) {
   iovec piece{const_cast<void*>(data), std::min<size_t>(size, INT_MAX)};
   const msghdr message{const_cast<sockaddr*>(to), to_length, &piece, 1, nullptr, 0, 0};
-  return on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
     if (to != nullptr && to_length > sizeof(sockaddr_storage)) {
       return Status(EINVAL, "the address length is larger than any address");
     }
@@ -82,14 +92,14 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
 }
 
 ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
-  return on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
     if (message == nullptr) return kNullPointer;
     return send_message(call, *message, flags);
   });
 }
 
 int rds_sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {
-  return on_socket(fd, [&](Call& call) -> Result<int> {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<int> {
     if (messages == nullptr && count > 0) return kNullPointer;
     return send_messages(call, {messages, std::min<size_t>(count, IOV_MAX)}, flags);
   });
@@ -101,7 +111,7 @@ ssize_t rds_recv(int fd, void* data, size_t size, int flags) {
 
 RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockaddr* from,
                              socklen_t* from_length) {
-  return on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
     if (from != nullptr && from_length == nullptr) return kNullPointer;
     iovec piece{data, std::min<size_t>(size, INT_MAX)};
     msghdr message{from, from != nullptr ? *from_length : 0, &piece, 1, nullptr, 0, 0};
@@ -112,14 +122,14 @@ RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockadd
 }
 
 ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
-  return on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
     if (message == nullptr) return kNullPointer;
     return receive_message(call, *message, flags);
   });
 }
 
 int rds_recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-  return on_socket(fd, [&](Call& call) -> Result<int> {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<int> {
     if (messages == nullptr && count > 0) return kNullPointer;
     return receive_messages(call, {messages, std::min<size_t>(count, INT_MAX)}, flags, timeout);
   });
@@ -173,5 +183,7 @@ int rds_fcntl(int fd, int command, ...) {
 }
 
 int rds_poll(pollfd* fds, nfds_t count, int timeout_ms) {
-  return c_call([&] { return poll_descriptors({fds, count}, timeout_ms); });
+  return cancellable_c_call([&](Cancellable cancellable) {
+    return poll_descriptors({fds, count}, timeout_ms, cancellable);
+  });
 }

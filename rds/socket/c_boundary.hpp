@@ -5,6 +5,8 @@
 #include <new>
 
 #include "rds/base/status.hpp"
+#include "rds/engine/cancellation.hpp"
+#include "rds/engine/engine_lock.hpp"
 
 namespace librds {
 
@@ -18,16 +20,33 @@ Value to_c(const Result<Value>& result) {
 
 inline int to_c(const Status& status) { return status.ok() ? 0 : report_failure(status); }
 
-// Runs `body`, which returns a Status or a Result. Only a thread's cancellation passes through.
+// Runs `body(Cancellable)`, which returns a Status or a Result. Only a thread's cancellation passes
+// through.
 template <typename Body>
-auto c_call(Body body) -> decltype(to_c(body())) {
+auto run_for_c(Body body) -> decltype(to_c(body(Cancellable::kNo))) {
+  if (EngineLock::is_held_here()) {
+    return report_failure({EDEADLK, "a signal handler has interrupted another librds call"});
+  }
+  const Uncancellable uncancellable;
   try {
-    return to_c(body());
+    return to_c(body(uncancellable.before()));
   } catch (const std::bad_alloc&) {
     return report_failure({ENOMEM, "the process is out of memory"});
   } catch (const std::exception&) {
     return report_failure({EIO, "librds met an internal error"});
   }
+}
+
+template <typename Body>
+auto c_call(Body body) {
+  return run_for_c([&](Cancellable) { return body(); });
+}
+
+// For a call that is a cancellation point.
+template <typename Body>
+auto cancellable_c_call(Body body) {
+  ::pthread_testcancel();
+  return run_for_c(body);
 }
 
 }  // namespace librds

@@ -41,8 +41,8 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   }
 
   if (!waiter_) {
-    waiter_.emplace(engine(), receives ? options().receive_timeout : options().send_timeout,
-                    drives);
+    waiter_.emplace(engine(), receives ? options().receive_timeout : options().send_timeout, drives,
+                    cancellable_);
   }
   if (!receives || waiter_->is_about_to_rest()) {
     show_state();
@@ -52,7 +52,15 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   // The state can move into shared memory during the wait.
   const std::shared_ptr<DescriptorState> state = socket_->descriptor().state();
   unlock_binding();
-  const Waiter::Outcome outcome = waiter_->wait(state->changes, seen);
+  Waiter::Outcome outcome{};
+  try {
+    using enum ChangeSignal::Sleepers;
+    outcome =
+        waiter_->wait(state->changes, seen, receives ? kReceivers : kOthers, socket_->alarm());
+  } catch (...) {
+    lock_binding();  // The thread has been cancelled, and the destructor still uses the port.
+    throw;
+  }
   lock_binding();
   switch (outcome) {
     case Waiter::Outcome::kLookAgain: return {};

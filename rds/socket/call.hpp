@@ -13,7 +13,8 @@ class Call : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };
 
-  explicit Call(int fd) : lock_(Library::mutex()), fd_(fd) {
+  explicit Call(int fd, Cancellable cancellable = Cancellable::kNo)
+      : lock_(Library::mutex()), fd_(fd), cancellable_(cancellable) {
     Library* library = Library::current();
     socket_ = library != nullptr ? library->table().find(fd) : nullptr;
     is_listed_ = socket_ != nullptr;
@@ -77,6 +78,7 @@ class Call : Pinned {
 
   std::lock_guard<EngineLock> lock_;
   int fd_;
+  Cancellable cancellable_;
   SocketRef socket_;
   Binding* locked_ = nullptr;
   Status failure_;

@@ -48,7 +48,7 @@ Status get_generic_option(Call& call, int name, void* value, socklen_t& length);
 Status set_timestamps(Call& call, int option, bool on);
 
 // poll.cpp
-Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms);
+Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms, Cancellable cancellable);
 
 // Reads a structure from the caller's memory, at any alignment.
 template <typename Value>

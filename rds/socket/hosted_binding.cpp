@@ -35,8 +35,9 @@ class HostedBinding final : public Binding, SocketObserver {
 
  private:
   RDS_HOT void handle_socket_changed() override {
-    owner_.descriptor().raise(socket_->readiness());
-    owner_.notify();
+    const Readiness readiness = socket_->readiness();
+    owner_.descriptor().raise(readiness);
+    owner_.notify(sleepers_to_wake(readiness.readable));
   }
 
   void handle_socket_gone() override {

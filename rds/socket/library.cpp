@@ -21,11 +21,14 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kDrainPoll = 200us;
-// exit() may come from a signal handler that interrupted this very thread inside the library.
+// Another thread may have been stopped inside the library.
 constexpr Duration kPatienceForLockAtExit = 500ms;
 
 // A destructor function runs after the application's own exit handlers, which may still send.
 __attribute__((destructor)) void drain_at_exit() {
+  // exit() may come from a signal handler that interrupted this very thread inside the library.
+  if (EngineLock::is_held_here()) return;
+  const Uncancellable uncancellable;
   std::unique_lock lock(Library::mutex(), std::try_to_lock);
   for (const Time end = clock_now() + kPatienceForLockAtExit; !lock && clock_now() < end;) {
     std::this_thread::yield();

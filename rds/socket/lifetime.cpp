@@ -17,12 +17,13 @@ void wait_until_closed(OpenSocket& socket) {
   // The bound is for a host that has been stopped.
   const Duration limit =
       std::chrono::milliseconds(socket.options.port.linger_ms) + std::chrono::seconds(5);
-  Waiter waiter(engine, limit, binding->is_hosted_here());
+  Waiter waiter(engine, limit, binding->is_hosted_here(), Cancellable::kNo);
   for (;;) {
     const std::shared_ptr<DescriptorState> state = socket.descriptor().state();
     const std::uint32_t seen = state->changes.count();
     if (binding->has_finished()) return;
-    const Waiter::Outcome outcome = waiter.wait(state->changes, seen);
+    const Waiter::Outcome outcome =
+        waiter.wait(state->changes, seen, ChangeSignal::Sleepers::kOthers, socket.alarm());
     // With a transfer the device may still be using the caller's memory.
     if (outcome == Waiter::Outcome::kTimedOut) return;
     if (outcome == Waiter::Outcome::kInterrupted && !socket.has_made_transfers) return;
@@ -78,11 +79,12 @@ Result<int> control_file(int fd, int command, void* argument) {
     return static_cast<int>(result);
   }
   Call call(fd);
-  if (!call) return call.failure();
+  if (!call && call.failure().code() != ENOTSOCK) return call.failure();
   const auto copy = static_cast<int>(::syscall(SYS_fcntl, fd, command, argument));
   if (copy < 0) return system_failure("cannot duplicate the descriptor");
-  if (!call.socket().is_closed())
+  if (call && !call.socket().is_closed()) {
     call.socket().library().table().add_descriptor(copy, call.socket());
+  }
   return copy;
 }
 

@@ -8,7 +8,8 @@ OpenSocket::OpenSocket(Library& library, Descriptor descriptor, std::uint64_t in
     : library_(library),
       descriptor_(std::move(descriptor)),
       inode_(inode),
-      holders_watch_(library.engine().reactor(), [this](std::uint32_t) { close(); }) {
+      holders_watch_(library.engine().reactor(), [this](std::uint32_t) { close(); }),
+      alarm_(library.engine().context().timers(), [this] { notify(); }) {
   options.port.linger_ms = library.engine().settings().linger.count();
 }
 
@@ -28,8 +29,8 @@ void OpenSocket::set_binding(std::unique_ptr<Binding> binding) {
   if (closed_) binding_->close();
 }
 
-void OpenSocket::notify() {
-  descriptor_.state()->changes.notify();
+void OpenSocket::notify(ChangeSignal::Sleepers woken) {
+  descriptor_.state()->changes.notify(woken);
   library_.engine().wake_driver(descriptor_.state()->changes);
 }
 

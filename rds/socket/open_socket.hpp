@@ -10,6 +10,7 @@
 
 #include "rds/engine/waiter.hpp"
 #include "rds/socket/binding.hpp"
+#include "rds/socket/congestion_hint.hpp"
 #include "rds/socket/descriptor.hpp"
 
 namespace librds {
@@ -47,7 +48,9 @@ class OpenSocket : Pinned,
   Status watch_holders();
   void set_binding(std::unique_ptr<Binding> binding);
   // Wakes the calls that wait on this socket.
-  void notify();
+  void notify(ChangeSignal::Sleepers woken = ChangeSignal::Sleepers::kAll);
+  // Does so when it fires.
+  Timer& alarm() { return alarm_; }
   void handle_node_gone();
   // Frees the port, and leaves the rest to linger.
   void close();
@@ -61,6 +64,7 @@ class OpenSocket : Pinned,
 
   SocketOptions options;
   LastDestination last_destination;
+  CongestionHint congestion_hint;
   unsigned listed_descriptors = 0;
   bool is_binding = false;
   bool has_made_transfers = false;
@@ -71,6 +75,7 @@ class OpenSocket : Pinned,
   Descriptor descriptor_;
   std::uint64_t inode_;
   Watch holders_watch_;
+  Timer alarm_;
   std::unique_ptr<Binding> binding_;
   bool closed_ = false;
 };

@@ -22,10 +22,11 @@ short events_of(OpenSocket& socket, int fd, short wanted) {
   const Readiness readiness = port->readiness();
   int events = 0;
   if (readiness.readable || readiness.failed) events |= POLLIN | POLLRDNORM;
-  if (readiness.congestion_lifted) events |= POLLIN | POLLRDNORM | POLLWRBAND;
+  const bool is_lifted = readiness.congestion_lifted || socket.congestion_hint.is_kept_for_poll();
+  if (is_lifted) events |= POLLIN | POLLRDNORM | POLLWRBAND;
   if (readiness.writable) events |= POLLOUT | POLLWRNORM;
   events &= wanted;
-  if (readiness.congestion_lifted && events != 0) port->clear_congestion_lifted();
+  if (is_lifted && events != 0) socket.congestion_hint.handle_reported(*port);
   // Or a stale byte would end the sleep that follows.
   socket.descriptor().update(fd, *port);
   return static_cast<short>(readiness.failed ? events | POLLERR | POLLHUP : events);
@@ -96,7 +97,8 @@ class Poll {
   boost::container::small_vector<pollfd, kUsualCount> sleep_set_;
 };
 
-Result<int> poll_in_library(Library& library, std::span<pollfd> fds, int timeout_ms) {
+Result<int> poll_in_library(Library& library, std::span<pollfd> fds, int timeout_ms,
+                            Cancellable cancellable) {
   Engine& engine = library.engine();
   Poll poll(library, fds);
   poll.find_inherited();
@@ -111,7 +113,7 @@ Result<int> poll_in_library(Library& library, std::span<pollfd> fds, int timeout
   }
 
   Waiter waiter(engine, timeout_ms < 0 ? Waiter::kForever : std::chrono::milliseconds(timeout_ms),
-                drives);
+                drives, cancellable);
   for (;;) {
     const Waiter::Outcome outcome = waiter.wait(poll.sleep_set());
     if (outcome == Waiter::Outcome::kTimedOut) return 0;
@@ -124,7 +126,7 @@ Result<int> poll_in_library(Library& library, std::span<pollfd> fds, int timeout
 
 }  // namespace
 
-Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms) {
+Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms, Cancellable cancellable) {
   if (rlimit files{}; fds.size() > kUsualCount && ::getrlimit(RLIMIT_NOFILE, &files) == 0 &&
                       fds.size() > files.rlim_cur) {
     return Status(EINVAL, "there are more entries than the process may have descriptors");
@@ -133,7 +135,7 @@ Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms) {
   const std::lock_guard lock(Library::mutex());
   const Result<Library*> library = Library::get();
   if (!library.ok()) return library.status();
-  return poll_in_library(**library, fds, timeout_ms);
+  return poll_in_library(**library, fds, timeout_ms, cancellable);
 }
 
 }  // namespace librds

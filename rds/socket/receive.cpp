@@ -115,7 +115,7 @@ ssize_t scatter(Bytes payload, const msghdr& message) {
 // One attempt. `has_name` is set if the result is a datagram.
 Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
                           ControlWriter& control, bool& has_name) {
-  port.clear_congestion_lifted();
+  call.socket().congestion_hint.handle_receive(port);
   const Notices notices = port.notices();
   if (notices.transfers) {
     add_transfer_notices(port, control);

@@ -88,6 +88,8 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     const std::uint32_t seen = call.changes();
     Port* port = call.socket().port();
     if (port == nullptr) return call.socket().absence();
+    CongestionHint& hint = call.socket().congestion_hint;
+    hint.handle_send(*port, outgoing.to);
     Status sent = port->send(outgoing);
     if (sent.ok()) return {};
     if (sent.code() != EAGAIN && sent.code() != ENOBUFS) return sent;
@@ -95,6 +97,7 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
       outgoing.will_wait = false;
       continue;
     }
+    if (sent.code() == ENOBUFS && !outgoing.will_wait) hint.handle_refusal(outgoing.to);
     if (Status waited = call.wait(Call::Direction::kSend, seen, flags, sent); !waited.ok())
       return waited;
   }

@@ -1,6 +1,4 @@
 // Calls that wait: for what, for how long, and what ends the wait.
-#include <csignal>
-
 #include "tests/api/loop.hpp"
 
 namespace api_test {
@@ -121,30 +119,6 @@ TEST_F(Blocking, WhatOutlastsTheLingerIsNeverDelivered) {
   send_to(open(kA), kB, "next");
   EXPECT_EQ(receive(receiver), "next");
   EXPECT_EQ(counter("send_drop_closed"), 1U);
-}
-
-TEST_F(Blocking, ASignalEndsAWaitUnlessItsHandlerRestarts) {
-  const int sender = open(kA);
-  const int receiver = open(kB);
-  set_option(receiver, SOL_SOCKET, SO_RCVTIMEO, timeval{});
-  for (const int flags : {0, SA_RESTART}) {
-    struct sigaction action {};
-    action.sa_handler = [](int) {};
-    action.sa_flags = flags;
-    sigaction(SIGUSR1, &action, nullptr);
-    std::packaged_task<std::string()> take([&] { return receive(receiver); });
-    std::future<std::string> taken = take.get_future();
-    std::thread thread(std::move(take));
-    const int most = flags == 0 ? kPatienceMs / 5 : 10;
-    for (int i = 0; i < most && taken.wait_for(5ms) == std::future_status::timeout; ++i) {
-      pthread_kill(thread.native_handle(), SIGUSR1);
-    }
-    send_to(sender, kB, "x");
-    thread.join();
-    EXPECT_EQ(taken.get(), flags == 0 ? "EINTR" : "x");
-    discard_all(receiver);
-  }
-  signal(SIGUSR1, SIG_DFL);
 }
 
 }  // namespace

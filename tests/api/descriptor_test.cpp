@@ -89,6 +89,29 @@ TEST_P(Readiness, TheEndOfCongestionWakesTheSender) {
   EXPECT_FALSE(is(sender, POLLIN));
 }
 
+TEST_P(Readiness, TheEndOfCongestionOutlastsSendsToOthers) {
+  const rds::Address healthy("10.0.0.3", kB.port());
+  const rds::Address still_congested("10.0.0.4", kB.port());
+  const int sender = open(kA);
+  const int receiver = open(kB);
+  open(healthy);
+  open(still_congested);
+  send_until(ENOBUFS, sender, kB);
+  send_until(ENOBUFS, sender, still_congested);
+  // The second peer's maps have raised the hint already.
+  is(sender, POLLIN);
+  receive(sender, MSG_DONTWAIT);
+  ASSERT_FALSE(is(sender, POLLIN));
+  for (const auto& to : {kB, still_congested}) send_until(ENOBUFS, sender, to);
+
+  discard_all(receiver);
+  EXPECT_EQ(send_to(sender, healthy, "x", MSG_DONTWAIT), 0);
+  EXPECT_EQ(send_to(sender, still_congested, "x", MSG_DONTWAIT), ENOBUFS);
+  EXPECT_TRUE(is(sender, POLLIN));
+  EXPECT_EQ(receive(sender, MSG_DONTWAIT), "EAGAIN");
+  EXPECT_FALSE(is(sender, POLLIN));
+}
+
 TEST_P(Readiness, ACrashWakesTheNodesSockets) {
   EXPECT_TRUE(wakes(open(kA), POLLIN, [] { rds_test_crash(kHostA); }));
 }
@@ -115,6 +138,23 @@ TEST_F(Descriptors, AnEdgeTriggeredLoopMissesNothing) {
   }
   EXPECT_EQ(count, 5000);
   close(epoll);
+}
+
+TEST_F(Descriptors, RdsPollReportsTheEndOfCongestionOnceEvenAfterAReceive) {
+  const int sender = open(kA);
+  const int receiver = open(kB);
+  send_until(ENOBUFS, sender, kB);
+  discard_all(receiver);
+  EXPECT_EQ(receive(sender, MSG_DONTWAIT), "EAGAIN");
+  EXPECT_TRUE(with_rds_poll(sender, POLLIN, 0));
+  EXPECT_FALSE(with_rds_poll(sender, POLLIN, 0));
+}
+
+TEST_F(Descriptors, RdsFcntlDuplicatesOtherDescriptorsToo) {
+  const int copy = rds_fcntl(STDERR_FILENO, F_DUPFD, 100);
+  EXPECT_GE(copy, 100);
+  close(copy);
+  EXPECT_EQ(error_of(rds_fcntl(copy, F_DUPFD, 0)), EBADF);
 }
 
 TEST_F(Descriptors, RdsPollTakesOtherDescriptorsToo) {

@@ -93,7 +93,7 @@ TEST_F(Congestion, WakesOnlySocketsThatHaveMetIt) {
   send(socket);
   EXPECT_FALSE(socket.readiness().congestion_lifted);
   receive_map({kPeerPort, 6000});
-  socket.clear_congestion_lifted();
+  socket.take_congestion_lifted();
   receive_map({});
   EXPECT_TRUE(socket.readiness().congestion_lifted);
   EXPECT_FALSE(bystander.readiness().congestion_lifted);

@@ -72,12 +72,7 @@ bool is_still_rds(int fd) {
   return false;
 }
 
-bool is_inside_library() {
-  // glibc records the owner of every mutex.
-  const int& owner_field = Library::mutex().native_handle()->__data.__owner;
-  const int owner = __atomic_load_n(&owner_field, __ATOMIC_RELAXED);
-  return owner != 0 && owner == ::syscall(SYS_gettid);
-}
+bool is_inside_library() { return EngineLock::is_held_here(); }
 
 bool borrows_memory() {
   const pid_t owner = memory_owner;

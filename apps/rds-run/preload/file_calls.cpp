@@ -27,11 +27,11 @@ std::optional<ssize_t> early_result(const iovec* pieces, int count) {
 ssize_t read_pieces(int fd, const iovec* pieces, int count, int flags = 0) {
   if (const std::optional<ssize_t> result = early_result(pieces, count)) return *result;
   msghdr message{nullptr, 0, const_cast<iovec*>(pieces), static_cast<size_t>(count)};
-  return enter(rds_recvmsg, fd, &message, (flags & RWF_NOWAIT) != 0 ? MSG_DONTWAIT : 0);
+  return rds_recvmsg(fd, &message, (flags & RWF_NOWAIT) != 0 ? MSG_DONTWAIT : 0);
 }
 
 ssize_t read_piece(int fd, void* data, size_t size) {
-  return size == 0 ? 0 : enter(rds_recv, fd, data, size, 0);
+  return size == 0 ? 0 : rds_recv(fd, data, size, 0);
 }
 
 ssize_t write_pieces(const iovec* pieces, int count) {
@@ -106,7 +106,7 @@ RDS_WRAP(int, ioctl, (int fd, unsigned long request, ...)) {
   va_start(rest, request);
   void* argument = va_arg(rest, void*);
   va_end(rest);
-  if (is_still_rds(fd)) return enter(rds_ioctl, fd, request, argument);
+  if (is_still_rds(fd)) return rds_ioctl(fd, request, argument);
   return libc_ioctl(fd, request, argument);
 }
 

@@ -39,7 +39,7 @@ bool asks_for_band(const pollfd& entry) {
 
 RDS_WRAP(int, poll, (pollfd * fds, nfds_t count, int timeout_ms)) {
   if (!has_rds(fds, count)) return libc_poll(fds, count, timeout_ms);
-  return enter(rds_poll, fds, count, timeout_ms);
+  return rds_poll(fds, count, timeout_ms);
 }
 
 RDS_WRAP(int, __poll_chk, (pollfd * fds, nfds_t count, int timeout_ms, size_t room)) {
@@ -50,7 +50,7 @@ RDS_WRAP(int, __poll_chk, (pollfd * fds, nfds_t count, int timeout_ms, size_t ro
 // Only the system can change the signal mask and sleep in one step.
 RDS_WRAP(int, ppoll, (pollfd * fds, nfds_t count, const timespec* timeout, const sigset_t* mask)) {
   if (!has_rds(fds, count)) return libc_ppoll(fds, count, timeout, mask);
-  if (const int ready = enter(rds_poll, fds, count, 0); ready != 0) return ready;
+  if (const int ready = rds_poll(fds, count, 0); ready != 0) return ready;
   if (std::none_of(fds, fds + count, asks_for_band)) return libc_ppoll(fds, count, timeout, mask);
 
   std::vector<pollfd> copy;

@@ -52,7 +52,6 @@ void note_passed_descriptors(msghdr& message) {
 
 RDS_WRAP(int, socket, (int domain, int type, int protocol)) {
   if (domain != AF_RDS) return as_other(libc_socket(domain, type, protocol));
-  if (is_inside_library()) return fail_with(EDEADLK);
   return explained("socket", rds_socket(domain, type, protocol),
                    [](int code) { return code == ESOCKTNOSUPPORT || code == EMFILE; });
 }
@@ -74,7 +73,6 @@ RDS_WRAP(int, socketpair, (int domain, int type, int protocol, int* ends)) {
 
 RDS_WRAP(int, bind, (int fd, const sockaddr* name, socklen_t length)) {
   if (!is_rds(fd)) return libc_bind(fd, name, length);
-  if (is_inside_library()) return fail_with(EDEADLK);
   return explained("bind", rds_bind(fd, name, length), [](int code) {
     return code == EINVAL || code == EADDRINUSE || code == EADDRNOTAVAIL || code == ENOPROTOOPT ||
            code == EFAULT;
@@ -143,14 +141,14 @@ RDS_WRAP(ssize_t, __recvfrom_chk,
 }
 
 RDS_WRAP(ssize_t, recvmsg, (int fd, msghdr* message, int flags)) {
-  if (is_rds(fd)) return enter(rds_recvmsg, fd, message, flags);
+  if (is_rds(fd)) return rds_recvmsg(fd, message, flags);
   const ssize_t size = libc_recvmsg(fd, message, flags);
   if (size >= 0) note_passed_descriptors(*message);
   return size;
 }
 
 RDS_WRAP(int, recvmmsg, (int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout)) {
-  if (is_rds(fd)) return enter(rds_recvmmsg, fd, messages, count, flags, timeout);
+  if (is_rds(fd)) return rds_recvmmsg(fd, messages, count, flags, timeout);
   const int received = libc_recvmmsg(fd, messages, count, flags, timeout);
   for (int i = 0; i < received; ++i) note_passed_descriptors(messages[i].msg_hdr);
   return received;
