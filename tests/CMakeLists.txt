@@ -22,8 +22,12 @@ function(rds_add_gtest name)
   elseif(unit-threaded IN_LIST arg_LABELS)
     add_dependencies(threaded_tests ${name})
   endif()
+  # GCC 12 leaves this check off. Without it, ASan trips over its own marks on the stack when a
+  # thread is cancelled.
+  set(asan_options ASAN_OPTIONS=string_prepend:detect_stack_use_after_return=1:)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 180 LABELS "${arg_LABELS}")
+                       PROPERTIES TIMEOUT 180 LABELS "${arg_LABELS}"
+                                  ENVIRONMENT_MODIFICATION ${asan_options})
 endfunction()
 
 # rds_add_shell_tests(): each function test_NAME in this folder's SCRIPT_test.sh is a test.
