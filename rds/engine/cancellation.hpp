@@ -27,7 +27,7 @@ class Uncancellable : Pinned {
 // syscall(), as a cancellation point in the way that libc makes its own. A cancellation can unwind
 // this frame at any instruction, so it has to be a frame of its own and without clean-ups.
 template <typename... Arguments>
-[[gnu::noinline, gnu::no_sanitize("address", "thread")]] long sleep_in_system_call(
+__attribute__((noinline, no_sanitize("address", "thread"))) long sleep_in_system_call(
     Cancellable cancellable, long number, Arguments... arguments) {
   if (cancellable == Cancellable::kNo) return ::syscall(number, arguments...);
   int type = PTHREAD_CANCEL_DEFERRED;

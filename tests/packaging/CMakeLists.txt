@@ -8,3 +8,7 @@ foreach(case symbols manual installed deb source_archive fetch_content)
   set_tests_properties(packaging.${case} PROPERTIES LABELS system TIMEOUT 900 SKIP_RETURN_CODE 77
                        ENVIRONMENT "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER}")
 endforeach()
+
+# Never built: it gives clang-tidy the flags of a C file, where it would borrow those of C++.
+add_library(consumer_for_lint OBJECT EXCLUDE_FROM_ALL consumer/consumer.c)
+target_link_libraries(consumer_for_lint PRIVATE rds::rds)
