@@ -2,8 +2,6 @@
 // Each call holds the engine's lock, and may release it for a while.
 #pragma once
 
-#include <vector>
-
 #include "rds/socket/open_socket.hpp"
 
 namespace librds::attach {
@@ -15,24 +13,5 @@ Result<std::unique_ptr<Binding>> bind_anywhere(OpenSocket& socket, const BindReq
 // they are known. ENOTSOCK if the descriptor is no such socket.
 Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
                           const SocketOptions* inherited);
-
-struct HostRecords {
-  pid_t pid = 0;
-  std::vector<std::byte> records;
-};
-
-// An address whose host does not answer, as when it is stopped.
-struct SilentNode {
-  pid_t pid = 0;
-  Address address;
-};
-
-struct OtherHosts {
-  std::vector<HostRecords> answers;
-  std::vector<SilentNode> silent;
-};
-
-// Asks every other hosting process for an information option.
-OtherHosts ask_other_hosts(Library& library, int option);
 
 }  // namespace librds::attach

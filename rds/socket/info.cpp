@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <type_traits>
 
-#include "rds/attach/client.hpp"
+#include "rds/attach/survey.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/socket/library.hpp"
