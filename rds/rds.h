@@ -113,7 +113,7 @@ struct rds_info_node {
   uint32_t connections;
   char program[16];
   char transports[16]; /* Those it listens on, such as "rdma,tcp" */
-  char io[16];         /* "io_uring" or "epoll" */
+  char io[16];         /* "io_uring" or "epoll"; "" if the host does not answer */
   char io_reason[160]; /* Why not io_uring, or "" */
 };
 
