@@ -118,7 +118,7 @@ Result<Answer> HostConnection::ask(const Request& request, int passed, Time dead
                          " and this librds speaks ", kVersion, "; run both with the same librds"));
   }
   reply.text.back() = '\0';
-  if (reply.error != 0) return Status(reply.error, std::string(reply.text.data()));
+  if (reply.error != 0) return Status(reply.error, reply.text.data());
   return answer;
 }
 

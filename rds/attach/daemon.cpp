@@ -20,7 +20,7 @@ Status host_address(Library& library, const Address& address) {
   if (!address.is_unicast()) return {EINVAL, concat(address, " is not the address of one host")};
   const Status hosted = library.host().host(address);
   library.engine().flush();
-  return hosted.code() == EEXIST ? Status(EADDRINUSE, std::string(hosted.text())) : hosted;
+  return hosted.code() == EEXIST ? Status(EADDRINUSE, hosted.text()) : hosted;
 }
 
 Status offer_hosting(Library& library, Daemon kind) {

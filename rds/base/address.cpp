@@ -7,8 +7,6 @@
 #include <charconv>
 #include <functional>
 
-#include "rds/base/text.hpp"
-
 namespace librds {
 namespace {
 
@@ -66,14 +64,14 @@ in6_addr Address::ipv6() const {
   return ipv6;
 }
 
-std::string Address::to_string() const {
+Text Address::to_string() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
   if (is_ipv4()) {
     inet_ntop(AF_INET, &bytes[kMappedPrefix.size()], text.data(), text.size());
   } else {
     inet_ntop(AF_INET6, bytes.data(), text.data(), text.size());
   }
-  return scope == 0 ? text.data() : concat(text.data(), "%", scope);
+  return scope == 0 ? concat(text.data()) : concat(text.data(), "%", scope);
 }
 
 std::size_t AddressHash::operator()(const Address& address) const {
@@ -106,7 +104,7 @@ SocketAddress Endpoint::to_sockaddr() const {
   return name;
 }
 
-std::string Endpoint::to_string() const {
+Text Endpoint::to_string() const {
   return address.is_ipv4() ? concat(address, ":", port) : concat("[", address, "]:", port);
 }
 

@@ -8,8 +8,9 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
-#include <string>
 #include <string_view>
+
+#include "rds/base/text.hpp"
 
 namespace librds {
 
@@ -38,7 +39,7 @@ struct Address {
     return ipv4;
   }
   in6_addr ipv6() const;
-  std::string to_string() const;
+  Text to_string() const;
 
   friend bool operator==(const Address& a, const Address& b) {
     return std::memcmp(a.bytes.data(), b.bytes.data(), sizeof a.bytes) == 0 && a.scope == b.scope;
@@ -70,7 +71,7 @@ struct Endpoint {
   static std::optional<Endpoint> from(const sockaddr* name, socklen_t length);
 
   SocketAddress to_sockaddr() const;
-  std::string to_string() const;
+  Text to_string() const;
 
   friend bool operator==(const Endpoint&, const Endpoint&) = default;
 };

@@ -1,6 +1,7 @@
 #include "rds/base/log.hpp"
 
 #include <poll.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
@@ -31,8 +32,12 @@ void log_to_stderr(LogLevel level, std::string_view line) {
   // A closed pipe would raise SIGPIPE in the application, and a full one would stall every peer.
   pollfd target{STDERR_FILENO, POLLOUT, 0};
   if (::poll(&target, 1, 0) != 1 || target.revents != POLLOUT) return;
-  const std::string text = concat("librds: ", kNames[static_cast<int>(level)], ": ", line, "\n");
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
+  const Text start = concat("librds: ", kNames[static_cast<int>(level)], ": ");
+  const auto piece = [](std::string_view text) {
+    return iovec{const_cast<char*>(text.data()), text.size()};
+  };
+  const std::array pieces{piece(start), piece(line), piece("\n")};
+  [[maybe_unused]] const ssize_t written = ::writev(STDERR_FILENO, pieces.data(), pieces.size());
 }
 
 }  // namespace librds

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <new>
 #include <string_view>
 
 #include "rds/base/text.hpp"
@@ -31,11 +30,7 @@ class Log {
 
  private:
   void line(LogLevel level, const auto&... pieces) {
-    try {
-      if (shows(level) && admit(level)) sink_(level, concat(pieces...));
-    } catch (const std::bad_alloc&) {
-      // Losing the line is better than leaving its caller halfway.
-    }
+    if (shows(level) && admit(level)) sink_(level, concat(pieces...));
   }
   bool admit(LogLevel level);
 

@@ -1,9 +1,12 @@
 #include "rds/base/text.hpp"
 
-#include <system_error>
+#include <cstring>
 
 namespace librds {
 
-std::string errno_text(int code) { return std::generic_category().message(code); }
+Text errno_text(int code) {
+  std::array<char, 128> buffer;
+  return concat(::strerror_r(code, buffer.data(), buffer.size()));
+}
 
 }  // namespace librds

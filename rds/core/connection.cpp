@@ -41,8 +41,8 @@ Connection::~Connection() {
   while (!flows_.empty()) flows_.front().socket.forget(flows_.front());
 }
 
-std::string Connection::to_string() const {
-  const std::string tos = key_.tos == 0 ? "" : concat(", TOS ", key_.tos);
+Text Connection::to_string() const {
+  const Text tos = key_.tos == 0 ? Text() : concat(", TOS ", key_.tos);
   return concat(node_.address(), " -> ", peer(), " (", name_of(key_.transport), tos, ")");
 }
 
@@ -77,13 +77,13 @@ void Connection::handle_link_up() {
   request_transmit();
 }
 
-void Connection::handle_link_down(std::string reason) {
+void Connection::handle_link_down(std::string_view reason) {
   if (state_ == State::kDown) return;
   const bool was_up = state_ == State::kUp;
   set_state(State::kDown);
   ++context_.counters().conn_reset;
   drop_due_ = false;
-  if (!std::exchange(reason_is_ours_, false) && !reason.empty()) last_error_ = std::move(reason);
+  if (!std::exchange(reason_is_ours_, false) && !reason.empty()) last_error_ = reason;
   requeue_unacked();
   per_link_ = {};
   features_ = 0;
@@ -96,7 +96,7 @@ void Connection::handle_link_down(std::string reason) {
   context_.log().info(*this, " is down: ", last_error_);
   begin_outage();
   backoff_ceiling_ = context_.settings().reconnect_min_delay;
-  if (link_->opens_link() || needs_link()) retry_timer_.start(Duration::zero());
+  if (link_->traits().opens_link || needs_link()) retry_timer_.start(Duration::zero());
 }
 
 void Connection::handle_knock() { connect_soon(); }
@@ -107,9 +107,9 @@ RDS_COLD void Connection::connect_soon() {
   context_.schedule(*this);
 }
 
-RDS_COLD void Connection::drop(std::string reason) {
+RDS_COLD void Connection::drop(std::string_view reason) {
   if (state_ == State::kDown) return;
-  last_error_ = std::move(reason);
+  last_error_ = reason;
   reason_is_ours_ = true;
   drop_due_ = true;
   context_.schedule(*this);
@@ -142,13 +142,13 @@ bool Connection::has_user_messages() const {
 bool Connection::needs_link() const {
   // A kernel with the larger address knocks only once for each send, so it has to be called back.
   const bool kernel_waits = history_.kind == PeerKind::kPlain &&
-                            key_.transport == TransportKind::kTcp && link_->opens_link();
+                            link_->traits().kernels_use_probes && link_->traits().opens_link;
   return has_user_messages() || peer_map_.any() || watch_timer_.running() || kernel_waits;
 }
 
 void Connection::schedule_retry() {
   const bool needed = needs_link();
-  if (!needed && !link_->opens_link()) return;
+  if (!needed && !link_->traits().opens_link) return;
   const Duration limit =
       context_.settings().reconnect_max_delay * (needed ? 1 : kIdleBackoffFactor);
   const Duration ceiling = std::min(backoff_ceiling_, limit);
@@ -169,7 +169,7 @@ void Connection::handle_retry_timer() {
 // RDMA has no keepalive, so only a send shows that the peer's host has died. Without one, a socket
 // could wait for ever for an ack or a map, even after the peer has come back.
 void Connection::await_peer() {
-  if (key_.transport != TransportKind::kRdma || retry_timer_.running()) return;
+  if (link_->traits().has_keepalive || retry_timer_.running()) return;
   retry_timer_.start(kLongestSilence);
 }
 
@@ -193,7 +193,7 @@ void Connection::handle_down_timer() {
   if (down_for >= kUnreachableAfter && has_user_messages() &&
       !std::exchange(warned_unreachable_, true)) {
     context_.log().warning(*this, " is unreachable, and its messages wait: ",
-                           last_error_.empty() ? "the peer does not answer" : last_error_);
+                           last_error_.empty() ? "the peer does not answer" : last_error_.view());
   }
   down_timer_.start(std::clamp<Duration>(forget, kShortestForgetCheck, kUnreachableAfter));
 }
@@ -201,7 +201,7 @@ void Connection::handle_down_timer() {
 std::uint32_t Connection::offered_features() const {
   using wire::Feature;
   const auto bit = [](Feature feature) { return static_cast<std::uint32_t>(feature); };
-  const bool packs = key_.transport == TransportKind::kRdma && context_.settings().ib_pack;
+  const bool packs = link_->traits().packs_frames;
   return bit(Feature::kTcpAcks) | bit(Feature::kHeartbeats) | (packs ? bit(Feature::kPacking) : 0);
 }
 
@@ -228,7 +228,7 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
     context_.log().warning(*this, " is reachable again");
   context_.log().info(*this, " is up; the peer is ", greeting ? "librds" : "plain RDS");
 
-  if (key_.transport == TransportKind::kTcp && !has_feature(wire::Feature::kTcpAcks)) {
+  if (link_->traits().kernels_use_probes && !has_feature(wire::Feature::kTcpAcks)) {
     per_link_.ack_source = AckSource::kPongs;
     introduce();
   }

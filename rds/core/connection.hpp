@@ -11,7 +11,7 @@
 
 #include <memory>
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "rds/core/context.hpp"
 #include "rds/core/flow.hpp"
@@ -68,7 +68,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   Link& link() const { return *link_; }
   State state() const { return state_; }
   // Such as "10.0.0.1 -> 10.0.0.2 (tcp)".
-  std::string to_string() const;
+  Text to_string() const;
 
   // ---- For the link ----
 
@@ -78,7 +78,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void handle_link_up();
   // The attempt has failed or the link has ended, and the device has let go of every transfer. The
   // reason becomes the last error, unless it is empty. Schedules the next attempt.
-  void handle_link_down(std::string reason);
+  void handle_link_down(std::string_view reason);
   // The peer cannot open the link itself and asks us to: connects at once if down.
   void handle_knock();
 
@@ -110,7 +110,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void request_ack();
   void volunteer_ack();
   // Breaks the link at the next flush. It comes back by itself.
-  void drop(std::string reason);
+  void drop(std::string_view reason);
   // Starts the next attempt now, if one is due later.
   void connect_soon();
   // Called by the context's flush.
@@ -136,7 +136,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   const MessageQueue& unsent() const { return unsent_; }
   const MessageQueue& unacked() const { return unacked_; }
   std::uint64_t reconnects() const { return times_up_ > 0 ? times_up_ - 1 : 0; }
-  const std::string& last_error() const { return last_error_; }
+  std::string_view last_error() const { return last_error_; }
 
  private:
   // How the peer confirms messages on this link.
@@ -242,7 +242,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   Duration backoff_ceiling_{};
   Time down_since_;
   std::uint64_t times_up_ = 0;
-  std::string last_error_;
+  BoundedText<255> last_error_;  // As long as in rds_info_link.
 
   Timer retry_timer_;  // While down, the backoff; after that, the limit on the peer's silence.
   Timer down_timer_;   // Warns of an unreachable peer, and forgets a long-gone one.

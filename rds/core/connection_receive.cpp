@@ -61,7 +61,7 @@ RDS_COLD void Connection::handle_map(Bytes map) {
   const std::uint64_t freed = peer_map_.decode(map);
   if (peer_map_.any()) await_peer();
   // As in the kernel, only RDMA tells sockets which ports a map has freed.
-  node_.handle_peer_map(key_.transport == TransportKind::kRdma ? freed : ~std::uint64_t{0},
+  node_.handle_peer_map(link_->traits().names_freed_ports ? freed : ~std::uint64_t{0},
                         peer_map_.folded() != folded_before);
 }
 
@@ -112,7 +112,7 @@ RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
   if (header.source_port == wire::kPingPort) return true;
   // A kernel's senders can wait for ever for the answer to a probe, so it is always given.
   const bool wanted =
-      is_probe(header) ? key_.transport == TransportKind::kTcp : context_.settings().ping_enable;
+      is_probe(header) ? link_->traits().kernels_use_probes : context_.settings().ping_enable;
   if (!wanted) return true;
   ++context_.counters().recv_ping;
   if (peer_map_.test(header.source_port)) return true;

@@ -58,8 +58,8 @@ void Socket::shut() {
 void Socket::handle_linger_timer() {
   if (lingering_messages_ > 0) {
     context_.counters().send_drop_closed += lingering_messages_;
-    const std::string text = concat("closing ", local_, " cancelled ", lingering_messages_,
-                                    " unacknowledged messages after ", options_.linger_ms, " ms");
+    const Text text = concat("closing ", local_, " cancelled ", lingering_messages_,
+                             " unacknowledged messages after ", options_.linger_ms, " ms");
     // With no linger the program has asked for this.
     if (options_.linger_ms == 0) {
       context_.log().info(text);

@@ -42,6 +42,20 @@ struct LinkInfo {
   std::uint32_t bytes_acknowledged = 0;
 };
 
+// How one link differs from another, in all that the protocol has to know. It never changes.
+struct LinkTraits {
+  // False if only the peer can open the link, so that calling is useless with nothing to send.
+  bool opens_link = true;
+  // A kernel at the other end sends no acks, expects probes, and calls only once for each send.
+  bool kernels_use_probes = false;
+  // The link ends by itself when the peer's machine has died. Otherwise only a send shows that.
+  bool has_keepalive = true;
+  // Several small frames can share one unit of the transport, if the peer agrees.
+  bool packs_frames = false;
+  // As in the kernel, RDS_CONG_MONITOR reports which ports were freed, and not just that some were.
+  bool names_freed_ports = false;
+};
+
 // A transport's half of one connection. It lives as long as the connection, through any number of
 // streams or queue pairs. Destroying it releases them without calling the connection.
 class Link : Pinned {
@@ -62,8 +76,7 @@ class Link : Pinned {
   // The highest sequence number sent on this stream whose last byte TCP has acknowledged, or a
   // lower one. The last resort against a kernel that answers no pings.
   virtual std::uint64_t sequence_reached_peer() { return 0; }
-  // False if the peer is the one to open the link, so that asking is useless with nothing to send.
-  virtual bool opens_link() const { return true; }
+  virtual LinkTraits traits() const = 0;
   virtual LinkInfo info() const { return {}; }
 };
 

@@ -1,7 +1,5 @@
 #include "rds/wire/header.hpp"
 
-#include "rds/base/text.hpp"
-
 namespace librds::wire {
 namespace {
 
@@ -16,12 +14,12 @@ std::uint16_t ones_complement_sum(HeaderBytes header) {
 
 }  // namespace
 
-std::string Header::to_string() const {
+Text Header::to_string() const {
   if (is_congestion_map()) return concat("map ack=", ack, " len=", length);
-  std::string text = is_ack_only() && sequence == 0
-                         ? concat("ack=", ack)
-                         : concat("seq=", sequence, " ack=", ack, " len=", length, " ", source_port,
-                                  ">", destination_port);
+  Text text = is_ack_only() && sequence == 0
+                  ? concat("ack=", ack)
+                  : concat("seq=", sequence, " ack=", ack, " len=", length, " ", source_port, ">",
+                           destination_port);
   if ((flags & kAckRequired) != 0) text += " ack-required";
   if ((flags & kRetransmitted) != 0) text += " retransmitted";
   return text;

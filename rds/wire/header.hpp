@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <string>
 
+#include "rds/base/text.hpp"
 #include "rds/wire/endian.hpp"
 
 namespace librds::wire {
@@ -39,7 +39,7 @@ struct Header {
   bool is_congestion_map() const { return flags == kCongestionMap; }
   bool is_ack_only() const { return length == 0 && source_port == 0 && destination_port == 0; }
   // One line, such as "seq=7 ack=3 len=5 4000>4001 ack-required".
-  std::string to_string() const;
+  Text to_string() const;
 
   friend bool operator==(const Header&, const Header&) = default;
 };

@@ -84,6 +84,16 @@ void ScriptedLink::transmit() {
   }
 }
 
+LinkTraits ScriptedLink::traits() const {
+  if (connection_.key().transport == TransportKind::kTcp) {
+    return {.opens_link = opens, .kernels_use_probes = true};
+  }
+  return {.opens_link = opens,
+          .has_keepalive = false,
+          .packs_frames = rig_.settings.ib_pack,
+          .names_freed_ports = true};
+}
+
 bool ScriptedLink::pause_receiving(bool paused) {
   is_paused = paused && can_pause;
   return can_pause;

@@ -33,7 +33,7 @@ class ScriptedLink final : public Link {
   void transmit() override;
   bool pause_receiving(bool paused) override;
   std::uint64_t sequence_reached_peer() override { return reached_peer; }
-  bool opens_link() const override { return opens; }
+  LinkTraits traits() const override;
 
   void fail();
 

@@ -39,7 +39,7 @@ struct CmBench {
     peer->send_map();
     ASSERT_TRUE(a.is_up(b));
   }
-  const std::string& last_error() const { return a.connection(b)->last_error(); }
+  std::string last_error() const { return std::string(a.connection(b)->last_error()); }
 
   Cluster cluster;
   Process& a = cluster.a;

@@ -77,7 +77,7 @@ TEST_F(TransferTest, GathersAndScattersMorePiecesThanTheQueueHasSlots) {
 TEST_F(TransferTest, KeepsItsPlaceAmongPackedMessagesWithFenceAndSilent) {
   std::vector<std::string> seen;
   a_.host.tap = [&](const WorkRequest& request, Bytes send) {
-    seen.push_back(concat(send.empty() ? "transfer" : concat("send ", send.size()),
+    seen.push_back(concat(send.empty() ? concat("transfer") : concat("send ", send.size()),
                           request.fenced ? " fenced" : ""));
   };
   Transfer fenced = transfer(Transfer::Kind::kRead, {local_});

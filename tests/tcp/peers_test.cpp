@@ -70,7 +70,7 @@ TEST_F(TcpPeers, TheLargerAddressKnocks) {
   EXPECT_EQ(large->counters().tcp_knock_sent, 1U);
   EXPECT_EQ(small->counters().tcp_knock_received, 1U);
   EXPECT_EQ(large->connection(kSmaller).link().info().local_port, 16385);
-  EXPECT_FALSE(large->connection(kSmaller).link().opens_link());
+  EXPECT_FALSE(large->connection(kSmaller).link().traits().opens_link);
   EXPECT_EQ(small->counters().tcp_bad_stream, 0U);
 }
 
@@ -220,8 +220,8 @@ TEST_F(TcpPeers, GivesUpAConnectThatGetsNoAnswer) {
   network.partition(kSmaller, kLarger, true);
   small->send(kLarger, "hello");
   run_for(settings.handshake_timeout + 1ms);
-  EXPECT_PRED_FORMAT2(IsSubstring,
-                      "no answer from TCP 10.0.0.2:", small->connection(kLarger).last_error());
+  EXPECT_PRED_FORMAT2(IsSubstring, "no answer from TCP 10.0.0.2:",
+                      std::string(small->connection(kLarger).last_error()));
 }
 
 TEST_F(TcpPeers, WarnsThatNothingListens) {

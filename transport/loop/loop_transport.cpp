@@ -53,7 +53,6 @@ class LoopLink final : public Link {
  public:
   LoopLink(LoopTransport& transport, Connection& connection)
       : transport_(transport), connection_(connection) {}
-  // The words are few enough to need no allocation.
   ~LoopLink() override { break_other_end("the peer ended"); }
 
   void connect() override {
@@ -74,6 +73,8 @@ class LoopLink final : public Link {
     connection_.handle_link_up();
     if (other_ != this) other_->connection_.handle_link_up();
   }
+
+  LinkTraits traits() const override { return {}; }
 
   void disconnect() override { fail("the connection was dropped"); }
 
@@ -103,17 +104,16 @@ class LoopLink final : public Link {
     return transport_.is_held(connection_.node().address(), connection_.peer());
   }
 
-  // By value, so that running out of memory cannot leave one end up.
-  void break_other_end(std::string reason) {
+  void break_other_end(std::string_view reason) {
     LoopLink* other = std::exchange(other_, nullptr);
     if (other == nullptr || other == this) return;
     other->other_ = nullptr;
-    other->connection_.handle_link_down(std::move(reason));
+    other->connection_.handle_link_down(reason);
   }
 
-  void fail(std::string reason) {
+  void fail(std::string_view reason) {
     break_other_end(reason);
-    connection_.handle_link_down(std::move(reason));
+    connection_.handle_link_down(reason);
   }
 
   LoopTransport& transport_;

@@ -52,7 +52,7 @@ class Attempt final : Pinned,
   void handle_event(Event& event) override;
 
   // Leaves the link, and tells it why.
-  void drop(const std::string& reason);
+  void drop(std::string_view reason);
   // Leaves the link without telling it.
   void abandon();
   // Releases the id of an attempt that has left its link.

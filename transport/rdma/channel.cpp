@@ -249,16 +249,16 @@ void Channel::hand_in(Bytes send) {
 
 // ---- Ending ----
 
-void Channel::fail(std::string reason) {
+void Channel::fail(std::string_view reason) {
   if (is_closed()) return;
-  Event event{.kind = Event::Kind::kQueuePairError, .words = std::move(reason)};
+  Event event{.kind = Event::Kind::kQueuePairError, .words = reason};
   owner_->handle_event(event);
 }
 
 // For a mere symptom: the completion that names the cause, such as a bad key, may be just behind.
-void Channel::fail_soon(std::string reason) {
+void Channel::fail_soon(std::string_view reason) {
   if (!failure_.empty()) return;
-  failure_ = std::move(reason);
+  failure_ = reason;
   timer_.start(kPause);
 }
 

@@ -34,7 +34,7 @@ class Channel : Pinned {
   // For the group.
   void handle_receive(const Completion& completion, Bytes buffer);
   void handle_send(const Completion& completion);
-  void fail(std::string reason);
+  void fail(std::string_view reason);
 
  private:
   bool is_stalled();
@@ -45,7 +45,7 @@ class Channel : Pinned {
   bool build_piece();
   Status register_pieces();
   void hand_in(Bytes send);
-  void fail_soon(std::string reason);
+  void fail_soon(std::string_view reason);
   void handle_timer();
 
   QueueGroup& group_;
@@ -70,8 +70,8 @@ class Channel : Pinned {
   FrameReader reader_;
   bool heard_ = false;
 
-  std::string failure_;  // To be reported when the timer fires.
-  Timer timer_;          // Or else a pause after a refused post, or the limit on draining.
+  Text failure_;  // To be reported when the timer fires.
+  Timer timer_;   // Or else a pause after a refused post, or the limit on draining.
 };
 
 }  // namespace librds::rdma

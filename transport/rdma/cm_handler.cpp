@@ -95,24 +95,26 @@ const char* name_of(State state) {
 
 std::uint8_t service_level_of(std::uint8_t tos) { return tos & 0x0f; }
 
-std::string describe_failure(const Event& event, State state) {
-  const std::string cause = event.status < 0 ? concat(": ", errno_text(-event.status)) : "";
+Text describe_failure(const Event& event, State state) {
+  const Text cause = event.status < 0 ? concat(": ", errno_text(-event.status)) : Text();
   switch (event.kind) {
     case Event::Kind::kAddressError: return concat("cannot resolve the peer's address", cause);
     case Event::Kind::kRouteError: return concat("cannot resolve a route to the peer", cause);
     case Event::Kind::kUnreachable: return concat("the peer is unreachable", cause);
-    case Event::Kind::kAddressChange: return "the address has moved to another port";
+    case Event::Kind::kAddressChange: return concat("the address has moved to another port");
     case Event::Kind::kQueuePairError: return event.words;
     case Event::Kind::kTimeout:
-      if (state == State::kRequesting) return "the peer did not answer our request within 2 s";
-      if (state == State::kAccepting) return "the peer did not confirm our reply within 2 s";
-      return "resolving the peer's address or route never finished";
+      if (state == State::kRequesting)
+        return concat("the peer did not answer our request within 2 s");
+      if (state == State::kAccepting)
+        return concat("the peer did not confirm our reply within 2 s");
+      return concat("resolving the peer's address or route never finished");
     default: return concat("connecting failed with ", name_of(event.kind), cause);
   }
 }
 
-std::string describe_reject(const Event& event, std::uint16_t version) {
-  std::string text = concat("rejected with reason ", event.status);
+Text describe_reject(const Event& event, std::uint16_t version) {
+  Text text = concat("rejected with reason ", event.status);
   switch (event.status) {
     case kRejectTimeout: return concat(text, ": the peer gave up waiting");
     case kRejectNoListener: return concat(text, ": nothing listens for RDS at the peer");
@@ -124,7 +126,7 @@ std::string describe_reject(const Event& event, std::uint16_t version) {
       text, ", value ", decode_reject_value(event.private_data()).value_or(0),
       suggests_older_version(event.private_data())
           ? concat(": the peer lacks version ", version_text(version), ", or was connecting too")
-          : ": the peer is busy, or does not admit us");
+          : concat(": the peer is busy, or does not admit us"));
 }
 
 }  // namespace
@@ -321,7 +323,7 @@ void Attempt::handle_disconnect(const Event& event) {
   close();
 }
 
-void Attempt::drop(const std::string& reason) {
+void Attempt::drop(std::string_view reason) {
   RdmaLink* link = link_;
   abandon();
   if (link != nullptr) link->handle_ended(*this, reason);

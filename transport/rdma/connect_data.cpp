@@ -32,9 +32,7 @@ void store_address(std::byte* to, const Address& address, std::size_t size) {
 
 }  // namespace
 
-std::string version_text(std::uint16_t version) {
-  return concat(version >> 8, ".", version & 0xff);
-}
+Text version_text(std::uint16_t version) { return concat(version >> 8, ".", version & 0xff); }
 
 ConnectData make_connect_data(const Address& source, const Address& destination,
                               std::uint16_t version, std::uint8_t tos) {

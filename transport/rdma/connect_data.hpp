@@ -17,7 +17,7 @@ inline constexpr std::uint16_t kVersion40 = 0x0400;
 inline constexpr std::uint16_t kVersion41 = 0x0401;
 
 // Such as "4.1".
-std::string version_text(std::uint16_t version);
+Text version_text(std::uint16_t version);
 
 // The port decides which layout the private data has.
 inline std::uint16_t service_port(const Address& address) {

@@ -54,7 +54,7 @@ struct Event {
   std::unique_ptr<CmId> request;  // The new id of a request
   const Device* device = nullptr;
   std::uint32_t queue_pair = 0;
-  std::string words;  // What happened to a device or a queue pair
+  Text words;  // What happened to a device or a queue pair
   std::uint8_t data_size = 0;
   std::array<std::byte, 255> data{};
 };

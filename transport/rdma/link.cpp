@@ -29,6 +29,12 @@ void RdmaLink::transmit() {
   if (current_ != nullptr && current_->channel() != nullptr) current_->channel()->transmit();
 }
 
+LinkTraits RdmaLink::traits() const {
+  return {.has_keepalive = false,
+          .packs_frames = connection_.context().settings().ib_pack,
+          .names_freed_ports = true};
+}
+
 LinkInfo RdmaLink::info() const {
   const bool is_up = current_ != nullptr && current_->state() == Attempt::State::kEstablished;
   return is_up ? current_->info() : LinkInfo{};
@@ -44,7 +50,7 @@ void RdmaLink::handle_established(Attempt& attempt) {
   connection_.handle_link_up();
 }
 
-void RdmaLink::handle_ended(Attempt& attempt, const std::string& reason) {
+void RdmaLink::handle_ended(Attempt& attempt, std::string_view reason) {
   if (&attempt == challenger_) {
     challenger_ = nullptr;
     return;

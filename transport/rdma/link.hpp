@@ -21,6 +21,7 @@ class RdmaLink final : public Link {
   void connect() override;
   void disconnect() override;
   void transmit() override;
+  LinkTraits traits() const override;
   LinkInfo info() const override;
 
   // Settles a request against what the link is doing. It is in cm_handler.cpp.
@@ -28,7 +29,7 @@ class RdmaLink final : public Link {
 
   // For attempts.
   void handle_established(Attempt& attempt);
-  void handle_ended(Attempt& attempt, const std::string& reason);
+  void handle_ended(Attempt& attempt, std::string_view reason);
   // Proposes 3.1 until the next connection is established.
   void downgrade();
 

@@ -75,7 +75,7 @@ void RdmaListener::listen_again() {
   listen_timer_.start(kListenPause);
 }
 
-void RdmaListener::stop_listening(const std::string& reason) {
+void RdmaListener::stop_listening(std::string_view reason) {
   status_ = {ENETDOWN, reason};
   id_.reset();
   for (Attempt& attempt : attempts_) {
@@ -85,7 +85,7 @@ void RdmaListener::stop_listening(const std::string& reason) {
   listen_timer_.start(kListenPause);
 }
 
-void RdmaListener::handle_device_lost(const std::string& reason) {
+void RdmaListener::handle_device_lost(std::string_view reason) {
   stop_listening(reason);
   release_adapter();
 }

@@ -33,7 +33,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
 
   // The listening id's events. It is in cm_handler.cpp.
   void handle_event(Event& event) override;
-  void handle_device_lost(const std::string& reason);
+  void handle_device_lost(std::string_view reason);
 
   // For links and attempts.
   Attempt& add_attempt(RdmaLink& link);
@@ -44,7 +44,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   class Region;
 
   void handle_request(Event& event);
-  void stop_listening(const std::string& reason);
+  void stop_listening(std::string_view reason);
   void release_adapter();
   void listen_again();
 

@@ -26,7 +26,7 @@ Status locking_failure(std::string_view what, std::size_t size = 0) {
   return {
       ENOMEM,
       concat(what, ": the locked-memory limit of ", limit.rlim_cur / 1024, " KiB has no room",
-             size > 0 ? concat(" for ", (size + 1023) / 1024, " KiB more") : "",
+             size > 0 ? concat(" for ", (size + 1023) / 1024, " KiB more") : Text(),
              "; librds needs 64 KiB at least and 8 MiB for full speed, besides the program's own "
              "regions, so raise it (ulimit -l, or LimitMEMLOCK in a systemd unit)")};
 }
@@ -193,7 +193,7 @@ VerbsDevice::VerbsDevice(Reactor& reactor, std::function<void(Event)> report)
 
 Status VerbsDevice::open(ibv_device& device) {
   name_ = ibv_get_device_name(&device);
-  const std::string failure = concat("cannot open the RDMA device ", name_);
+  const Text failure = concat("cannot open the RDMA device ", name_);
   context_.reset(ibv_open_device(&device));
   if (context_) domain_.reset(ibv_alloc_pd(context_.get()));
   if (domain_) channel_.reset(ibv_create_comp_channel(context_.get()));
@@ -269,8 +269,8 @@ Result<std::unique_ptr<QueuePair>> VerbsDevice::create_queue_pair(const QueuePai
   return locking_failure("cannot create a queue pair");
 }
 
-void VerbsDevice::report_loss(std::string words) {
-  report_({.kind = Event::Kind::kDeviceRemoval, .device = this, .words = std::move(words)});
+void VerbsDevice::report_loss(std::string_view words) {
+  report_({.kind = Event::Kind::kDeviceRemoval, .device = this, .words = words});
 }
 
 void VerbsDevice::read_completion_event() {
@@ -299,7 +299,7 @@ void VerbsDevice::read_async_event() {
       report_({.kind = Event::Kind::kQueuePairError,
                .device = this,
                .queue_pair = event.element.qp->qp_num,
-               .words = words});
+               .words = concat(words)});
       break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:

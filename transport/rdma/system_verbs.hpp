@@ -39,7 +39,7 @@ class VerbsDevice : public Device {
   Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
-  void report_loss(std::string words);
+  void report_loss(std::string_view words);
 
  private:
   void read_completion_event();

@@ -87,9 +87,9 @@ void RdmaTransport::dispatch(Event& event) {
   }
 }
 
-void RdmaTransport::handle_device_removal(const Device& device, const std::string& words) {
+void RdmaTransport::handle_device_removal(const Device& device, std::string_view words) {
   std::shared_ptr<Adapter> leaving;  // Until every listener has let go.
-  std::string reason;
+  Text reason;
   for (RdmaListener& listener : listeners_) {
     if (listener.adapter() == nullptr || &listener.adapter()->device() != &device) continue;
     if (!leaving) {

@@ -26,7 +26,7 @@ class RdmaTransport final : public Transport, public PollSource {
   Fabric& fabric() const { return *fabric_; }
   // An adapter lasts for as long as a listener holds it.
   Result<std::shared_ptr<Adapter>> open_adapter(const Address& address);
-  void handle_device_removal(const Device& device, const std::string& words);
+  void handle_device_removal(const Device& device, std::string_view words);
 
  private:
   void dispatch(Event& event);

@@ -74,13 +74,13 @@ void TcpLink::finish_connecting(int error) {
   attempt_timer_.start(std::min<Duration>(kKnockPatience, context_.settings().handshake_timeout));
 }
 
-void TcpLink::end_attempt(std::string reason) {
+void TcpLink::end_attempt(std::string_view reason) {
   connecting_ = {};
   attempt_timer_.stop();
-  connection_.handle_link_down(std::move(reason));
+  connection_.handle_link_down(reason);
 }
 
-std::string TcpLink::describe_failure(int error) const {
+Text TcpLink::describe_failure(int error) const {
   const Endpoint remote{connection_.peer(), context_.settings().tcp_port};
   switch (error) {
     case ECONNREFUSED:
@@ -146,18 +146,18 @@ void TcpLink::replace_stream() {
 // ---- The stream ----
 
 void TcpLink::open_stream(Descriptor socket, Bytes already_read) {
-  stream_ = std::make_unique<Stream>(
-      batcher_, connection_, std::move(socket), already_read,
-      [this](std::string reason) { handle_stream_end(std::move(reason)); });
+  stream_ =
+      std::make_unique<Stream>(batcher_, connection_, std::move(socket), already_read,
+                               [this](std::string_view reason) { handle_stream_end(reason); });
   connecting_ = {};
   attempt_timer_.stop();
   connection_.handle_link_up();
 }
 
-void TcpLink::handle_stream_end(std::string reason) {
+void TcpLink::handle_stream_end(std::string_view reason) {
   stream_.reset();
   replace_timer_.stop();
-  connection_.handle_link_down(std::move(reason));
+  connection_.handle_link_down(reason);
   if (is_smaller_ || callers_.empty()) return;
 
   const std::unique_ptr<Caller> next = std::move(callers_.front());

@@ -26,15 +26,17 @@ class TcpLink final : public Link, ReadyObserver {
   void transmit() override;
   bool pause_receiving(bool paused) override;
   std::uint64_t sequence_reached_peer() override;
-  bool opens_link() const override { return is_smaller_; }
+  LinkTraits traits() const override {
+    return {.opens_link = is_smaller_, .kernels_use_probes = true};
+  }
   LinkInfo info() const override;
 
  private:
   void handle_ready(Ready ready) override;
   void handle_attempt_timer();
   void finish_connecting(int error);
-  void end_attempt(std::string reason);
-  std::string describe_failure(int error) const;
+  void end_attempt(std::string_view reason);
+  Text describe_failure(int error) const;
 
   void handle_knock(Descriptor socket);
   void hold(Descriptor socket);
@@ -42,7 +44,7 @@ class TcpLink final : public Link, ReadyObserver {
   void replace_stream();
 
   void open_stream(Descriptor socket, Bytes already_read);
-  void handle_stream_end(std::string reason);
+  void handle_stream_end(std::string_view reason);
 
   Batcher& batcher_;
   Network& network_;

@@ -112,7 +112,7 @@ RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
     if (operation.result == 0 && parser_.is_inside_frame() && !parser_.has_seen_frame()) {
       count_as_bad();
     }
-    return end(is_open() ? describe_end(static_cast<int>(-operation.result)) : "");
+    return end(is_open() ? describe_end(static_cast<int>(-operation.result)) : Text());
   }
   parser_.advance(operation.result - shared.size());
   if (!parse(shared) || !has_backlog_) return;
@@ -259,10 +259,10 @@ LinkInfo Stream::info() const {
 
 // ---- Ending ----
 
-RDS_COLD void Stream::drain(std::string reason) {
+RDS_COLD void Stream::drain(std::string_view reason) {
   if (!is_open()) return;
   state_ = State::kDraining;
-  end_reason_ = std::move(reason);
+  end_reason_ = reason;
   Writer::unlink();
   batcher_.return_burst(std::move(burst_));
   waits_for_room_ = false;
@@ -272,9 +272,9 @@ RDS_COLD void Stream::drain(std::string reason) {
   update_watch();
 }
 
-RDS_COLD void Stream::cut(std::string reason) {
+RDS_COLD void Stream::cut(std::string_view reason) {
   if (state_ == State::kCut) return;
-  drain(std::move(reason));
+  drain(reason);
   state_ = State::kCut;
   drain_timer_.stop();
   network_.shutdown(socket_.get(), Shutdown::kBoth);
@@ -282,9 +282,9 @@ RDS_COLD void Stream::cut(std::string reason) {
   network_.reset_on_close(socket_.get());
 }
 
-std::string Stream::describe_end(int error) const {
-  std::string what = error == 0 ? "the peer closed the TCP stream"
-                                : concat("the TCP stream broke (", errno_text(error), ")");
+Text Stream::describe_end(int error) const {
+  Text what = error == 0 ? concat("the peer closed the TCP stream")
+                         : concat("the TCP stream broke (", errno_text(error), ")");
   if (parser_.has_seen_frame()) return what;
   return concat(what,
                 " before the peer's first frame: it may refuse this address (RDS_ALLOW or a "
@@ -295,15 +295,16 @@ void Stream::count_as_bad() {
   if (!std::exchange(is_counted_as_bad_, true)) ++context_.counters().tcp_bad_stream;
 }
 
-RDS_COLD void Stream::abort(std::string reason) {
+RDS_COLD void Stream::abort(std::string_view reason) {
   network_.reset_on_close(socket_.get());
-  end(std::move(reason));
+  end(reason);
 }
 
-RDS_COLD void Stream::end(std::string reason) {
+RDS_COLD void Stream::end(std::string_view reason) {
   batcher_.return_burst(std::move(burst_));
   const EndHandler on_end = std::move(on_end_);
-  on_end(end_reason_.empty() ? std::move(reason) : std::move(end_reason_));
+  // A copy, because the call destroys the stream.
+  on_end(Text(end_reason_.empty() ? reason : end_reason_.view()));
 }
 
 }  // namespace librds::tcp

@@ -7,7 +7,7 @@
 #include <boost/container/static_vector.hpp>
 #include <functional>
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include "rds/core/connection.hpp"
 #include "transport/tcp/batcher.hpp"
@@ -18,7 +18,7 @@ namespace librds::tcp {
 class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
  public:
   // Destroys the stream. Called only from its own events and timers, never from a member below.
-  using EndHandler = std::function<void(std::string reason)>;
+  using EndHandler = std::function<void(std::string_view reason)>;
 
   // `already_read` is the start of the stream, if that has been taken from the socket.
   Stream(Batcher& batcher, Connection& connection, Descriptor socket, Bytes already_read,
@@ -29,9 +29,9 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
 
   // Sends nothing more, and reads until the peer closes too, but cuts the stream if that takes
   // long. Of all the reasons for an end, the first is reported.
-  void drain(std::string reason);
+  void drain(std::string_view reason);
   // Reads only what TCP has acknowledged so far.
-  void cut(std::string reason);
+  void cut(std::string_view reason);
 
   Time opened() const { return opened_; }
   bool is_open() const { return state_ == State::kOpen; }
@@ -67,10 +67,10 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   void finish_write(const Operation& operation) override;
   std::uint64_t bytes_acknowledged() const;
 
-  std::string describe_end(int error) const;
+  Text describe_end(int error) const;
   void count_as_bad();
-  void abort(std::string reason);
-  void end(std::string reason);
+  void abort(std::string_view reason);
+  void end(std::string_view reason);
 
   Batcher& batcher_;
   Network& network_;
@@ -79,7 +79,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   Descriptor socket_;
   EndHandler on_end_;
   State state_ = State::kOpen;
-  std::string end_reason_;
+  BoundedText<255> end_reason_;
   Time opened_;
   Ready watched_;
 

@@ -41,7 +41,7 @@ Status listen_failure(const Endpoint& local, int error) {
   if (error == EADDRNOTAVAIL || error == EAFNOSUPPORT || error == ENODEV) {
     return {EADDRNOTAVAIL, concat(local.address, " is not an address of this host")};
   }
-  std::string cause = errno_text(error);
+  Text cause = errno_text(error);
   if (error == EADDRINUSE && ::access("/sys/module/rds_tcp", F_OK) == 0) {
     cause =
         "the kernel's rds_tcp module holds the port on every address; unload it (modprobe -r "

@@ -310,7 +310,7 @@ void FakeQueuePair::break_down() {
   host_.queue_event({.kind = Event::Kind::kQueuePairError,
                      .device = &device_,
                      .queue_pair = number_,
-                     .words = "it broke"},
+                     .words = concat("it broke")},
                     earliest);
 }
 
