@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tests/rdma/fake/verbs.hpp"
+#include "tests/support/whose_code.hpp"
 
 namespace librds::rdma::fake {
 namespace {
@@ -37,6 +38,7 @@ FakeId::FakeId(Host& host) : host_(host), serial_(host.network().next_serial()) 
 }
 
 FakeId::~FakeId() {
+  const test::TestCode test_code;
   if (host_.unacknowledged_ > 0)
     host_.network().violation("an id was destroyed before an event was acknowledged");
   switch (state_) {
@@ -77,6 +79,7 @@ Status FakeId::begin(Call call, State needed, const std::string& detail) {
 }
 
 Status FakeId::listen(const Endpoint& /*local*/) {
+  const test::TestCode test_code;
   if (Status status = begin(Call::kListen, State::kIdle); !status.ok()) return status;
   if (host_.port_is_taken || host_.listening_id() != nullptr) return {EADDRINUSE, "it is taken"};
   state_ = State::kListening;
@@ -92,6 +95,7 @@ void FakeId::resolve(Event::Kind success, Event::Kind failure, bool is_possible,
 }
 
 Status FakeId::resolve_address(const Address& /*local*/, const Endpoint& peer, Duration limit) {
+  const test::TestCode test_code;
   Status status = begin(Call::kResolveAddress, State::kIdle, peer.to_string());
   if (!status.ok()) return status;
   route_.peer = peer.address;
@@ -101,10 +105,12 @@ Status FakeId::resolve_address(const Address& /*local*/, const Endpoint& peer, D
 }
 
 Status FakeId::set_service_type(std::uint8_t tos) {
+  const test::TestCode test_code;
   return begin(Call::kSetServiceType, State::kIdle, concat(tos));
 }
 
 Status FakeId::resolve_route(Duration limit) {
+  const test::TestCode test_code;
   if (Status status = begin(Call::kResolveRoute, State::kIdle); !status.ok()) return status;
   route_.service_level = host_.service_level;
   resolve(Event::Kind::kRouteResolved, Event::Kind::kRouteError, true, limit);
@@ -112,6 +118,7 @@ Status FakeId::resolve_route(Duration limit) {
 }
 
 Status FakeId::copy_route(const CmId& resolved, std::uint8_t service_level) {
+  const test::TestCode test_code;
   Status status = begin(Call::kCopyRoute, State::kIdle, concat(service_level));
   if (!status.ok()) return status;
   if (&resolved == this) host_.network().violation("an id was given its own route");
@@ -122,11 +129,13 @@ Status FakeId::copy_route(const CmId& resolved, std::uint8_t service_level) {
 }
 
 Status FakeId::prepare(QueuePair& queue_pair) {
+  const test::TestCode test_code;
   own_queue_pair_ = static_cast<FakeQueuePair&>(queue_pair).serial();
   return host_.attempt(Call::kPrepare);
 }
 
 Status FakeId::connect(QueuePair& /*queue_pair*/, Bytes private_data, std::uint8_t retry_count) {
+  const test::TestCode test_code;
   Status status = begin(Call::kConnect, State::kIdle, concat(retry_count));
   if (!status.ok()) return status;
   state_ = State::kRequestSent;
@@ -143,6 +152,7 @@ void FakeId::make_ready(QueuePair& queue_pair, std::uint8_t retry_count) {
 }
 
 Status FakeId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {
+  const test::TestCode test_code;
   if (Status status = begin(Call::kEstablish, State::kReplyReceived); !status.ok()) return status;
   make_ready(queue_pair, retry_count);
   state_ = State::kEstablished;
@@ -151,6 +161,7 @@ Status FakeId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {
 }
 
 Status FakeId::accept(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
+  const test::TestCode test_code;
   if (Status status = begin(Call::kAccept, State::kRequestReceived); !status.ok()) return status;
   make_ready(queue_pair, retry_count);
   state_ = State::kReplySent;
@@ -159,6 +170,7 @@ Status FakeId::accept(QueuePair& queue_pair, Bytes private_data, std::uint8_t re
 }
 
 void FakeId::reject(Bytes private_data) {
+  const test::TestCode test_code;
   if (host_.trace) host_.trace("reject");
   // A kernel reads the value in its own byte order, and one above 1 leaves it connecting for ever.
   const auto is_all = [&](std::byte each) {
@@ -173,11 +185,13 @@ void FakeId::reject(Bytes private_data) {
 }
 
 void FakeId::notify_established() {
+  const test::TestCode test_code;
   if (host_.trace) host_.trace("notify_established");
   receive({Message::Kind::kReady});
 }
 
 Status FakeId::disconnect() {
+  const test::TestCode test_code;
   if (Status status = host_.attempt(Call::kDisconnect); !status.ok()) return status;
   if (state_ == State::kDisconnectReceived) {
     send(Message::Kind::kDisconnectReply);

@@ -5,6 +5,7 @@
 
 #include "tests/rdma/fake/cm.hpp"
 #include "tests/rdma/fake/verbs.hpp"
+#include "tests/support/whose_code.hpp"
 
 namespace librds::rdma::fake {
 
@@ -35,17 +36,20 @@ class FakeFabric final : public Fabric {
   explicit FakeFabric(Host& host) : host_(host) {}
 
   Result<std::string> find_device(const Address& address) override {
+    const test::TestCode test_code;
     if (address == host_.address() && host_.has_device()) return std::string(kDeviceName);
     return Status(EADDRNOTAVAIL, concat(address, " is not on an RDMA device"));
   }
 
   Result<std::unique_ptr<Device>> open_device(const Address& /*address*/) override {
+    const test::TestCode test_code;
     if (Status status = host_.attempt(Call::kOpenDevice); !status.ok()) return status;
     host_.removing_ = false;
     return {std::make_unique<FakeDevice>(host_)};
   }
 
   Result<std::unique_ptr<CmId>> create_id() override {
+    const test::TestCode test_code;
     if (Status status = host_.attempt(Call::kCreateId); !status.ok()) return status;
     return {std::make_unique<FakeId>(host_)};
   }
@@ -55,6 +59,7 @@ class FakeFabric final : public Fabric {
   }
 
   bool next_event(Event& event) override {
+    const test::TestCode test_code;
     if (!has_events()) return false;
     event = std::move(host_.events_.extract(host_.events_.begin()).mapped());
     ++host_.unacknowledged_;
@@ -71,7 +76,10 @@ Host::Host(Network& network, const Address& address) : network_(network), addres
 
 Host::~Host() = default;
 
-std::unique_ptr<Fabric> Host::make_fabric() { return std::make_unique<FakeFabric>(*this); }
+std::unique_ptr<Fabric> Host::make_fabric() {
+  const test::TestCode test_code;
+  return std::make_unique<FakeFabric>(*this);
+}
 
 void Host::fail_next(Call call, int code, unsigned count, unsigned skip) {
   failures_[call] = {code, count, skip};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tests/support/whose_code.hpp"
+
 namespace librds::rdma::fake {
 namespace {
 
@@ -52,6 +54,7 @@ class FakeCompletionQueue final : public CompletionQueue {
     ++device_.host.resources.completion_queues;
   }
   ~FakeCompletionQueue() override {
+    const test::TestCode test_code;
     if (users > 0) network().violation("a completion queue was destroyed while in use");
     --device_.queues;
     --device_.host.resources.completion_queues;
@@ -123,12 +126,14 @@ class FakeSharedQueue final : public ReceiveQueue {
     ++device_.host.resources.shared_queues;
   }
   ~FakeSharedQueue() override {
+    const test::TestCode test_code;
     if (users > 0) device_.host.network().violation("a shared queue was destroyed while in use");
     --device_.queues;
     --device_.host.resources.shared_queues;
   }
 
   Posted post_receives(std::span<const ReceiveRequest> requests) override {
+    const test::TestCode test_code;
     return post(device_.host, receives, depth_, requests);
   }
 
@@ -158,6 +163,7 @@ FakeDevice::FakeDevice(Host& owner) : host(owner), limits_(owner.limits) {
 }
 
 FakeDevice::~FakeDevice() {
+  const test::TestCode test_code;
   if (queues > 0 || !regions.empty()) host.network().violation("a device was closed while in use");
   std::erase(host.devices_, this);
   --host.resources.devices;
@@ -167,6 +173,7 @@ FakeDevice::~FakeDevice() {
 Result<std::unique_ptr<MemoryRegion>> FakeDevice::register_memory(MutableBytes memory,
                                                                   MemoryRegion::Access access,
                                                                   std::uint32_t remote_address) {
+  const test::TestCode test_code;
   if (Status status = host.attempt(Call::kRegisterMemory); !status.ok()) return status;
   if (host.resources.locked_bytes + memory.size() > host.locked_memory_limit) {
     return Status(ENOMEM, "the locked-memory limit has no room");
@@ -175,18 +182,21 @@ Result<std::unique_ptr<MemoryRegion>> FakeDevice::register_memory(MutableBytes m
 }
 
 Result<std::unique_ptr<CompletionQueue>> FakeDevice::create_completion_queue(std::uint32_t size) {
+  const test::TestCode test_code;
   if (Status status = host.attempt(Call::kCreateCompletionQueue); !status.ok()) return status;
   if (size > limits_.completions) return Status(EINVAL, "too many completions");
   return {std::make_unique<FakeCompletionQueue>(*this, size)};
 }
 
 Result<std::unique_ptr<ReceiveQueue>> FakeDevice::create_shared_queue(std::uint32_t depth) {
+  const test::TestCode test_code;
   if (Status status = host.attempt(Call::kCreateSharedQueue); !status.ok()) return status;
   if (depth > limits_.shared_queue_depth) return Status(EINVAL, "too deep a shared queue");
   return {std::make_unique<FakeSharedQueue>(*this, depth)};
 }
 
 Result<std::unique_ptr<QueuePair>> FakeDevice::create_queue_pair(const QueuePair::Shape& shape) {
+  const test::TestCode test_code;
   if (Status status = host.attempt(Call::kCreateQueuePair); !status.ok()) return status;
   if (shape.send_depth > limits_.queue_depth) return Status(EINVAL, "too deep a send queue");
   return {std::make_unique<FakeQueuePair>(*this, shape)};
@@ -234,6 +244,7 @@ FakeQueuePair::FakeQueuePair(FakeDevice& device, const Shape& shape)
 }
 
 FakeQueuePair::~FakeQueuePair() {
+  const test::TestCode test_code;
   if (freed_ != posted_) ++host_.statistics.destroyed_undrained;
   completions_.show_receives();
   completions_.forget(*this);
@@ -265,12 +276,14 @@ void FakeQueuePair::connect(Host* peer, std::uint64_t peer_serial, std::uint8_t 
 }
 
 Posted FakeQueuePair::post_receives(std::span<const ReceiveRequest> requests) {
+  const test::TestCode test_code;
   const Posted posted = FakeSharedQueue::post(host_, own_receives_, shape_.receive_depth, requests);
   if (state_ == State::kError) flush();
   return posted;
 }
 
 Posted FakeQueuePair::post_sends(std::span<const WorkRequest> requests) {
+  const test::TestCode test_code;
   if (state_ == State::kIdle)
     network_.violation("a send was posted before the queue pair was ready");
   Statistics& statistics = host_.statistics;
@@ -298,6 +311,7 @@ Posted FakeQueuePair::post_sends(std::span<const WorkRequest> requests) {
 }
 
 void FakeQueuePair::stop() {
+  const test::TestCode test_code;
   state_ = State::kError;
   flush();
   completions_.show_receives();
