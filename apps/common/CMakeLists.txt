@@ -9,6 +9,7 @@ add_library(rds_tool_base STATIC
   failure.cpp
   histogram.cpp
   json.cpp
+  library_settings.cpp
   numbers.cpp
   stop_signal.cpp
   transient_host.cpp)

@@ -9,10 +9,10 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 
 #include "apps/common/failure.hpp"
+#include "apps/common/library_settings.hpp"
 #include "rds/base/unix_name.hpp"
 
 namespace librds::tools {
@@ -20,11 +20,6 @@ namespace {
 
 // Clear of the numbers that programs and shell scripts choose for themselves.
 constexpr int kLeaseNumber = 117;
-
-std::string_view setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 // The one beside this program is of the same release.
 std::string find_rdsd() {
@@ -67,8 +62,8 @@ void launch(const std::string& program, Descriptor input) {
   ::posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
     throw Failure(fmt::format(
-        "cannot start {}: {}; install it beside this program or on PATH, or set RDS_HOST=auto to "
-        "do without",
+        "cannot start {}: {}; install it beside this program or on PATH, or set LIBRDS_HOST=auto "
+        "to do without",
         program, std::generic_category().message(error)));
   }
   TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, 0));
@@ -77,7 +72,7 @@ void launch(const std::string& program, Descriptor input) {
 }  // namespace
 
 Descriptor use_transient_host() {
-  if (setting("RDS_TRANSPORT") == "loop" || !setting("RDS_HOST").empty()) return {};
+  if (uses_loop_transport() || has_host_mode()) return {};
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail_system_call("cannot create a descriptor for rdsd");
@@ -93,7 +88,7 @@ Descriptor use_transient_host() {
   if (size <= 0) throw Failure(fmt::format("{} ended without an answer", program));
   const std::string answer(text.data(), size);
   if (answer != kLeaseReady) throw Failure(answer);
-  ::setenv("RDS_HOST", "never", 1);
+  only_attach_by_default();
   return lease;
 }
 

@@ -8,8 +8,8 @@
 namespace librds::tools {
 
 // Makes sure that an rdsd will host whatever this process and its children bind, and sets
-// RDS_HOST=never. A transient rdsd stays while any process holds the result, and its warnings go to
-// this process's stderr while this process lives.
+// LIBRDS_DEFAULT_HOST=never. A transient rdsd stays while any process holds the result, and its
+// warnings go to this process's stderr while this process lives.
 //
 // Call it before the first socket and the first thread. It does nothing if RDS_TRANSPORT is loop or
 // the user has set RDS_HOST. Throws Failure.

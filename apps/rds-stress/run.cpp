@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "apps/common/failure.hpp"
+#include "apps/common/library_settings.hpp"
 #include "apps/common/stop_signal.hpp"
 #include "apps/rds-stress/control.hpp"
 #include "apps/rds-stress/report.hpp"
@@ -126,8 +127,7 @@ void become_realtime() {
 }
 
 void refuse_loop_between_processes(const Options& options) {
-  const char* transport = std::getenv("RDS_TRANSPORT");
-  if (options.role != Role::kBoth && transport != nullptr && transport == std::string("loop")) {
+  if (options.role != Role::kBoth && uses_loop_transport()) {
     throw UsageError("RDS_TRANSPORT=loop reaches no other process; add --both-sides");
   }
 }

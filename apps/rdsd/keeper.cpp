@@ -146,7 +146,7 @@ int keep_transient_host() {
 
   std::optional<Keeper> keeper;
   try {
-    Result<Settings> settings = read_settings(::secure_getenv);
+    Result<Settings> settings = read_settings();
     if (!settings.ok()) throw Failure(settings.status().text());
     // An operator's daemon comes first, and has a log and a supervisor of its own.
     if (!attach::lease_daemon(*settings, attach::Daemon::kService).ok()) {

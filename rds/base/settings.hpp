@@ -3,12 +3,12 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "rds/base/address.hpp"
 #include "rds/base/log.hpp"
+#include "rds/base/settings_environment.hpp"
 #include "rds/base/status.hpp"
 
 namespace librds {
@@ -60,12 +60,15 @@ struct Settings {
   std::uint32_t max_client_sockets = 1024;
   std::uint64_t max_client_bytes = std::uint64_t{4} << 30;
   Milliseconds forget{600'000};
+
+  // What was probably not meant as it was typed. Whoever opens the log writes these to it.
+  std::vector<std::string> warnings;
 };
 
-// Returns a variable's value, or null if it is not set.
-using Environment = std::function<const char*(const char* name)>;
+// A bad value gives EINVAL, with words that name the variable and quote the value.
+Result<Settings> read_settings(Environment environment = process_environment());
 
-// A bad value gives EINVAL, with words that name the variable.
-Result<Settings> read_settings(const Environment& environment);
+// The short spelling of each setting's name.
+std::vector<std::string_view> setting_names();
 
 }  // namespace librds

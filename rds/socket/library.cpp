@@ -56,7 +56,7 @@ std::vector<int> descriptors_like(int fd, std::uint64_t inode) {
 
 Result<Library*> Library::get() {
   if (current_ != nullptr) return current_;
-  Result<Settings> settings = read_settings(::secure_getenv);
+  Result<Settings> settings = read_settings();
   if (!settings.ok()) return settings.status();
   Result<std::unique_ptr<Engine>> engine = Engine::start(std::move(*settings), mutex_);
   if (!engine.ok()) return engine.status();

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <fstream>
+#include <list>
 #include <map>
 #include <set>
 
@@ -13,10 +14,19 @@ namespace {
 using Variables = std::map<std::string, std::string>;
 
 Result<Settings> read_from(const Variables& variables) {
-  return read_settings([&](const char* name) -> const char* {
-    const auto found = variables.find(name);
-    return found == variables.end() ? nullptr : found->second.c_str();
-  });
+  std::list<std::string> lines;
+  std::vector<const char*> entries;
+  for (const auto& [name, value] : variables) {
+    entries.push_back(lines.emplace_back(name).append("=").append(value).c_str());
+  }
+  return read_settings(entries);
+}
+
+using Warnings = std::vector<std::string>;
+
+Warnings warnings_of(const Variables& variables) {
+  const Result<Settings> settings = read_from(variables);
+  return settings.ok() ? settings->warnings : Warnings{"failed", settings.status().text()};
 }
 
 template <auto kField>
@@ -35,6 +45,7 @@ const Fields kWords{
     {"RDS_LOG", number_in<&Settings::log>},
     {"RDS_IO", number_in<&Settings::io>},
     {"RDS_HOST", number_in<&Settings::host>},
+    {"RDS_DEFAULT_HOST", number_in<&Settings::host>},
 };
 
 const Fields kNumbers{
@@ -108,16 +119,21 @@ void expect_refused(const std::string& name, const std::string& value) {
   const Result<Settings> settings = read_from({{name, value}});
   ASSERT_FALSE(settings.ok()) << name << "=" << value;
   EXPECT_EQ(settings.status().code(), EINVAL);
-  EXPECT_TRUE(std::string(settings.status().text()).starts_with(name + "=" + value))
+  EXPECT_TRUE(std::string(settings.status().text()).starts_with(name + "='" + value + "' is"))
       << settings.status().text();
+}
+
+void expect_number(const std::string& name, const std::string& value, std::uint64_t expected) {
+  const Result<Settings> settings = read_from({{name, value}});
+  ASSERT_TRUE(settings.ok()) << settings.status().text();
+  const auto field = kWords.contains(name) ? kWords.at(name) : kNumbers.at(name);
+  EXPECT_EQ(field(*settings), expected) << name << "=" << value;
+  EXPECT_EQ(settings->warnings, Warnings{});
 }
 
 TEST(Settings, ThePageAndThisTestListExactlyWhatIsRead) {
   std::set<std::string> read;
-  ASSERT_TRUE(read_settings([&](const char* name) -> const char* {
-                read.insert(name);
-                return nullptr;
-              }).ok());
+  for (const std::string_view name : setting_names()) read.emplace(name);
   std::set<std::string> documented;
   for (const auto& [name, row] : read_page()) documented.insert(name);
   EXPECT_EQ(documented, read);
@@ -145,8 +161,8 @@ TEST(Settings, NumbersHaveTheDocumentedDefaultAndRange) {
     }
     expect_refused(name, std::to_string(documented_number(row.range.at(0)) - 1));
     expect_refused(name, std::to_string(documented_number(row.range.at(1)) + 1));
-    for (const char* bad : {"x", "-1", "+1", " 1", "1 ", "1.5", "0x1", "1kb", "k", "1t",
-                            "18446744073709551616", "17179869184g"}) {
+    for (const char* bad : {"x", "-1", "+1", "1 1", "1.5", "1.000", "1,000", "0x1", "1e3", "1kk",
+                            "k", ".k", "1.k", "1.2.3k", "18446744073709551616", "17179869184g"}) {
       expect_refused(name, bad);
     }
   }
@@ -161,10 +177,13 @@ TEST(Settings, WordsHaveTheDocumentedDefaultAndChoices) {
     std::string choices = "one of";
     for (std::size_t i = 0; i < row.range.size(); ++i) {
       EXPECT_EQ(field(*read_from({{name, row.range[i]}})), i);
+      std::string capitals = row.range[i];
+      std::ranges::transform(capitals, capitals.begin(), ::toupper);
+      expect_number(name, capitals, i);
       choices += " " + row.range[i];
     }
-    expect_refused(name, "AUTO");
-    EXPECT_TRUE(std::string(read_from({{name, "1"}}).status().text()).ends_with(choices));
+    expect_refused("LIB" + name, "automatic");
+    EXPECT_TRUE(std::string(read_from({{"LIB" + name, "1"}}).status().text()).ends_with(choices));
   }
 }
 
@@ -172,6 +191,179 @@ TEST(Settings, SuffixesTakeEitherCase) {
   EXPECT_EQ(read_from({{"RDS_MAX_BUFFER", "8K"}})->max_buffer, 8192U);
   EXPECT_EQ(read_from({{"RDS_MAX_BUFFER", "2M"}})->max_buffer, 2U << 20);
   EXPECT_EQ(read_from({{"RDS_MAX_PEER_BYTES", "5G"}})->max_peer_bytes, std::uint64_t{5} << 30);
+}
+
+TEST(Settings, SizesTakeUnitsOfBytes) {
+  for (const char* size : {"65536", "65536B", "64k", "64KB", "64kb", "64Ki", "64KiB", "64 KiB"}) {
+    expect_number("RDS_MAX_BUFFER", size, 65536);
+  }
+  expect_number("RDS_MAX_BUFFER", "1MB", 1 << 20);
+  expect_number("RDS_MAX_BUFFER", "1.5MiB", 3 << 19);
+  expect_number("RDS_MAX_BUFFER", "0.1GB", 107'374'182);
+  expect_number("RDS_MAX_PEER_BYTES", "1TB", std::uint64_t{1} << 40);
+  for (const char* bad : {"64ms", "64KiBs", "64 K B", "1,5MB", "16777216TB"}) {
+    expect_refused("RDS_MAX_BUFFER", bad);
+  }
+}
+
+TEST(Settings, TimesTakeUnitsOfTime) {
+  const std::map<std::string, std::uint64_t> milliseconds{
+      {"500", 500},     {"500ms", 500},    {"500 MS", 500},    {"2s", 2000},
+      {"2 sec", 2000},  {"0.25s", 250},    {".5s", 500},       {"3000us", 3},
+      {"1min", 60'000}, {"1h", 3'600'000}, {"1d", 86'400'000}, {"2k", 2048}};
+  for (const auto& [text, expected] : milliseconds) expect_number("RDS_LINGER_MS", text, expected);
+  expect_number("RDS_SPIN_US", "50", 50);
+  expect_number("RDS_SPIN_US", "50\u00b5s", 50);
+  expect_number("RDS_SPIN_US", "1.5ms", 1500);
+  // Rounding 500us would turn lingering off.
+  for (const char* bad : {"500us", "1.5ms", "1.5m", "1MB", "2d", "1m30s", "18446744073709552s"}) {
+    expect_refused("RDS_LINGER_MS", bad);
+  }
+}
+
+TEST(Settings, CountsTakeNoOtherUnit) {
+  expect_number("RDS_MAX_PEERS", "1.5k", 1536);
+  for (const char* bad : {"1KB", "1s", "1.1k"}) expect_refused("RDS_MAX_PEERS", bad);
+}
+
+TEST(Settings, ATimeInMKeepsItsMeaningAndIsWarnedOf) {
+  EXPECT_EQ(read_from({{"RDS_FORGET_MS", "1m"}})->forget.count(), 1 << 20);
+  EXPECT_EQ(warnings_of({{"LIBRDS_FORGET_MS", "1M"}}),
+            Warnings{"LIBRDS_FORGET_MS='1M' means 1048576 ms; m multiplies by 1048576, so write "
+                     "min or ms"});
+  EXPECT_TRUE(warnings_of({{"RDS_STARTUP_HOLD_MS", "1m"}}).at(1).ends_with("write min or ms"));
+  expect_number("RDS_MAX_PEERS", "1m", 1 << 20);
+}
+
+TEST(Settings, SwitchesTakeWords) {
+  for (const char* name : {"RDS_PING_ENABLE", "RDS_IB_PACK"}) {
+    for (const char* on : {"1", "01", "true", "True", "ON", "yes"}) expect_number(name, on, 1);
+    for (const char* off : {"0", "0k", "false", "FALSE", "off", "No"}) expect_number(name, off, 0);
+    expect_refused(name, "maybe");
+  }
+}
+
+TEST(Settings, WordsHaveSynonyms) {
+  EXPECT_EQ(read_from({{"LIBRDS_LOG", "WARN"}, {"RDS_LOG", "off"}})->log, LogLevel::kWarning);
+  EXPECT_EQ(read_from({{"RDS_LOG", "none"}})->log, LogLevel::kOff);
+  EXPECT_EQ(read_from({{"RDS_IO", "io_uring"}})->io, IoMode::kUring);
+  expect_refused("RDS_TRANSPORT", "none");
+}
+
+TEST(Settings, SpacesLineEndingsAndQuotesAroundAValueAreDropped) {
+  const std::map<std::string, std::string> surroundings{
+      {"", "\r"}, {" ", " "}, {"\t", "\r\n"}, {"\"", "\"\r"}, {" ' ", "'"}};
+  for (const auto& [before, after] : surroundings) {
+    Variables variables{{"RDS_TRANSPORT", "tcp"},
+                        {"RDS_HOST", "never"},
+                        {"RDS_LINGER_MS", "2s"},
+                        {"RDS_ATTACH_GROUP", "Domain Users"},
+                        {"RDS_PROTOCOL_VERSION", "3.1"},
+                        {"RDS_ALLOW", "10.0.0.0/8"},
+                        {"RDS_MAX_PEERS", ""}};
+    for (auto& [name, value] : variables) value.insert(0, before).append(after);
+    const Result<Settings> settings = read_from(variables);
+    ASSERT_TRUE(settings.ok()) << settings.status().text();
+    EXPECT_EQ(settings->transport, TransportMode::kTcp);
+    EXPECT_EQ(settings->host, HostMode::kNever);
+    EXPECT_EQ(settings->linger.count(), 2000);
+    EXPECT_EQ(settings->attach_group, "Domain Users");
+    EXPECT_EQ(settings->protocol_version, 0x0301);
+    EXPECT_EQ(settings->allow.size(), 1U);
+    EXPECT_EQ(settings->max_peers, Settings().max_peers);
+  }
+}
+
+TEST(Settings, AnErrorShowsAnyValueOnOneLine) {
+  EXPECT_STREQ(read_from({{"RDS_IO", "a\nb\x1b\xff"}}).status().text(),
+               R"(RDS_IO='a\x0ab\x1b\xff' is not valid: expected one of auto uring epoll)");
+  const std::string long_list = std::string(5000, ' ') + "10.0.0.0/8,10.0.0.256";
+  EXPECT_TRUE(warnings_of({{"RDS_ALLOW", long_list}}).at(1).ends_with(", not '10.0.0.256'"));
+}
+
+TEST(Settings, TheLongPrefixWinsUnlessItIsEmpty) {
+  const std::map<std::string, Row> page = read_page();
+  for (const Fields* fields : {&kWords, &kNumbers}) {
+    for (const auto& [name, field] : *fields) {
+      SCOPED_TRACE(name);
+      const std::string value = page.at(name).range.back();
+      const auto read_with = [&, &name = name, field = field](Variables variables) {
+        variables.emplace("RDS_RECONNECT_MAX_DELAY_MS", "86400000");
+        const Result<Settings> settings = read_from(variables);
+        EXPECT_TRUE(settings.ok()) << name << ": " << settings.status().text();
+        return settings.ok() ? field(*settings) : 0;
+      };
+      const std::uint64_t expected = read_with({{name, value}});
+      EXPECT_EQ(read_with({{"LIB" + name, value}, {name, "not even valid"}}), expected);
+      EXPECT_EQ(read_with({{"LIB" + name, ""}, {name, value}}), expected);
+    }
+  }
+  EXPECT_EQ(read_from({{"LIBRDS_ALLOW", "::1"}, {"RDS_ALLOW", "::2,::3"}})->allow.size(), 1U);
+  EXPECT_EQ(read_from({{"LIBRDS_ALLOW", " "}, {"RDS_ALLOW", "::2,::3"}})->allow.size(), 2U);
+}
+
+TEST(Settings, AmazonsVariablesAreLeftAlone) {
+  Variables amazon{{"RDS_HOSTNAME", "db.example.com"},
+                   {"RDS_PORT", "5432"},
+                   {"RDS_DB_NAME", "shop"},
+                   {"RDS_USERNAME", "admin"},
+                   {"RDS_PASSWORD", "auto"},
+                   {"RDS_HOST2", "replica.example.com"},
+                   {"RDS_IP", "10.0.0.7"},
+                   {"RDS_ID", "shop-1"},
+                   {"RDS_LOGIN", "admin"},
+                   {"RDS_MAX_CONNS", "20"},
+                   {"RDS_DB_PORT", "5432"},
+                   {"rds_host", "db.example.com"}};
+  for (const char* host : {"db.example.com", "db", "server", "localhost", "10.0.0.7", "[::1]:5432",
+                           "postgres://admin:secret@db/shop", "/run/postgresql", ""}) {
+    amazon["RDS_HOST"] = host;
+    ASSERT_EQ(warnings_of(amazon), Warnings{}) << host;
+    EXPECT_EQ(read_from(amazon)->host, HostMode::kAuto);
+  }
+  expect_refused("LIBRDS_HOST", "db.example.com");
+}
+
+TEST(Settings, TheDefaultHostModeGivesWayToAChosenOne) {
+  const auto mode_with = [](const char* host) {
+    return read_from({{"LIBRDS_DEFAULT_HOST", "never"}, {"RDS_HOST", host}})->host;
+  };
+  EXPECT_EQ(mode_with("db.example.com"), HostMode::kNever);
+  EXPECT_EQ(mode_with("auto"), HostMode::kAuto);
+}
+
+TEST(Settings, ANearMissIsWarnedOfByNameAlone) {
+  const std::map<std::string, std::string> meant{
+      {"RDS_ALOW", "RDS_ALLOW"},
+      {"RDS_ALLOWED", "RDS_ALLOW"},
+      {"rds_allow", "RDS_ALLOW"},
+      {"RDS_ALLOW ", "RDS_ALLOW"},
+      {"LIBRDS_ALOW", "LIBRDS_ALLOW"},
+      {"libRDS_ALLOW", "LIBRDS_ALLOW"},
+      {"RDS_TRANPSORT", "RDS_TRANSPORT"},
+      {"RDS_LINGER", "RDS_LINGER_MS"},
+      {"RDS_SPIN_MS", "RDS_SPIN_US"},
+      {"RDS_IB_MAX_UNSIGNALLED_WRS", "RDS_IB_MAX_UNSIGNALED_WR"},
+      {"RDS_RECONNECT_MAX_DELAY_S", "RDS_RECONNECT_MAX_DELAY_MS"}};
+  for (const auto& [typed, name] : meant) {
+    EXPECT_EQ(warnings_of({{typed, "secret"}}),
+              Warnings{concat(typed, " is ignored: librds has no such setting; did you mean ", name,
+                              "?")});
+  }
+  EXPECT_TRUE(warnings_of({{"RDS_HOTS", "never"}}).at(0).ends_with("did you mean RDS_HOST?"));
+  EXPECT_TRUE(warnings_of({{"RDS_LOGS", "debug"}}).at(0).ends_with("did you mean RDS_LOG?"));
+  EXPECT_EQ(warnings_of({{"LIBRDS_COLOUR\n", "secret"}}),
+            Warnings{R"(LIBRDS_COLOUR\x0a is ignored: librds has no such setting)"});
+  EXPECT_EQ(warnings_of({{"RDS_HOST", "nevr"}}),
+            Warnings{"RDS_HOST is ignored: it is taken for a host name; to choose auto, never or "
+                     "only, set LIBRDS_HOST"});
+}
+
+TEST(Settings, TheProjectsOtherVariablesAreNoNearMisses) {
+  for (const char* name : {"RDS_LAB_ALL", "RDS_LAB_COVERAGE", "RDS_SIM", "RDS_SOAK_INSIDE",
+                           "RDS_SANITIZE", "RDS_WERROR", "RDSD_ADDRESSES", "DDS_TRANSPORT"}) {
+    EXPECT_EQ(warnings_of({{name, "1"}}), Warnings{}) << name;
+  }
 }
 
 TEST(Settings, TheFirstBackoffCannotExceedTheLast) {
@@ -199,7 +391,9 @@ TEST(Settings, ABadAllowListNeverMeansEveryone) {
   for (const char* bad :
        {",", " ", "all", "10.0.0.0/8,nonsense", "10.0.0.0/33", "10.0.0.0/8;::1"}) {
     expect_refused("RDS_ALLOW", bad);
+    expect_refused("LIBRDS_ALLOW", bad);
   }
+  EXPECT_TRUE(read_from({{"RDS_ALLOW", "\r"}})->allow.empty());
 }
 
 TEST(Settings, AttachGroupIsKeptAsText) {

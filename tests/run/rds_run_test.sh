@@ -10,7 +10,7 @@ test_arguments_input_and_status() {
   expect_status 0 rds-run -- ./script
   expect out '^no interpreter$'
   rds-run sh -c 'exit 0' <&- >&- 2>&-
-  LD_PRELOAD=libm.so.6 expect_status 0 rds-run rds-run printenv LD_PRELOAD RDS_HOST
+  LD_PRELOAD=libm.so.6 expect_status 0 rds-run rds-run printenv LD_PRELOAD LIBRDS_DEFAULT_HOST
   expect out '^libm.so.6:[^:]*/librds-preload.so$'
   expect out '^never$'
 }
@@ -36,7 +36,7 @@ test_own_failures() {
   expect_status 126 rds-run ./data
   expect err 'Permission denied'
   RDS_LINGER_MS=soon expect_status 125 rds-run true
-  expect err '^rds-run: RDS_LINGER_MS=soon is not valid'
+  expect err "^rds-run: RDS_LINGER_MS='soon' is not valid"
   RDS_ATTACH_GROUP='no such group' expect_status 125 rds-run true
   expect err 'there is no such group'
 }
@@ -68,7 +68,7 @@ test_failed_bind_is_explained() {
   RDS_HOST=never expect_status 1 rds-run unmodified "$A" duplicates
   expect err "bind failed: no process hosts $A.*start rdsd"
   RDS_HOST=auto RDS_LINGER_MS=soon expect_status 1 rds-run unmodified "$A" duplicates
-  expect err 'socket failed: RDS_LINGER_MS=soon'
+  expect err "socket failed: RDS_LINGER_MS='soon'"
 }
 
 test_installed_and_moved() {

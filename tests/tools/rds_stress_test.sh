@@ -116,7 +116,7 @@ test_json_reports_a_run_that_cannot_start() {
 
 test_passive_side_checks_the_settings_first() {
   RDS_TRANSPORT=tpc expect_status 1 timeout 60 rds-stress -r "$B" -p "$PORT"
-  expect err 'RDS_TRANSPORT=tpc is not valid'
+  expect err "RDS_TRANSPORT='tpc' is not valid"
 }
 
 test_runs_out_of_descriptors_only_at_the_hard_limit() {
