@@ -36,8 +36,9 @@ function(rds_add_shell_tests)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
   foreach(script ${scripts})
     cmake_path(GET script STEM stem)
-    file(STRINGS ${script} cases REGEX "^test_[a-z0-9_]+\\(\\) {$")
-    list(TRANSFORM cases REPLACE "^test_([a-z0-9_]+).*" "\\1")
+    file(READ ${script} text)
+    string(REGEX MATCHALL "\ntest_[a-z0-9_]+\\(\\)" cases "${text}")
+    list(TRANSFORM cases REPLACE "\ntest_([a-z0-9_]+).*" "\\1")
     foreach(case ${cases})
       add_test(NAME ${stem}.${case}
                COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/run-case ${PROJECT_BINARY_DIR} ${script}

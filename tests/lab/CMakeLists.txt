@@ -14,5 +14,8 @@ foreach(suite ${suites})
                      --kernel ${kernel} ${name})
     set_tests_properties(lab.${name}.${kernel} PROPERTIES
                          LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1500)
+    if(name STREQUAL release)
+      set_tests_properties(lab.${name}.${kernel} PROPERTIES FIXTURES_REQUIRED release)
+    endif()
   endforeach()
 endforeach()
