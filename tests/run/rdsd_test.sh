@@ -52,7 +52,7 @@ test_errors_name_the_cause() {
   RDS_TRANSPORT=loop expect_status 1 rdsd
   expect err 'RDS_TRANSPORT=loop'
   RDS_MAX_PEERS=many expect_status 1 rdsd
-  expect err 'RDS_MAX_PEERS=many'
+  expect err "RDS_MAX_PEERS='many'"
   expect_status 1 rdsd --transient </dev/null
   expect err 'only for rds-run and rds-ping'
   expect_status 1 rdsd --jsno
