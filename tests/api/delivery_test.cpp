@@ -121,7 +121,7 @@ TEST_F(Delivery, AFloodedSocketKeepsAllAndBlocksOnlyItsOwnPort) {
 TEST_F(Delivery, ABadSettingFailsTheFirstCallUntilItIsPutRight) {
   set("RDS_MAX_PEERS", "many");
   EXPECT_EQ(error_of(rds_socket(AF_RDS, SOCK_SEQPACKET, 0)), EINVAL);
-  EXPECT_TRUE(last_error_has("RDS_MAX_PEERS=many"));
+  EXPECT_TRUE(last_error_has("RDS_MAX_PEERS='many'"));
   set("RDS_MAX_PEERS", "5");
   EXPECT_GE(rds_socket(AF_RDS, SOCK_SEQPACKET, 0), 0);
 }

@@ -38,5 +38,5 @@ test_errors_say_what_to_do() {
   expect_status 1 rds-ping -c 1 -4 ::1
   expect err "cannot resolve '::1' to an IPv4 address"
   RDS_TRANSPORT=pigeon expect_status 1 rds-ping -c 1 -I "$A" "$B"
-  expect err 'RDS_TRANSPORT=pigeon'
+  expect err "RDS_TRANSPORT='pigeon'"
 }
