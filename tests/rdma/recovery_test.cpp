@@ -213,6 +213,31 @@ TEST(Recovery, AListenerSurvivesABondFailover) {
   expect_one_connection(cluster);
 }
 
+TEST(Polling, IdlePeersAreNotPolledAndAreStillHeard) {
+  Cluster cluster;
+  // Each connection then has a completion queue of its own.
+  cluster.a.host.limits.shared_queue_depth = 0;
+  std::vector<Process*> idle;
+  for (int host = 3; host < 43; ++host)
+    idle.push_back(&cluster.add_process(concat("10.0.0.", host)));
+  cluster.connect();
+  const auto polls_for_a_stream = [&] {
+    cluster.run_for(5s);
+    const std::uint64_t before = cluster.a.host.statistics.polls;
+    for (int count = 0; count < 20; ++count) {
+      cluster.a.send_next(cluster.b.address());
+      cluster.run_for(100us);
+    }
+    return cluster.a.host.statistics.polls - before;
+  };
+  const std::uint64_t alone = polls_for_a_stream();
+  for (int round = 0; round < 2; ++round) {
+    for (Process* process : idle) process->send_next(cluster.a.address());
+    ASSERT_TRUE(cluster.deliver_all(100ms));
+    EXPECT_LE(polls_for_a_stream(), alone + 2);
+  }
+}
+
 TEST(Recovery, NamesAPortThatIsTaken) {
   Cluster cluster;
   cluster.a.host.port_is_taken = true;

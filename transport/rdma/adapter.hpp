@@ -2,16 +2,16 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "transport/rdma/queue_group.hpp"
 
 namespace librds::rdma {
 
-class Adapter : Pinned, public std::enable_shared_from_this<Adapter> {
+class Adapter : Pinned, public ListHook<>, public std::enable_shared_from_this<Adapter> {
  public:
   Adapter(Context& context, std::unique_ptr<Device> device)
       : context_(context), device_(std::move(device)), send_pool_(context, *device_) {}
+  ~Adapter();
   // Sets up the first buffers, so that too low a locked-memory limit shows when a socket is bound.
   Status open();
 
@@ -21,19 +21,19 @@ class Adapter : Pinned, public std::enable_shared_from_this<Adapter> {
   Result<Channel*> create_channel(CmId& id, EventTarget& owner);
   void handle_queue_pair_error(const Event& event);
 
-  // As in QueueGroup.
+  // As in QueueGroup. Only `drain` visits the groups that have been idle.
   bool poll();
   void drain();
   bool prepare_to_sleep();
 
  private:
   Status add_group();
-  void remove_spent_groups();
 
   Context& context_;
   std::unique_ptr<Device> device_;
   SendPool send_pool_;
-  std::vector<std::unique_ptr<QueueGroup>> groups_;
+  List<QueueGroup> groups_;  // Owns its members.
+  List<QueueGroup, Awake> awake_;
 };
 
 }  // namespace librds::rdma

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "rds/core/list.hpp"
 #include "rds/core/timer.hpp"
@@ -49,6 +48,7 @@ class Attempt final : Pinned,
 
   void connect(std::uint16_t version);
   void accept(std::unique_ptr<CmId> request, std::uint16_t version);
+  void catch_up() override;
   void handle_event(Event& event) override;
 
   // Leaves the link, and tells it why.

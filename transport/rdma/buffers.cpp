@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
+
+#include "transport/rdma/shortage.hpp"
 
 namespace librds::rdma {
 namespace {
@@ -51,9 +54,10 @@ Status SendPool::reserve(std::size_t count) {
   while (free_.size() < count) {
     auto slab = Slab::create(device_, kSendSlabBuffers);
     if (!slab.ok()) return slab.status();
+    // With room for every buffer, giving one back never allocates.
+    free_.reserve(std::bit_ceil(total_ + (*slab)->count()));
     const Slab& added = *slabs_.emplace_back(std::move(*slab));
     total_ += added.count();
-    free_.reserve(total_);
     for (std::size_t index = added.count(); index-- > 0;) free_.push_back(added[index]);
   }
   return {};
@@ -62,7 +66,7 @@ Status SendPool::reserve(std::size_t count) {
 bool SendPool::take(Buffer& buffer) {
   if (free_.empty()) {
     if (context_.now() < next_growth_) return false;
-    if (!reserve(1).ok()) {
+    if (!or_no_memory([&] { return reserve(1); }).ok()) {
       next_growth_ = context_.now() + kGrowthPause;
       return false;
     }

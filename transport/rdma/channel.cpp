@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "rds/base/allocation.hpp"
 #include "transport/rdma/queue_group.hpp"
 
 namespace librds::rdma {
@@ -49,6 +50,7 @@ Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, Event
 void Channel::transmit() {
   if (connection_ == nullptr || !failure_.empty()) return;
   if (is_stalled()) return wait_for_room();
+  group_.wake();
   for (bool more = true; more;) {
     more = build();
     const int error = queue_.post();
@@ -122,17 +124,19 @@ void Channel::build_send() {
   queue_.add_send(size, true, fenced);
 }
 
-// Returns false if it has to wait for an earlier transfer to release locked memory.
+// Returns false if it has to wait for memory, or for an earlier transfer to release locked memory.
 bool Channel::build_piece() {
   const Transfer& transfer = *transfer_;
   if (regions_.empty()) {
-    const Status status = register_pieces();
+    Status status;
+    if (!try_allocating([&] { status = register_pieces(); }) ||
+        (status.code() == ENOMEM && queue_.has_transfers())) {
+      regions_.clear();
+      wait_for_room();
+      return false;
+    }
     if (!status.ok()) {
       regions_.clear();
-      if (status.code() == ENOMEM && queue_.has_transfers()) {
-        wait_for_room();
-        return false;
-      }
       context_.log().warning(*connection_, ": a transfer failed: ", status.text());
       if (writer_.busy()) writer_.start(stand_in_for(writer_.header()), nullptr);
       transfer_ = nullptr;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "rds/core/connection.hpp"
@@ -15,7 +14,8 @@ namespace librds::rdma {
 
 class QueueGroup;
 
-class Channel : Pinned {
+// Its hook is for the group's list of channels that have drained.
+class Channel : Pinned, public ListHook<> {
  public:
   // The owner is sent kFirstData, to which it answers with `start` or `close`, and
   // kQueuePairError, to which it answers with `close`.

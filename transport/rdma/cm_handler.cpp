@@ -10,6 +10,7 @@
 #include "transport/rdma/connect_data.hpp"
 #include "transport/rdma/link.hpp"
 #include "transport/rdma/listener.hpp"
+#include "transport/rdma/shortage.hpp"
 #include "transport/rdma/transport.hpp"
 
 namespace librds::rdma {
@@ -141,6 +142,11 @@ Attempt::Attempt(RdmaListener& listener, RdmaLink& link)
       tos_(link.connection().key().tos),
       timer_(context_.timers(), [this] { handle_timer(); }) {}
 
+// A peer's last frames, or the cause of a failure, go before the event that they led to.
+void Attempt::catch_up() {
+  if (channel_ != nullptr) channel_->group().drain();
+}
+
 void Attempt::handle_event(Event& event) {
   context_.log().debug(listener_.node().address(), " -> ", peer_, " (rdma): ", name_of(event.kind),
                        ", status ", event.status, ", while ", name_of(state_));
@@ -161,8 +167,7 @@ void Attempt::handle_event(Event& event) {
     case kRejected: return handle_reject(event);
     case kHungUp: return handle_disconnect(event);
     case kDrop: return drop(describe_failure(event, state_));
-    case kUnplug:
-      return listener_.transport().handle_device_removal(listener_.adapter()->device(), {});
+    case kUnplug: return listener_.transport().handle_device_removal(*listener_.adapter(), {});
     case kClose: return close();
   }
 }
@@ -198,7 +203,7 @@ void Attempt::connect(std::uint16_t version) {
 }
 
 void Attempt::start_id(State state) {
-  auto id = listener_.transport().fabric().create_id();
+  auto id = or_no_memory([&] { return listener_.transport().fabric().create_id(); });
   if (!check(id.status())) return;
   id_ = std::move(*id);
   id_->target = this;
@@ -243,11 +248,11 @@ void Attempt::handle_route() {
 Status Attempt::create_channel() {
   const CmId::Route route = id_->route();
   Adapter& adapter = *listener_.adapter();
-  if (route.device != adapter.device().name()) {
+  if (route.device != adapter.device().name().view()) {
     return {ENETUNREACH, concat("the route to the peer leaves by ", route.device,
                                 ", but the address is on ", adapter.device().name())};
   }
-  const auto channel = adapter.create_channel(*id_, *this);
+  const auto channel = or_no_memory([&] { return adapter.create_channel(*id_, *this); });
   if (!channel.ok()) return channel.status();
   channel_ = *channel;
   info_.service_level = route.service_level;
@@ -351,8 +356,7 @@ void Attempt::close() {
 void RdmaListener::handle_event(Event& event) {
   switch (event.kind) {
     case Event::Kind::kConnectRequest: return handle_request(event);
-    case Event::Kind::kDeviceRemoval:
-      return transport_.handle_device_removal(adapter_->device(), {});
+    case Event::Kind::kDeviceRemoval: return transport_.handle_device_removal(*adapter_, {});
     case Event::Kind::kAddressChange: return stop_listening(describe_failure(event, {}));
     default: ++node_.context().counters().ib_stale_event;
   }
@@ -378,7 +382,9 @@ void RdmaListener::handle_request(Event& event) {
                           request.source, " to ", request.destination);
     return id.reject(encode(Refusal::kNotNow));
   }
-  const auto connection = node_.admit({peer, TransportKind::kRdma, request.tos});
+  const auto connection = or_no_memory([&] {
+    return node_.admit({peer, TransportKind::kRdma, request.tos});
+  });
   if (!connection.ok()) return id.reject(encode(Refusal::kNotNow));
   static_cast<RdmaLink&>((*connection)->link()).handle_request(std::move(event.request), *version);
 }
@@ -391,10 +397,12 @@ void RdmaLink::handle_request(std::unique_ptr<CmId> request, std::uint16_t versi
       return request->reject(encode(Refusal::kNotNow));
     }
   }
+  Attempt* accepting = listener_.add_attempt(*this);
+  if (accepting == nullptr) return request->reject(encode(Refusal::kNotNow));
   Attempt*& place = answer == Answer::kChallenge ? challenger_ : current_;
   if (place != nullptr) place->abandon();
   if (current_ == nullptr) connection_.handle_link_connecting();
-  place = &listener_.add_attempt(*this);
+  place = accepting;
   place->accept(std::move(request), version);
 }
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "rds/base/address.hpp"
 #include "rds/base/types.hpp"

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <string>
 
 #include "rds/base/address.hpp"
 #include "transport/rdma/verbs.hpp"
@@ -64,6 +63,8 @@ const char* name_of(Event::Kind kind);
 
 class EventTarget {
  public:
+  // Precedes each event of the fabric, and handles the completions that came before it.
+  virtual void catch_up() {}
   virtual void handle_event(Event& event) = 0;
 
  protected:
@@ -77,7 +78,7 @@ class CmId : Pinned {
   struct Route {
     Address local;
     Address peer;
-    std::string device;
+    DeviceName device;
     std::uint8_t service_level = 0;
     std::array<std::uint8_t, 16> local_gid{};
     std::array<std::uint8_t, 16> remote_gid{};
@@ -117,12 +118,12 @@ class Fabric : Pinned {
   virtual ~Fabric() = default;
 
   // The name of the device that has the address, or else EADDRNOTAVAIL.
-  virtual Result<std::string> find_device(const Address& address) = 0;
+  virtual Result<DeviceName> find_device(const Address& address) = 0;
   virtual Result<std::unique_ptr<Device>> open_device(const Address& address) = 0;
   virtual Result<std::unique_ptr<CmId>> create_id() = 0;
 
   // False if there is none. Each has to be acknowledged before any id is destroyed, and stays
-  // usable after that.
+  // usable after that. It does not throw: a request that there is no memory for is rejected.
   virtual bool next_event(Event& event) = 0;
   virtual void acknowledge_event() = 0;
   // Whether next_event is worth calling. It makes no system call.

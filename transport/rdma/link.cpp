@@ -5,13 +5,15 @@
 #include "transport/rdma/channel.hpp"
 #include "transport/rdma/connect_data.hpp"
 #include "transport/rdma/listener.hpp"
+#include "transport/rdma/shortage.hpp"
 
 namespace librds::rdma {
 
 void RdmaLink::connect() {
   if (current_ != nullptr) return;
   if (!listener_.status().ok()) return connection_.handle_link_down(listener_.status().text());
-  current_ = &listener_.add_attempt(*this);
+  current_ = listener_.add_attempt(*this);
+  if (current_ == nullptr) return connection_.handle_link_down(kNoMemory.text());
   current_->connect(downgraded_ ? kVersion31 : connection_.context().settings().protocol_version);
 }
 

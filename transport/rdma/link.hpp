@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "rds/core/connection.hpp"
 #include "transport/rdma/attempt.hpp"

@@ -2,8 +2,10 @@
 
 #include <vector>
 
+#include "rds/base/allocation.hpp"
 #include "transport/rdma/connect_data.hpp"
 #include "transport/rdma/link.hpp"
+#include "transport/rdma/shortage.hpp"
 #include "transport/rdma/transport.hpp"
 
 namespace librds::rdma {
@@ -62,7 +64,7 @@ Status RdmaListener::start() {
 }
 
 void RdmaListener::listen_again() {
-  const Status status = start();
+  const Status status = or_no_memory([&] { return start(); });
   if (status.ok()) {
     node_.context().log().info(node_.address(), " is listening on ", adapter_->device().name());
     for (const auto& [key, connection] : node_.connections()) {
@@ -114,9 +116,9 @@ Result<std::unique_ptr<Registration>> RdmaListener::register_memory(MutableBytes
   }
 }
 
-Attempt& RdmaListener::add_attempt(RdmaLink& link) {
-  attempts_.push_back(*new Attempt(*this, link));
-  return attempts_.back();
+Attempt* RdmaListener::add_attempt(RdmaLink& link) {
+  if (!try_allocating([&] { attempts_.push_back(*new Attempt(*this, link)); })) return nullptr;
+  return &attempts_.back();
 }
 
 void RdmaListener::remove_attempt(Attempt& attempt) { delete &attempt; }

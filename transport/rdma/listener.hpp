@@ -4,7 +4,6 @@
 
 #include <map>
 #include <memory>
-#include <string>
 
 #include "rds/core/node.hpp"
 #include "transport/rdma/adapter.hpp"
@@ -36,7 +35,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   void handle_device_lost(std::string_view reason);
 
   // For links and attempts.
-  Attempt& add_attempt(RdmaLink& link);
+  Attempt* add_attempt(RdmaLink& link);  // Null if there is no memory.
   void remove_attempt(Attempt& attempt);
   void handle_disconnecting(Attempt& attempt);
 

@@ -14,10 +14,12 @@ constexpr std::chrono::milliseconds kRepostPause{10};
 
 }  // namespace
 
-QueueGroup::QueueGroup(Context& context, Device& device, SendPool& send_pool)
+QueueGroup::QueueGroup(Context& context, Device& device, SendPool& send_pool,
+                       List<QueueGroup, Awake>& awake)
     : context_(context),
       device_(device),
       send_pool_(send_pool),
+      awake_(awake),
       send_depth_(std::min({context.settings().ib_max_send_wr, device.limits().queue_depth - 1,
                             device.limits().completions / 2 - 1})),
       repost_timer_(context.timers(), [this] { repost(); }) {}
@@ -36,6 +38,7 @@ Status QueueGroup::open() {
                            " receive buffers, which is slower; raise the locked-memory limit "
                            "(ulimit -l, or LimitMEMLOCK in a systemd unit)");
   }
+  to_post_.reserve(receive_depth());
   for (std::size_t index = 0; index < receive_depth(); ++index) queue_receive(index);
   admissions_left_ = shares ? receive_depth() / 2 : 1;
   if (const auto place = find_place(); !place.ok()) return place.status();
@@ -58,7 +61,7 @@ Result<QueueGroup::Completions*> QueueGroup::find_place() {
       std::min({std::max<std::uint32_t>(kFirstPlaces, members_.size()), admissions_left_,
                 (device_.limits().completions - receive_depth()) / each});
   const std::uint32_t size = receive_depth() + places * each;
-  auto queue = device_.create_completion_queue(size);
+  auto queue = device_.create_completion_queue(size, [this] { wake(); });
   if (!queue.ok()) return queue.status();
   completions_.push_back(
       std::make_unique<Completions>(Completions{std::move(*queue), size, places}));
@@ -66,6 +69,8 @@ Result<QueueGroup::Completions*> QueueGroup::find_place() {
 }
 
 Result<Channel*> QueueGroup::create_channel(CmId& id, EventTarget& owner) {
+  // A new completion queue has to be armed, and a group that this call uses up has to be removed.
+  wake();
   if (const Status status = send_pool_.reserve(kFewestBuffers); !status.ok()) return status;
   const auto place = find_place();
   if (!place.ok()) return place.status();
@@ -80,8 +85,14 @@ Result<Channel*> QueueGroup::create_channel(CmId& id, EventTarget& owner) {
     return Status(error, concat("cannot post receives: ", errno_text(error)));
   }
   auto channel = std::make_unique<Channel>(*this, std::move(*made), owner);
-  --(*place)->places;
-  return (members_[queue_pair.number()] = {std::move(channel), *place}).channel.get();
+  const Member& member = members_[queue_pair.number()] = {std::move(channel), *place};
+  --member.completions->places;
+  return member.channel.get();
+}
+
+void QueueGroup::handle_drained(Channel& channel) {
+  drained_.push_back(channel);
+  wake();
 }
 
 Channel* QueueGroup::find_channel(std::uint32_t queue_pair) const {
@@ -100,7 +111,8 @@ void QueueGroup::drain() {
   // Some devices discard a destroyed queue pair's completions, shared buffers and all, and others
   // leave them behind. So the queues are emptied before and after.
   do {
-    const std::vector<std::uint32_t> leaving = std::exchange(drained_, {});
+    List<Channel> leaving;
+    leaving.swap(drained_);
     for (const auto& completions : completions_) {
       // What was fetched before sleeping says nothing about what the queue holds now.
       if (completions->fetched > 0) handle_batch(*completions);
@@ -109,7 +121,8 @@ void QueueGroup::drain() {
       }
     }
     if (leaving.empty() && drained_.empty()) return;
-    for (const std::uint32_t queue_pair : leaving) {
+    while (!leaving.empty()) {
+      const std::uint32_t queue_pair = leaving.front().queue_pair().number();
       ++members_.at(queue_pair).completions->places;
       members_.erase(queue_pair);
     }
@@ -133,6 +146,7 @@ std::size_t QueueGroup::handle_batch(Completions& completions) {
   std::size_t count = std::exchange(completions.fetched, 0);
   if (count == 0) count = completions.queue->poll(completions.batch);
   if (count == 0) return 0;
+  wake();
   for (const Completion& completion : std::span(completions.batch).first(count)) {
     Channel* channel = find_channel(completion.queue_pair);
     if ((completion.id & kReceiveBit) == 0) {

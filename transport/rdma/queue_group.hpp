@@ -16,9 +16,11 @@
 
 namespace librds::rdma {
 
-class QueueGroup : Pinned {
+struct Awake;  // Tags the list of groups that are polled. The others wait for an event.
+
+class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
  public:
-  QueueGroup(Context& context, Device& device, SendPool& send_pool);
+  QueueGroup(Context& context, Device& device, SendPool& send_pool, List<QueueGroup, Awake>& awake);
   Status open();
 
   Context& context() const { return context_; }
@@ -29,10 +31,16 @@ class QueueGroup : Pinned {
 
   bool admits() const { return admissions_left_ > 0; }
   bool is_spent() const { return !admits() && members_.empty(); }
-  // Call `drain` first, so that no old completion bears the new queue pair's number.
   Result<Channel*> create_channel(CmId& id, EventTarget& owner);
   Channel* find_channel(std::uint32_t queue_pair) const;
-  void handle_drained(Channel& channel) { drained_.push_back(channel.queue_pair().number()); }
+  void handle_drained(Channel& channel);
+
+  // Completions are due, so the group is polled for a while.
+  void wake() {
+    last_busy_ = context_.now();
+    if (!ListHook<Awake>::is_linked()) awake_.push_back(*this);
+  }
+  Time last_busy() const { return last_busy_; }
 
   // Handles one batch from each completion queue, and returns whether there was anything to do.
   bool poll();
@@ -65,14 +73,16 @@ class QueueGroup : Pinned {
   Context& context_;
   Device& device_;
   SendPool& send_pool_;
+  List<QueueGroup, Awake>& awake_;
+  Time last_busy_;
   std::uint32_t send_depth_;
   std::uint32_t admissions_left_ = 0;
   std::unique_ptr<Slab> buffers_;
   std::vector<std::unique_ptr<Completions>> completions_;
   std::unique_ptr<ReceiveQueue> shared_queue_;
-  std::vector<ReceiveRequest> to_post_;
+  std::vector<ReceiveRequest> to_post_;  // Has room for every buffer.
   std::map<std::uint32_t, Member> members_;
-  std::vector<std::uint32_t> drained_;
+  List<Channel> drained_;
   Timer repost_timer_;
 };
 

@@ -6,9 +6,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 
+#include "rds/base/allocation.hpp"
 #include "rds/engine/transports.hpp"
+#include "transport/rdma/connect_data.hpp"
 #include "transport/rdma/system_id.hpp"
 #include "transport/rdma/system_verbs.hpp"
 #include "transport/rdma/transport.hpp"
@@ -68,17 +69,14 @@ Event::Kind kind_of(rdma_cm_event_type type) {
 // objects, because its copy of librdmacm goes on using the descriptors' numbers.
 class AnchoredDevice final : public VerbsDevice, public ListHook<> {
  public:
-  AnchoredDevice(Context& context, Reactor& reactor, std::deque<Event>& events,
-                 std::unique_ptr<SystemId> anchor)
-      : VerbsDevice(reactor, [&events](Event event) { events.push_back(std::move(event)); }),
-        events_(events),
+  AnchoredDevice(Context& context, Reactor& reactor, std::unique_ptr<SystemId> anchor)
+      : VerbsDevice(reactor),
         anchor_(std::move(anchor)),
         presence_timer_(context.timers(), [this] { check_presence(); }) {
     presence_timer_.start(kPresenceInterval);
   }
 
   ~AnchoredDevice() override {
-    std::erase_if(events_, [this](const Event& event) { return event.device == this; });
     if (!removed_) return;
     // The removal of a software device waits until every context is closed, and librdmacm never
     // closes that of the machine's only device. It does close these numbers later, so they stay.
@@ -99,7 +97,6 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
     presence_timer_.start(kPresenceInterval);
   }
 
-  std::deque<Event>& events_;
   std::unique_ptr<SystemId> anchor_;
   bool removed_ = false;
   Timer presence_timer_;
@@ -112,7 +109,7 @@ class SystemFabric final : public Fabric {
         reactor_(reactor),
         watch_(reactor, [this](std::uint32_t) { readable_ = true; }) {}
 
-  Result<std::string> find_device(const Address& address) override {
+  Result<DeviceName> find_device(const Address& address) override {
     const auto id = bind_to_device(address);
     if (!id.ok()) return id.status();
     return (*id)->route().device;
@@ -121,7 +118,7 @@ class SystemFabric final : public Fabric {
   Result<std::unique_ptr<Device>> open_device(const Address& address) override {
     auto id = bind_to_device(address);
     if (!id.ok()) return id.status();
-    auto device = std::make_unique<AnchoredDevice>(context_, reactor_, events_, std::move(*id));
+    auto device = std::make_unique<AnchoredDevice>(context_, reactor_, std::move(*id));
     if (const Status status = device->open(*device->cm_context().device); !status.ok())
       return status;
     devices_.push_back(*device);
@@ -134,13 +131,13 @@ class SystemFabric final : public Fabric {
     return {std::move(*id)};
   }
 
-  bool has_events() const override { return readable_ || !events_.empty(); }
+  bool has_events() const override {
+    return readable_ || std::ranges::any_of(devices_, &AnchoredDevice::has_events);
+  }
 
   bool next_event(Event& event) override {
-    if (!events_.empty()) {
-      event = std::move(events_.front());
-      events_.pop_front();
-      return true;
+    for (AnchoredDevice& device : devices_) {
+      if (device.next_event(event)) return true;
     }
     readable_ = readable_ && rdma_get_cm_event(channel_.get(), &fetched_) == 0;
     if (readable_) translate(*fetched_, event);
@@ -168,7 +165,7 @@ class SystemFabric final : public Fabric {
     if (rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP) != 0) {
       return system_failure("cannot create an RDMA id");
     }
-    return std::make_unique<SystemId>(*id);
+    return std::make_unique<SystemId>(SystemId::Native(id));
   }
 
   Result<std::unique_ptr<SystemId>> bind_to_device(const Address& address) {
@@ -203,8 +200,12 @@ class SystemFabric final : public Fabric {
     to.kind = kind_of(from.event);
     to.status = from.status;
     if (to.kind == Event::Kind::kConnectRequest) {
+      SystemId::Native request(from.id);
+      if (!try_allocating([&] { to.request = std::make_unique<SystemId>(std::move(request)); })) {
+        SystemId(std::move(request)).reject(encode(Refusal::kNotNow));
+        to.kind = Event::Kind::kOther;
+      }
       to.id = static_cast<SystemId*>(from.listen_id->context);
-      to.request = std::make_unique<SystemId>(*from.id);
     } else {
       to.id = static_cast<SystemId*>(from.id->context);
     }
@@ -228,7 +229,6 @@ class SystemFabric final : public Fabric {
   Watch watch_;
   bool readable_ = false;
   rdma_cm_event* fetched_ = nullptr;
-  std::deque<Event> events_;  // From devices
   List<AnchoredDevice> devices_;
 };
 

@@ -13,7 +13,9 @@ namespace librds::rdma {
 
 class SystemId final : public CmId {
  public:
-  explicit SystemId(rdma_cm_id& id) : id_(&id) { id.context = this; }
+  using Native = Owned<rdma_cm_id, rdma_destroy_id>;
+
+  explicit SystemId(Native id) : id_(std::move(id)) { id_->context = this; }
 
   // librdmacm's context of the device that the id is bound to, or null.
   ibv_context* verbs() const { return id_->verbs; }
@@ -38,7 +40,7 @@ class SystemId final : public CmId {
   Status move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count);
   Status make_ready(QueuePair& queue_pair, std::uint8_t retry_count);
 
-  Owned<rdma_cm_id, rdma_destroy_id> id_;
+  Native id_;
 };
 
 }  // namespace librds::rdma

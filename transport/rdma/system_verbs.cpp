@@ -131,6 +131,7 @@ struct VerbsCompletionQueue final : CompletionQueue {
 
   VerbsDevice& device;
   Owned<ibv_cq, ibv_destroy_cq> queue;
+  std::function<void()> wake;
   bool armed = false;
 };
 
@@ -186,10 +187,9 @@ Status make_nonblocking(int fd) {
 
 ibv_qp& native(QueuePair& queue_pair) { return *static_cast<VerbsQueuePair&>(queue_pair).pair; }
 
-VerbsDevice::VerbsDevice(Reactor& reactor, std::function<void(Event)> report)
-    : report_(std::move(report)),
-      completion_watch_(reactor, [this](std::uint32_t) { read_completion_event(); }),
-      async_watch_(reactor, [this](std::uint32_t) { read_async_event(); }) {}
+VerbsDevice::VerbsDevice(Reactor& reactor)
+    : completion_watch_(reactor, [this](std::uint32_t) { read_completion_event(); }),
+      async_watch_(reactor, [this](std::uint32_t) { has_async_events_ = true; }) {}
 
 Status VerbsDevice::open(ibv_device& device) {
   name_ = ibv_get_device_name(&device);
@@ -233,8 +233,10 @@ Result<std::unique_ptr<MemoryRegion>> VerbsDevice::register_memory(MutableBytes 
   return {std::move(made)};
 }
 
-Result<std::unique_ptr<CompletionQueue>> VerbsDevice::create_completion_queue(std::uint32_t size) {
+Result<std::unique_ptr<CompletionQueue>> VerbsDevice::create_completion_queue(
+    std::uint32_t size, std::function<void()> wake) {
   auto made = std::make_unique<VerbsCompletionQueue>(*this);
+  made->wake = std::move(wake);
   made->queue.reset(ibv_create_cq(context_.get(), size, made.get(), channel_.get(), 0));
   if (!made->queue) return locking_failure("cannot create a completion queue");
   return {std::move(made)};
@@ -270,7 +272,7 @@ Result<std::unique_ptr<QueuePair>> VerbsDevice::create_queue_pair(const QueuePai
 }
 
 void VerbsDevice::report_loss(std::string_view words) {
-  report_({.kind = Event::Kind::kDeviceRemoval, .device = this, .words = words});
+  if (loss_.empty()) loss_ = words;
 }
 
 void VerbsDevice::read_completion_event() {
@@ -281,32 +283,43 @@ void VerbsDevice::read_completion_event() {
     return;
   }
   ibv_ack_cq_events(queue, 1);
-  static_cast<VerbsCompletionQueue*>(owner)->armed = false;
+  auto& woken = *static_cast<VerbsCompletionQueue*>(owner);
+  woken.armed = false;
+  woken.wake();
 }
 
-void VerbsDevice::read_async_event() {
-  ibv_async_event event{};
-  if (ibv_get_async_event(context_.get(), &event) != 0) {
-    if (errno != EAGAIN && errno != EINTR) report_loss("was removed");
-    return;
+bool VerbsDevice::next_event(Event& event) {
+  if (!loss_.empty()) {
+    event = {
+        .kind = Event::Kind::kDeviceRemoval, .device = this, .words = std::exchange(loss_, {})};
+    return true;
   }
-  const char* words = ibv_event_type_str(event.event_type);
-  switch (event.event_type) {
+  if (!std::exchange(has_async_events_, false)) return false;
+  ibv_async_event from{};
+  if (ibv_get_async_event(context_.get(), &from) != 0) {
+    if (errno != EAGAIN && errno != EINTR) report_loss("was removed");
+    return false;
+  }
+  const char* words = ibv_event_type_str(from.event_type);
+  bool matters = false;
+  switch (from.event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_PATH_MIG_ERR:
-      report_({.kind = Event::Kind::kQueuePairError,
+      matters = true;
+      event = {.kind = Event::Kind::kQueuePairError,
                .device = this,
-               .queue_pair = event.element.qp->qp_num,
-               .words = concat(words)});
+               .queue_pair = from.element.qp->qp_num,
+               .words = concat(words)};
       break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL: report_loss(concat("failed: ", words)); break;
     default: break;
   }
-  ibv_ack_async_event(&event);
+  ibv_ack_async_event(&from);
+  return matters;
 }
 
 }  // namespace librds::rdma

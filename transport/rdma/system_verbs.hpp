@@ -27,26 +27,30 @@ ibv_qp& native(QueuePair& queue_pair);
 // may want that one's events for itself.
 class VerbsDevice : public Device {
  public:
-  VerbsDevice(Reactor& reactor, std::function<void(Event)> report);
+  explicit VerbsDevice(Reactor& reactor);
   Status open(ibv_device& device);
 
-  const std::string& name() const override { return name_; }
+  const DeviceName& name() const override { return name_; }
   const Limits& limits() const override { return limits_; }
   Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                         MemoryRegion::Access access,
                                                         std::uint32_t remote_address) override;
-  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) override;
+  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(
+      std::uint32_t size, std::function<void()> wake) override;
   Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
+  // As in Fabric. Events wait in the kernel until they are asked for, so none needs memory here.
+  bool has_events() const { return has_async_events_ || !loss_.empty(); }
+  bool next_event(Event& event);
   void report_loss(std::string_view words);
 
  private:
   void read_completion_event();
-  void read_async_event();
 
-  std::function<void(Event)> report_;
-  std::string name_;
+  DeviceName name_;
+  Text loss_;  // What has happened to the device, until that is reported
+  bool has_async_events_ = false;
   Limits limits_;
   Owned<ibv_context, ibv_close_device> context_;
   Owned<ibv_pd, ibv_dealloc_pd> domain_;

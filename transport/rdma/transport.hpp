@@ -2,8 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "rds/core/context.hpp"
 #include "rds/engine/reactor.hpp"
@@ -26,15 +24,15 @@ class RdmaTransport final : public Transport, public PollSource {
   Fabric& fabric() const { return *fabric_; }
   // An adapter lasts for as long as a listener holds it.
   Result<std::shared_ptr<Adapter>> open_adapter(const Address& address);
-  void handle_device_removal(const Device& device, std::string_view words);
+  void handle_device_removal(Adapter& adapter, std::string_view words);
 
  private:
   void dispatch(Event& event);
-  void for_each_adapter(auto visit);
 
   Context& context_;
   std::unique_ptr<Fabric> fabric_;
   List<RdmaListener> listeners_;
+  List<Adapter> adapters_;
 };
 
 }  // namespace librds::rdma

@@ -1,16 +1,18 @@
 // The seam over libibverbs. Each object is one verbs object, and is destroyed before those that it
-// was made from.
+// was made from. Only the calls that make an object allocate.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
-#include <string>
 
 #include "rds/base/status.hpp"
 #include "rds/base/types.hpp"
 
 namespace librds::rdma {
+
+using DeviceName = BoundedText<63>;
 
 struct WorkRequest {
   enum class Opcode : std::uint8_t { kSend, kRead, kWrite, kFetchAdd, kCompareSwap };
@@ -71,7 +73,7 @@ class CompletionQueue : Pinned {
  public:
   virtual ~CompletionQueue() = default;
   virtual std::size_t poll(std::span<Completion> into) = 0;
-  // Makes the next completion wake the driver. Cheap if that is so already.
+  // Makes the next completion wake the driver and call `wake`. Cheap if that is so already.
   virtual void arm() = 0;
 };
 
@@ -111,7 +113,7 @@ class Device : Pinned {
   };
 
   virtual ~Device() = default;
-  virtual const std::string& name() const = 0;
+  virtual const DeviceName& name() const = 0;
   virtual const Limits& limits() const = 0;
 
   // Peers address a remote region's first byte as `remote_address`. The locked-memory limit gives
@@ -119,7 +121,8 @@ class Device : Pinned {
   virtual Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                                 MemoryRegion::Access access,
                                                                 std::uint32_t remote_address) = 0;
-  virtual Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) = 0;
+  virtual Result<std::unique_ptr<CompletionQueue>> create_completion_queue(
+      std::uint32_t size, std::function<void()> wake) = 0;
   virtual Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) = 0;
   virtual Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) = 0;
 };

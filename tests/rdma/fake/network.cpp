@@ -35,9 +35,9 @@ class FakeFabric final : public Fabric {
  public:
   explicit FakeFabric(Host& host) : host_(host) {}
 
-  Result<std::string> find_device(const Address& address) override {
+  Result<DeviceName> find_device(const Address& address) override {
     const test::TestCode test_code;
-    if (address == host_.address() && host_.has_device()) return std::string(kDeviceName);
+    if (address == host_.address() && host_.has_device()) return DeviceName(kDeviceName);
     return Status(EADDRNOTAVAIL, concat(address, " is not on an RDMA device"));
   }
 

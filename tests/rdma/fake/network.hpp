@@ -70,6 +70,7 @@ struct Faults {
 struct Statistics {
   std::uint64_t work_requests = 0;
   std::uint64_t post_calls = 0;
+  std::uint64_t polls = 0;
   std::uint64_t signaled = 0;
   std::uint64_t inlined = 0;
   std::uint64_t full_queue_refusals = 0;

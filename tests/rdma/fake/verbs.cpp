@@ -49,7 +49,8 @@ class FakeCompletionQueue final : public CompletionQueue {
     Time visible;
   };
 
-  FakeCompletionQueue(FakeDevice& device, std::uint32_t size) : device_(device), size_(size) {
+  FakeCompletionQueue(FakeDevice& device, std::uint32_t size, std::function<void()> wake)
+      : device_(device), size_(size), wake_(std::move(wake)) {
     ++device_.queues;
     ++device_.host.resources.completion_queues;
   }
@@ -68,11 +69,15 @@ class FakeCompletionQueue final : public CompletionQueue {
         network().later(is_send ? faults.send_completion_delay : faults.receive_completion_delay,
                         entries.empty() ? Time() : entries.back().visible);
     entries.push_back(entry);
+    network().at(entry.visible, [alive = std::weak_ptr(self_)] {
+      if (const auto self = alive.lock()) (*self)->notify();
+    });
     if (sends_.size() + receives_.size() > size_)
       network().violation("a completion queue overflowed");
   }
 
   std::size_t poll(std::span<Completion> into) override {
+    ++device_.host.statistics.polls;
     std::size_t count = 0;
     for (std::deque<Entry>* entries : {&receives_, &sends_}) {
       while (count < into.size() && !entries->empty() &&
@@ -86,11 +91,12 @@ class FakeCompletionQueue final : public CompletionQueue {
     return count;
   }
 
-  void arm() override {}
+  void arm() override { armed_ = true; }
 
   // What a queue pair had received is there to poll by the time that it has been stopped.
   void show_receives() {
     for (Entry& entry : receives_) entry.visible = Time();
+    if (!receives_.empty()) notify();
   }
 
   // Some devices discard a destroyed queue pair's completions, and others leave them to be polled.
@@ -112,9 +118,15 @@ class FakeCompletionQueue final : public CompletionQueue {
 
  private:
   Network& network() const { return device_.host.network(); }
+  void notify() {
+    if (std::exchange(armed_, false)) wake_();
+  }
 
   FakeDevice& device_;
   std::uint32_t size_;
+  std::function<void()> wake_;
+  bool armed_ = false;
+  std::shared_ptr<FakeCompletionQueue*> self_ = std::make_shared<FakeCompletionQueue*>(this);
   std::deque<Entry> sends_;
   std::deque<Entry> receives_;
 };
@@ -181,11 +193,12 @@ Result<std::unique_ptr<MemoryRegion>> FakeDevice::register_memory(MutableBytes m
   return {std::make_unique<FakeRegion>(*this, ++last_key_, memory, access, remote_address)};
 }
 
-Result<std::unique_ptr<CompletionQueue>> FakeDevice::create_completion_queue(std::uint32_t size) {
+Result<std::unique_ptr<CompletionQueue>> FakeDevice::create_completion_queue(
+    std::uint32_t size, std::function<void()> wake) {
   const test::TestCode test_code;
   if (Status status = host.attempt(Call::kCreateCompletionQueue); !status.ok()) return status;
   if (size > limits_.completions) return Status(EINVAL, "too many completions");
-  return {std::make_unique<FakeCompletionQueue>(*this, size)};
+  return {std::make_unique<FakeCompletionQueue>(*this, size, std::move(wake))};
 }
 
 Result<std::unique_ptr<ReceiveQueue>> FakeDevice::create_shared_queue(std::uint32_t depth) {

@@ -7,7 +7,7 @@
 
 namespace librds::rdma::fake {
 
-inline constexpr const char* kDeviceName = "fake0";
+inline constexpr std::string_view kDeviceName = "fake0";
 
 class FakeCompletionQueue;
 class FakeRegion;
@@ -18,12 +18,13 @@ class FakeDevice final : public Device {
   explicit FakeDevice(Host& host);
   ~FakeDevice() override;
 
-  const std::string& name() const override { return name_; }
+  const DeviceName& name() const override { return name_; }
   const Limits& limits() const override { return limits_; }
   Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                         MemoryRegion::Access access,
                                                         std::uint32_t remote_address) override;
-  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) override;
+  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(
+      std::uint32_t size, std::function<void()> wake) override;
   Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
@@ -36,7 +37,7 @@ class FakeDevice final : public Device {
   std::size_t queues = 0;
 
  private:
-  std::string name_ = kDeviceName;
+  DeviceName name_ = kDeviceName;
   Limits limits_;
   std::uint32_t last_key_ = 0;  // Starts afresh, so keys repeat when a device comes back.
 };
