@@ -61,7 +61,9 @@ const Attempt& drive_to(CmBench& bench, State state) {
                           Kind::kRouteResolved}) {
     if (attempt.state() != state) bench.inject(step);
   }
-  if (state >= State::kEstablished) bench.bring_up();
+  const bool comes_up = state == State::kEstablished || state == State::kDisconnecting;
+  if (comes_up) bench.bring_up();
+  if (state == State::kOverdue) bench.cluster.run_for(810ms);
   if (state == State::kDisconnecting) {
     bench.a.connection(bench.b)->drop("a test");
     bench.cluster.run_for(1ms);
@@ -72,25 +74,25 @@ const Attempt& drive_to(CmBench& bench, State state) {
 // What becomes of an attempt: . nothing, > its next state, r a retry, x it ends.
 // clang-format off
 const std::map<Kind, std::string_view> kFates{
-    //                        address, route, again, copy, request, accept, up, disconnecting
-    {Kind::kAddressResolved, ">.>....."},
-    {Kind::kAddressError,    "r.r....."},
-    {Kind::kRouteResolved,   ".>.>...."},
-    {Kind::kRouteError,      ".r.r...."},
-    {Kind::kConnectRequest,  "........"},
-    {Kind::kConnectResponse, "....x..."},  // The fake knows that no reply has come.
-    {Kind::kEstablished,     ".....>.."},
-    {Kind::kRejected,        "xxxxxxxx"},
-    {Kind::kConnectError,    "xxxxxxx."},
-    {Kind::kUnreachable,     "xxxxxxx."},
-    {Kind::kDisconnected,    "xxxxxxxx"},
-    {Kind::kTimewaitExit,    ".......x"},
-    {Kind::kAddressChange,   "xxxxxxx."},
-    {Kind::kDeviceRemoval,   "xxxxxxxx"},
-    {Kind::kOther,           "........"},
-    {Kind::kQueuePairError,  "xxxxxxx."},
-    {Kind::kFirstData,       "....x>.."},
-    {Kind::kTimeout,         "xxxxxx.x"},
+    //                        address, route, again, copy, request, accept, up, disconnecting, overdue
+    {Kind::kAddressResolved, ">.>......"},
+    {Kind::kAddressError,    "r.r......"},
+    {Kind::kRouteResolved,   ".>.>....."},
+    {Kind::kRouteError,      ".r.r....."},
+    {Kind::kConnectRequest,  "........."},
+    {Kind::kConnectResponse, "....x...x"},  // The fake knows that no reply has come.
+    {Kind::kEstablished,     ".....>..."},
+    {Kind::kRejected,        "xxxxxxxxx"},
+    {Kind::kConnectError,    "xxxxxxx.."},
+    {Kind::kUnreachable,     "xxxxxxx.."},
+    {Kind::kDisconnected,    "xxxxxxxxx"},
+    {Kind::kTimewaitExit,    ".......x."},
+    {Kind::kAddressChange,   "xxxxxxx.."},
+    {Kind::kDeviceRemoval,   "xxxxxxxxx"},
+    {Kind::kOther,           "........."},
+    {Kind::kQueuePairError,  "xxxxxxx.."},
+    {Kind::kFirstData,       "....x>..."},
+    {Kind::kTimeout,         "xxxxxx.xx"},
 };
 // clang-format on
 
@@ -112,7 +114,7 @@ TEST_P(EveryEvent, HasItsEffectAlsoTwiceAndTheConnectionRecovers) {
     char fate = bench.calls.empty() ? '.' : 'r';
     if (attempt.state() != state) fate = attempt.state() >= State::kDisconnecting ? 'x' : '>';
     EXPECT_EQ(fate, fates[GetParam()]);
-    if (state == State::kDisconnecting) {
+    if (state >= State::kDisconnecting) {
       EXPECT_EQ(bench.a.attempt(bench.b), current) << "an old id's event reached the connection";
     } else {
       EXPECT_EQ(bench.a.connection(bench.b)->state() == Connection::State::kDown, fate == 'x');
@@ -125,7 +127,9 @@ TEST_P(EveryEvent, HasItsEffectAlsoTwiceAndTheConnectionRecovers) {
     bench.a.host.faults = {};
     bench.cluster.b.options.tos = 37;
     bench.cluster.start();
-    if (state >= State::kEstablished) bench.cluster.b.expected[bench.a.address()] = 1;
+    if (state == State::kEstablished || state == State::kDisconnecting) {
+      bench.cluster.b.expected[bench.a.address()] = 1;
+    }
     ASSERT_TRUE(bench.cluster.run_until([&] {
       return bench.a.is_up(bench.b) &&
              bench.a.connection(bench.b)->history().kind == PeerKind::kLibrds;
@@ -239,16 +243,28 @@ TEST(CmHandler, RefusesAReplyOlderThan31) {
   EXPECT_TRUE(bench.last_error().starts_with("the peer replied with version 3.0"));
 }
 
-TEST(CmHandler, AbandonsAHandshakeAfterTwoSeconds) {
-  for (const State state : {State::kRequesting, State::kAccepting}) {
+TEST(CmHandler, AbandonsAHandshakeThatGetsNoAnswer) {
+  for (const auto& [state, limit] :
+       {std::pair{State::kRequesting, 800ms}, {State::kAccepting, 2s}}) {
     CmBench bench(37, true);
     drive_to(bench, state);
-    bench.cluster.run_for(1990ms);
+    bench.cluster.run_for(limit - 10ms);
     EXPECT_EQ(bench.a.counters().conn_reset, 0);
     bench.cluster.run_for(20ms);
     EXPECT_EQ(bench.a.counters().conn_reset, 1);
-    EXPECT_TRUE(bench.last_error().ends_with("within 2 s"));
+    EXPECT_TRUE(bench.last_error().ends_with(limit == 2s ? "within 2 s" : "within 0.8 s"));
   }
+}
+
+TEST(CmHandler, AsksForASilentNeighbourEverySecondUntilEachTryHasHadItsTime) {
+  CmBench bench;
+  const Address nobody = *Address::parse("10.0.0.99");
+  bench.a.send_next(nobody);
+  bench.cluster.run_for(14'990ms);
+  EXPECT_EQ(bench.a.counters().conn_reset, 0);
+  EXPECT_EQ(std::ranges::count(bench.calls, "resolve_address 10.0.0.99:18634"), 15);
+  bench.cluster.run_for(20ms);
+  EXPECT_EQ(bench.a.counters().conn_reset, 1);
 }
 
 TEST(CmHandler, AnUnansweredDisconnectIsCountedAndDelaysNothing) {

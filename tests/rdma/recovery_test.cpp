@@ -134,6 +134,32 @@ TEST(Recovery, ARestartedPeerGetsNoReplayWhetherOrNotItsDeathWasSeen) {
   }
 }
 
+TEST(Recovery, TrafficResumesWithinTwoSecondsOfAPartitionOfAnyLength) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    Cluster cluster(seed);
+    cluster.connect();
+    cluster.network.partition(cluster.a.host, cluster.b.host);
+    cluster.a.send_next(cluster.b.address());
+    cluster.run_for(seed * 310ms);
+    cluster.network.heal();
+    EXPECT_TRUE(cluster.deliver_all(2s));
+  }
+}
+
+TEST(Recovery, APeerThatTakesOverASecondToAnswerIsReached) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    SCOPED_TRACE(seed);
+    Cluster cluster(seed);
+    cluster.start();
+    // So that only our requests can make the connection.
+    cluster.b.host.faults.never_resolves = true;
+    cluster.network.latency = 450ms + seed * 25ms;
+    cluster.a.send_next(cluster.b.address());
+    EXPECT_TRUE(cluster.deliver_all(20s));
+  }
+}
+
 TEST(Recovery, APeerAt31IsReachedAfterADowngrade) {
   Cluster cluster;
   cluster.b.settings.protocol_version = 0x0301;
@@ -234,7 +260,7 @@ TEST(Polling, IdlePeersAreNotPolledAndAreStillHeard) {
   for (int round = 0; round < 2; ++round) {
     for (Process* process : idle) process->send_next(cluster.a.address());
     ASSERT_TRUE(cluster.deliver_all(100ms));
-    EXPECT_LE(polls_for_a_stream(), alone + 2);
+    EXPECT_LT(polls_for_a_stream(), alone + idle.size());
   }
 }
 

@@ -36,6 +36,7 @@ class Attempt final : Pinned,
     kAccepting,
     kEstablished,
     kDisconnecting,  // It has left its link, and waits for the answer to our disconnect request.
+    kOverdue,        // It has left its link, and waits to see whether our request is answered late.
     kClosed,
   };
 
@@ -61,6 +62,7 @@ class Attempt final : Pinned,
  private:
   void enter(State state);
   void start_id(State state);
+  void begin_try();
   void take_step();
   void retry_step(const Event& event);
   void handle_address(State next);
@@ -71,6 +73,9 @@ class Attempt final : Pinned,
   void come_up();
   void handle_reject(const Event& event);
   void handle_disconnect(const Event& event);
+  void handle_silence();
+  void handle_late_answer();
+  void leave_link();
   void handle_timer();
   bool check(const Status& status);
 
@@ -84,6 +89,9 @@ class Attempt final : Pinned,
   std::unique_ptr<CmId> first_id_;  // Holds the route while the second id is resolved.
   Channel* channel_ = nullptr;
   std::uint32_t retries_ = 0;
+  Time try_ends_;
+  Time slice_ends_;             // A try at resolving an address is made in slices.
+  bool waited_longer_ = false;  // For a slow peer's answer
   LinkInfo info_;
   Timer timer_;
 };

@@ -21,6 +21,12 @@ using State = Attempt::State;
 
 // The CM's own timeouts run to over a minute.
 constexpr Duration kHandshakeLimit = 2s;
+// The CM repeats a lost request only after 4 s. With the core's pause of under 1 s, this limit has
+// a new one sent within 2 s. A peer that has answered later than this gets the whole limit above.
+constexpr Duration kPromptAnswerLimit = 800ms;
+// Linux asks for a neighbour three times, a second apart, and a resolution that is still waiting
+// does not make it ask again. A new one does.
+constexpr Duration kResolveSlice = 1100ms;
 constexpr Duration kDisconnectLimit = 5min;
 
 enum Action : std::uint8_t {
@@ -34,7 +40,9 @@ enum Action : std::uint8_t {
   kUp,
   kEarlyUp,  // Data has come before ESTABLISHED.
   kRejected,
-  kHungUp,  // Answer the peer's disconnect, or note the fate of ours.
+  kHungUp,   // Answer the peer's disconnect, or note the fate of ours.
+  kSilence,  // Drop, but keep the id to hear a late answer.
+  kLate,
   kDrop,
   kUnplug,  // Release everything on the device.
   kClose,
@@ -45,26 +53,26 @@ constexpr Action _ = kIgnore;
 
 // clang-format off
 constexpr std::array<std::array<Action, kStates>, Event::kKinds> kActions{{
-// Resolving  Resolving Resolving  Copying   Request-   Accept-    Estab-     Discon-
+// Resolving  Resolving Resolving  Copying   Request-   Accept-    Estab-     Discon-   Overdue
 // address    route     again      route     ing        ing        lished     necting
-  {kGetRoute, _,        kSetRoute, _,        _,         _,         _,         _      },  // ADDR_RESOLVED
-  {kRetry,    _,        kRetry,    _,        _,         _,         _,         _      },  // ADDR_ERROR
-  {_,         kRouted,  _,         kRequest, _,         _,         _,         _      },  // ROUTE_RESOLVED
-  {_,         kRetry,   _,         kRetry,   _,         _,         _,         _      },  // ROUTE_ERROR
-  {_,         _,        _,         _,        _,         _,         _,         _      },  // CONNECT_REQUEST
-  {_,         _,        _,         _,        kConfirm,  _,         _,         _      },  // CONNECT_RESPONSE
-  {_,         _,        _,         _,        _,         kUp,       _,         _      },  // ESTABLISHED
-  {kRejected, kRejected,kRejected, kRejected,kRejected, kRejected, kRejected, kClose },  // REJECTED
-  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // CONNECT_ERROR
-  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // UNREACHABLE
-  {kHungUp,   kHungUp,  kHungUp,   kHungUp,  kHungUp,   kHungUp,   kHungUp,   kHungUp},  // DISCONNECTED
-  {_,         _,        _,         _,        _,         _,         _,         kClose },  // TIMEWAIT_EXIT
-  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // ADDR_CHANGE
-  {kUnplug,   kUnplug,  kUnplug,   kUnplug,  kUnplug,   kUnplug,   kUnplug,   kClose },  // DEVICE_REMOVAL
-  {_,         _,        _,         _,        _,         _,         _,         _      },  // Any other
-  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _      },  // Queue-pair error
-  {_,         _,        _,         _,        kDrop,     kEarlyUp,  _,         _      },  // First data
-  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     _,         kClose },  // Our own timer
+  {kGetRoute, _,        kSetRoute, _,        _,         _,         _,         _,        _     },  // ADDR_RESOLVED
+  {kRetry,    _,        kRetry,    _,        _,         _,         _,         _,        _     },  // ADDR_ERROR
+  {_,         kRouted,  _,         kRequest, _,         _,         _,         _,        _     },  // ROUTE_RESOLVED
+  {_,         kRetry,   _,         kRetry,   _,         _,         _,         _,        _     },  // ROUTE_ERROR
+  {_,         _,        _,         _,        _,         _,         _,         _,        _     },  // CONNECT_REQUEST
+  {_,         _,        _,         _,        kConfirm,  _,         _,         _,        kLate },  // CONNECT_RESPONSE
+  {_,         _,        _,         _,        _,         kUp,       _,         _,        _     },  // ESTABLISHED
+  {kRejected, kRejected,kRejected, kRejected,kRejected, kRejected, kRejected, kClose,   kLate },  // REJECTED
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _,        _     },  // CONNECT_ERROR
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _,        _     },  // UNREACHABLE
+  {kHungUp,   kHungUp,  kHungUp,   kHungUp,  kHungUp,   kHungUp,   kHungUp,   kHungUp,  kClose},  // DISCONNECTED
+  {_,         _,        _,         _,        _,         _,         _,         kClose,   _     },  // TIMEWAIT_EXIT
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _,        _     },  // ADDR_CHANGE
+  {kUnplug,   kUnplug,  kUnplug,   kUnplug,  kUnplug,   kUnplug,   kUnplug,   kClose,   kClose},  // DEVICE_REMOVAL
+  {_,         _,        _,         _,        _,         _,         _,         _,        _     },  // Any other
+  {kDrop,     kDrop,    kDrop,     kDrop,    kDrop,     kDrop,     kDrop,     _,        _     },  // Queue-pair error
+  {_,         _,        _,         _,        kDrop,     kEarlyUp,  _,         _,        _     },  // First data
+  {kDrop,     kDrop,    kDrop,     kDrop,    kSilence,  kDrop,     _,         kClose,   kClose},  // Our own timer
 }};
 // clang-format on
 
@@ -87,10 +95,16 @@ Answer answer_to_request(const Attempt* current) {
 }
 
 const char* name_of(State state) {
-  static constexpr std::array kNames{
-      "resolving the address", "resolving the route", "resolving again",
-      "copying the route",     "requesting",          "accepting",
-      "established",           "disconnecting",       "closed"};
+  static constexpr std::array kNames{"resolving the address",
+                                     "resolving the route",
+                                     "resolving again",
+                                     "copying the route",
+                                     "requesting",
+                                     "accepting",
+                                     "established",
+                                     "disconnecting",
+                                     "overdue",
+                                     "closed"};
   return kNames[static_cast<std::size_t>(state)];
 }
 
@@ -105,8 +119,6 @@ Text describe_failure(const Event& event, State state) {
     case Event::Kind::kAddressChange: return concat("the address has moved to another port");
     case Event::Kind::kQueuePairError: return event.words;
     case Event::Kind::kTimeout:
-      if (state == State::kRequesting)
-        return concat("the peer did not answer our request within 2 s");
       if (state == State::kAccepting)
         return concat("the peer did not confirm our reply within 2 s");
       return concat("resolving the peer's address or route never finished");
@@ -166,6 +178,8 @@ void Attempt::handle_event(Event& event) {
     case kUp: return come_up();
     case kRejected: return handle_reject(event);
     case kHungUp: return handle_disconnect(event);
+    case kSilence: return handle_silence();
+    case kLate: return handle_late_answer();
     case kDrop: return drop(describe_failure(event, state_));
     case kUnplug: return listener_.transport().handle_device_removal(*listener_.adapter(), {});
     case kClose: return close();
@@ -182,7 +196,8 @@ void Attempt::enter(State state) {
   state_ = state;
   retries_ = 0;
   switch (state) {
-    case State::kRequesting:
+    case State::kRequesting: return timer_.start(kPromptAnswerLimit);
+    case State::kOverdue: return timer_.start(kHandshakeLimit - kPromptAnswerLimit);
     case State::kAccepting: return timer_.start(kHandshakeLimit);
     case State::kDisconnecting: return timer_.start(kDisconnectLimit);
     case State::kClosed: return timer_.start({});
@@ -208,23 +223,33 @@ void Attempt::start_id(State state) {
   id_ = std::move(*id);
   id_->target = this;
   enter(state);
+  begin_try();
+}
+
+void Attempt::begin_try() {
+  try_ends_ = context_.now() + context_.settings().resolve_timeout;
   take_step();
 }
 
 void Attempt::take_step() {
-  const Duration limit = context_.settings().resolve_timeout;
-  timer_.start(limit + kHandshakeLimit);
+  const Duration left = try_ends_ - context_.now();
+  timer_.start(left + kHandshakeLimit);
+  slice_ends_ = kNever;
   if (state_ == State::kResolvingRoute) {
-    check(id_->resolve_route(limit));
+    check(id_->resolve_route(left));
   } else if (state_ == State::kCopyingRoute) {
     check(id_->copy_route(*first_id_, service_level_of(tos_)));
   } else {
-    check(id_->resolve_address(listener_.node().address(), {peer_, service_port(peer_)}, limit));
+    // The kernel's clock is coarser than ours, so its slice may end a little early.
+    if (left > kResolveSlice) slice_ends_ = context_.now() + kResolveSlice * 9 / 10;
+    check(id_->resolve_address(listener_.node().address(), {peer_, service_port(peer_)},
+                               std::min(left, kResolveSlice)));
   }
 }
 
 void Attempt::retry_step(const Event& event) {
-  if (retries_++ < context_.settings().resolve_retries) return take_step();
+  if (context_.now() >= slice_ends_ && context_.now() < try_ends_) return take_step();
+  if (retries_++ < context_.settings().resolve_retries) return begin_try();
   drop(describe_failure(event, state_));
 }
 
@@ -232,7 +257,7 @@ void Attempt::handle_address(State next) {
   // Even for 0, or RoCE uses the port's default.
   if (!check(id_->set_service_type(tos_))) return;
   enter(next);
-  take_step();
+  begin_try();
 }
 
 void Attempt::handle_route() {
@@ -315,6 +340,27 @@ void Attempt::handle_reject(const Event& event) {
   close();
 }
 
+void Attempt::handle_silence() {
+  RdmaLink& link = *link_;
+  if (waited_longer_) {
+    link.set_peer_is_slow(false);
+    return drop("the peer did not answer our request within 2 s");
+  }
+  waited_longer_ = link.peer_is_slow();
+  if (waited_longer_) return timer_.start(kHandshakeLimit - kPromptAnswerLimit);
+  leave_link();
+  enter(State::kOverdue);
+  link.handle_ended(*this, "the peer did not answer our request within 0.8 s");
+}
+
+void Attempt::handle_late_answer() {
+  if (Connection* connection =
+          listener_.node().find_connection({peer_, TransportKind::kRdma, tos_})) {
+    static_cast<RdmaLink&>(connection->link()).set_peer_is_slow(true);
+  }
+  close();
+}
+
 // ---- Ending ----
 
 void Attempt::handle_disconnect(const Event& event) {
@@ -334,9 +380,14 @@ void Attempt::drop(std::string_view reason) {
   if (link != nullptr) link->handle_ended(*this, reason);
 }
 
-void Attempt::abandon() {
-  if (std::exchange(link_, nullptr) == nullptr) return;
+void Attempt::leave_link() {
+  link_ = nullptr;
   if (channel_ != nullptr) std::exchange(channel_, nullptr)->close();
+}
+
+void Attempt::abandon() {
+  if (link_ == nullptr) return;
+  leave_link();
   if (state_ != State::kEstablished || !id_->disconnect().ok()) return close();
   // Only to learn how it ends. The link reconnects meanwhile.
   enter(State::kDisconnecting);

@@ -48,6 +48,7 @@ void RdmaLink::handle_established(Attempt& attempt) {
     current_->drop("the peer has opened a new connection");
   }
   downgraded_ = false;
+  peer_is_slow_ = false;
   attempt.channel()->start(connection_);
   connection_.handle_link_up();
 }

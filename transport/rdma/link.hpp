@@ -31,6 +31,9 @@ class RdmaLink final : public Link {
   void handle_ended(Attempt& attempt, std::string_view reason);
   // Proposes 3.1 until the next connection is established.
   void downgrade();
+  // From now until the link is up, or the peer is silent, requests wait longer for their answers.
+  void set_peer_is_slow(bool is_slow) { peer_is_slow_ = is_slow; }
+  bool peer_is_slow() const { return peer_is_slow_; }
 
  private:
   void abandon_attempts();
@@ -41,6 +44,7 @@ class RdmaLink final : public Link {
   // A request that was accepted beside the current attempt, which it replaces if it is established.
   Attempt* challenger_ = nullptr;
   bool downgraded_ = false;
+  bool peer_is_slow_ = false;
 };
 
 }  // namespace librds::rdma

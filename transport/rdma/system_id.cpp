@@ -12,6 +12,8 @@ constexpr int kBacklog = 1024;
 constexpr std::uint8_t kRetryForEver = 7;
 // 0.32 ms, as in the kernel's RDS. The CM's default is 655 ms.
 constexpr std::uint8_t kShortRnrTimer = 10;
+// 0.54 s, which is the CM's choice on RoCE in Linux 6.12. In 6.1 it is 2.1 s.
+constexpr std::uint8_t kRoceAckTimeout = 17;
 
 Status result_of(int returned, const char* what) {
   return returned == 0 ? Status() : system_failure(what);
@@ -84,7 +86,20 @@ Status SystemId::set_service_type(std::uint8_t tos) {
                    "cannot set the service type");
 }
 
+// On InfiniBand the subnet manager knows better. A kernel that lacks the option keeps its default.
+void SystemId::shorten_ack_timeout() {
+  ibv_port_attr port{};
+  if (ibv_query_port(id_->verbs, id_->port_num, &port) != 0 ||
+      port.link_layer != IBV_LINK_LAYER_ETHERNET) {
+    return;
+  }
+  std::uint8_t exponent = kRoceAckTimeout;
+  rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
+                  sizeof exponent);
+}
+
 Status SystemId::resolve_route(Duration limit) {
+  shorten_ack_timeout();
   return result_of(rdma_resolve_route(id_.get(), milliseconds_in(limit)),
                    "cannot resolve a route to the peer");
 }
@@ -151,6 +166,7 @@ Status SystemId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {
 }
 
 Status SystemId::accept(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
+  shorten_ack_timeout();
   if (Status status = make_ready(queue_pair, retry_count); !status.ok()) return status;
   rdma_conn_param parameters = parameters_for(queue_pair, private_data, retry_count);
   return result_of(rdma_accept(id_.get(), &parameters), "cannot accept the peer's request");

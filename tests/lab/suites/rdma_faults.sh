@@ -13,15 +13,20 @@ forced_drops() {
   fi
 }
 
-# With the default retry count the queue pair outlasts it, and with 1 it does not.
-blackout() {
-  RDS_IB_RETRY_COUNT=$1 start_flow --max-size 65536 --max-stall 13000
+# partition SECONDS: with the default retry count the queue pair outlasts 3 s, and with 1 it does not.
+# The bound on resuming is wide, because the machine may be busy. The log has the figure.
+partition() {
+  start_flow --max-size 65536 --max-stall $((($1 + 10) * 1000))
   impair loss 100%
-  nap 3
+  local began=${EPOCHREALTIME/./}
+  nap "$1"
   impair loss 0%
+  echo "partition_ms=$(((${EPOCHREALTIME/./} - began) / 1000))"
   end_flow
   shows 'longest_stall_ms=([2-9][0-9]{3}|[0-9]{5})'
 }
+
+partition_with_one_retry() { RDS_IB_RETRY_COUNT=1 partition 3; }
 
 # The removal returns only once librds has let go of the device.
 cycle_device() {
@@ -138,8 +143,10 @@ region_churn() {
 }
 
 scenario forced_drops forced_drops
-scenario blackout blackout 7
-scenario blackout_with_one_retry blackout 1
+scenario partition_3_s partition 3
+scenario partition_with_one_retry partition_with_one_retry
+thorough scenario partition_10_s partition 10
+thorough scenario partition_30_s partition 30
 scenario device_removal device_removal
 scenario peer_killed_and_restarted peer_killed_and_restarted
 scenario reject_with_reason_4 reject_with_reason_4
