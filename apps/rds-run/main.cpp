@@ -64,6 +64,17 @@ void add_to_preload(const std::string& library) {
   ::setenv("LD_PRELOAD", (before.empty() ? library : before + ":" + library).c_str(), 1);
 }
 
+// ASan refuses to start behind a preloaded library, for fear that it replaces malloc. Ours does
+// not, and passes every call on. The user's own options come later, and so win.
+void let_address_sanitizer_start() {
+  constexpr std::string_view kOption = "verify_asan_link_order=0";
+  const char* setting = std::getenv("ASAN_OPTIONS");
+  const std::string before = setting != nullptr ? setting : "";
+  if (before.find(kOption) != std::string::npos) return;
+  ::setenv("ASAN_OPTIONS",
+           fmt::format("{}{}{}", kOption, before.empty() ? "" : ":", before).c_str(), 1);
+}
+
 // Sets `status` to what a failure is to give.
 int run(Arguments arguments, int& status) try {
   const Arguments command = parse_command(arguments);
@@ -75,6 +86,7 @@ int run(Arguments arguments, int& status) try {
   const Descriptor lease = use_transient_host();
   if (lease) ::fcntl(lease.get(), F_SETFD, 0);
   add_to_preload(library);
+  let_address_sanitizer_start();
   // Becoming the program is the only way to pass on every signal, stop and status.
   const auto become_program = [&]() -> int {
     execute(path, const_cast<char* const*>(command.data()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/library.hpp"
 #include "rds/wire/header.hpp"
 
@@ -18,7 +19,8 @@ void add_relaxed(std::atomic<std::uint64_t>& count, std::uint64_t more) {
 
 Result<std::unique_ptr<Binding>> AttachedPort::create(OpenSocket& owner, HostConnection connection,
                                                       const Answer& answer, bool is_first) {
-  Result<ChannelMemory> memory = ChannelMemory::map(answer.descriptors[0].get());
+  Result<ChannelMemory> memory =
+      or_no_memory([&] { return ChannelMemory::map(answer.descriptors[0].get()); });
   // Or the host would keep the port for a socket whose bind has failed.
   const auto give_up = [is_first](const HostConnection& host, const Status& failure) {
     const Unlocked unlocked(Library::mutex());
@@ -26,15 +28,17 @@ Result<std::unique_ptr<Binding>> AttachedPort::create(OpenSocket& owner, HostCon
     return failure;
   };
   if (!memory.ok()) return give_up(connection, memory.status());
-  std::unique_ptr<AttachedPort> port(
-      new AttachedPort(owner, std::move(connection), std::move(*memory), answer.reply));
+  std::unique_ptr<AttachedPort> port(new (std::nothrow) AttachedPort(
+      owner, std::move(connection), std::move(*memory), answer.reply));
+  // NOLINTNEXTLINE(bugprone-use-after-move): without memory the constructor has not run.
+  if (!port) return give_up(connection, no_memory());
   if (Status watched = port->host_watch_.start(port->connection_.descriptor(), 0); !watched.ok())
     return give_up(port->connection_, watched);
   owner.descriptor().use_state(port->memory_.descriptor_state());
   return std::unique_ptr<Binding>(std::move(port));
 }
 
-AttachedPort::AttachedPort(OpenSocket& owner, HostConnection connection, ChannelMemory memory,
+AttachedPort::AttachedPort(OpenSocket& owner, HostConnection&& connection, ChannelMemory memory,
                            const Reply& reply)
     : Binding(false),
       owner_(owner),
@@ -181,7 +185,8 @@ Status AttachedPort::send_through_host(const Outgoing& outgoing) {
                                                   owner_.options.port.reports_errors != 0);
   if (sent.ok()) {
     if (known_peers_.size() >= kMaxKnownPeers) known_peers_.clear();
-    known_peers_.insert(outgoing.to.address);
+    // The message is queued. An unknown peer only sends the next one through the host too.
+    had_memory_for([&] { known_peers_.insert(outgoing.to.address); });
   }
   return sent;
 }

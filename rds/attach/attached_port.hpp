@@ -26,7 +26,7 @@ class AttachedPort final : public Binding, Port {
   bool has_finished() const override { return host_has_gone_; }
 
  private:
-  AttachedPort(OpenSocket& owner, HostConnection connection, ChannelMemory memory,
+  AttachedPort(OpenSocket& owner, HostConnection&& connection, ChannelMemory memory,
                const Reply& reply);
 
   Endpoint local() const override { return local_; }

@@ -3,6 +3,7 @@
 
 #include "rds/attach/host.hpp"
 #include "rds/core/node.hpp"
+#include "rds/engine/no_memory.hpp"
 
 namespace librds::attach {
 namespace {
@@ -53,6 +54,12 @@ Channel::~Channel() {
   account_->bytes -= charged_bytes_;
 }
 
+void Channel::add_session(Session& session) { sessions_.push_back(session); }
+
+void Channel::disconnect() {
+  while (!sessions_.empty()) sessions_.front().hang_up();
+}
+
 Status Channel::watch_holders() {
   // An owner in this process watches them already.
   return owner_ ? Status() : holders_watch_.start(descriptor_.our_end(), 0);
@@ -93,7 +100,7 @@ void Channel::close_for_garbage() {
   context_.log().warning("closed ", socket_.local(),
                          ": its process wrote garbage to shared memory");
   // With an owner here, the socket is as much this process's as the client's.
-  if (owner_) return host_.disconnect(*this);
+  if (owner_) return disconnect();
   close();
 }
 
@@ -187,7 +194,7 @@ void Channel::take_sends() {
     const std::optional<std::uint64_t> size = read_send_record(head - send_tail_, outgoing, piece);
     if (!size) return close_for_garbage();
     // The client has told its caller that the message is queued, so it is never dropped here.
-    if (!socket_.send_accepted(outgoing).ok()) return retry_soon();
+    if (!or_no_memory([&] { return socket_.send_accepted(outgoing); }).ok()) return retry_soon();
     send_tail_ += *size;
     taken_bytes_ += outgoing.length;
     ++taken_messages_;

@@ -6,19 +6,13 @@
 
 #include "rds/attach/channel_layout.hpp"
 #include "rds/attach/protocol.hpp"
+#include "rds/attach/session.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/socket/open_socket.hpp"
 
 namespace librds::attach {
 
 class Host;
-
-// What one client process holds.
-struct Account {
-  std::uint32_t connections = 0;
-  std::uint32_t sockets = 0;
-  std::uint64_t bytes = 0;
-};
 
 class Channel final : Pinned, SocketObserver, public ListHook<Channel> {
  public:
@@ -35,6 +29,9 @@ class Channel final : Pinned, SocketObserver, public ListHook<Channel> {
   ~Channel() override;
 
   Status watch_holders();
+  void add_session(Session& session);
+  // Hangs up on all of its sessions.
+  void disconnect();
   // The memory and the hidden end.
   std::array<int, 2> descriptors() const { return {file_.get(), descriptor_.our_end()}; }
   void describe(Reply& reply) const;
@@ -89,6 +86,7 @@ class Channel final : Pinned, SocketObserver, public ListHook<Channel> {
   Watch holders_watch_;
   std::shared_ptr<Account> account_;
   SocketRef owner_;
+  List<Session, Channel> sessions_;
   std::uint64_t inode_;
   Time last_active_;
   bool has_garbage_ = false;

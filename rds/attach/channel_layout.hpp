@@ -107,7 +107,8 @@ class ChannelMemory {
   static Result<ChannelMemory> map(int file) {
     constexpr Mapping::Part kSend{kPageArea, kRingSize};
     constexpr Mapping::Part kReceive{kPageArea + kRingSize, kRingSize};
-    Result<Mapping> mapping = Mapping::of(file, {{0, kPageArea}, kSend, kSend, kReceive, kReceive});
+    Result<Mapping> mapping =
+        Mapping::of(file, {{0, kPageArea}, kSend, kSend, kReceive, kReceive}, link_mutex_to_itself);
     if (!mapping.ok()) return mapping.status();
     return ChannelMemory(std::make_shared<Mapping>(std::move(*mapping)));
   }
@@ -127,6 +128,15 @@ class ChannelMemory {
   }
 
  private:
+  // A forked child may go on in the middle of unlocking the robust mutex, where glibc follows the
+  // mutex's links without checking them.
+  static void link_mutex_to_itself([[maybe_unused]] MutableBytes zeros) {
+#if defined(__GLIBC__) && __PTHREAD_MUTEX_HAVE_PREV
+    auto& links = reinterpret_cast<ChannelPage*>(zeros.data())->client_mutex.__data.__list;
+    links.__prev = links.__next = reinterpret_cast<decltype(links.__next)>(&links.__next);
+#endif
+  }
+
   explicit ChannelMemory(std::shared_ptr<Mapping> mapping)
       : mapping_(std::move(mapping)), start_(mapping_->bytes().data()) {}
 

@@ -25,13 +25,16 @@ struct Exchange {
   Answer answer;
 };
 
-Result<Exchange> ask_by_name(const Settings& settings, const std::string& name, Request request,
-                             int passed, Time deadline) {
-  request.allow = allow_digest(settings);
+Result<Exchange> ask_by_name(Library& library, const std::string& name, Request request, int passed,
+                             Time deadline) {
+  request.allow = allow_digest(library.engine().settings());
+  // Only a bind fails for a group that does not exist.
+  static_cast<void>(library.attach_group());
+  const std::optional<gid_t> group = library.known_attach_group();
   Result<HostConnection> connection = HostConnection::open(name);
   if (!connection.ok()) return connection.status();
   const Unlocked unlocked(Library::mutex());
-  if (Status trusted = connection->check_host(settings.attach_group); !trusted.ok()) return trusted;
+  if (Status trusted = connection->check_host(group); !trusted.ok()) return trusted;
   Result<Answer> answer = connection->ask(request, passed, deadline);
   if (!answer.ok()) return answer.status();
   return Exchange{std::move(*connection), std::move(*answer)};
@@ -97,7 +100,7 @@ class Binder {
 
   Result<std::unique_ptr<Binding>> attach() {
     request_.operation = Operation::kBind;
-    Result<Exchange> exchange = ask_by_name(settings_, node_name(settings_.tcp_port, address_),
+    Result<Exchange> exchange = ask_by_name(library_, node_name(settings_.tcp_port, address_),
                                             request_, socket_.descriptor().our_end(), deadline_);
     if (!exchange.ok()) return as_bind_failure(exchange.status());
     return AttachedPort::create(socket_, std::move(exchange->connection), exchange->answer, true);
@@ -108,7 +111,7 @@ class Binder {
     for (const Daemon kind : {Daemon::kService, Daemon::kTransient}) {
       if (kind == Daemon::kTransient && settings_.host != HostMode::kNever) break;
       const Status asked =
-          ask_by_name(settings_, daemon_name(settings_, kind), request_, -1, deadline_).status();
+          ask_by_name(library_, daemon_name(settings_, kind), request_, -1, deadline_).status();
       if (asked.code() != ECONNREFUSED && asked.code() != EACCES) return as_bind_failure(asked);
     }
     return {ECONNREFUSED, concat("no process hosts ", address_,
@@ -137,7 +140,7 @@ class Binder {
 Result<std::unique_ptr<Binding>> bind_anywhere(OpenSocket& socket, const BindRequest& request) {
   const Settings& settings = socket.library().engine().settings();
   if (settings.transport == TransportMode::kLoop) return bind_here(socket, request);
-  if (Status checked = check_group(settings.attach_group); !checked.ok()) return checked;
+  if (Status checked = socket.library().attach_group().status(); !checked.ok()) return checked;
   Result<std::unique_ptr<Binding>> binding = Binder(socket, request).run();
   if (!binding.ok()) return binding;
   const SocketName name{settings.tcp_port, (*binding)->port()->local()};
@@ -149,16 +152,15 @@ Result<std::unique_ptr<Binding>> bind_anywhere(OpenSocket& socket, const BindReq
 }
 
 Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
-                          const SocketOptions* inherited) {
+                          const OpenSocket* inherited) {
   const std::optional<SocketName> name = SocketName::parse(Descriptor::name_at_other_end(fd));
   if (!name && inherited == nullptr)
     return Status(ENOTSOCK, "the descriptor did not come from rds_socket");
   Result<Exchange> exchange =
       Status(EHOSTDOWN, "a socket on the loop transport stays with its process");
   if (name) {
-    exchange =
-        ask_by_name(library.engine().settings(), node_name(name->tcp_port, name->local.address),
-                    {.operation = Operation::kAdopt}, fd, clock_now() + kPatienceForBind);
+    exchange = ask_by_name(library, node_name(name->tcp_port, name->local.address),
+                           {.operation = Operation::kAdopt}, fd, clock_now() + kPatienceForBind);
   }
   const int code = exchange.status().code();
   if (!exchange.ok() && code != EHOSTDOWN && code != ECONNREFUSED && code != ECONNRESET)
@@ -169,7 +171,10 @@ Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
   UniqueFd hidden_end = exchange.ok() ? std::move(exchange->answer.descriptors[1]) : UniqueFd();
   const SocketRef socket =
       new OpenSocket(library, {std::move(hidden_end), std::make_shared<DescriptorState>()}, inode);
-  if (inherited != nullptr) socket->options = *inherited;
+  if (inherited != nullptr) {
+    socket->options = inherited->options;
+    socket->was_hosted_before_bulk_close = inherited->was_hosted_before_bulk_close;
+  }
   if (name) socket->options.local = name->local;
   if (exchange.ok()) {
     const Reply& reply = exchange->answer.reply;

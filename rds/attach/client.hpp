@@ -12,6 +12,6 @@ Result<std::unique_ptr<Binding>> bind_anywhere(OpenSocket& socket, const BindReq
 // Attaches to a bound socket that came from another process. `inherited` are its options there, if
 // they are known. ENOTSOCK if the descriptor is no such socket.
 Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
-                          const SocketOptions* inherited);
+                          const OpenSocket* inherited);
 
 }  // namespace librds::attach

@@ -16,7 +16,8 @@ struct alignas(cmsghdr) ControlBuffer {
 };
 
 Result<UniqueFd> open_unix_socket() {
-  UniqueFd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  UniqueFd socket = open_descriptor(
+      [] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
   if (!socket) return system_failure("cannot create a Unix socket");
   return socket;
 }
@@ -51,6 +52,7 @@ ssize_t receive_packet(int socket, MutableBytes packet, PassedDescriptors& descr
   iovec piece{packet.data(), packet.size()};
   ControlBuffer control;
   msghdr message{nullptr, 0, &piece, 1, control.bytes.data(), control.bytes.size(), 0};
+  const StandardNumbersReserved reserved;
   const ssize_t size = ::recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
   const cmsghdr* header = size >= 0 ? CMSG_FIRSTHDR(&message) : nullptr;
   if (header == nullptr || header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
@@ -61,6 +63,10 @@ ssize_t receive_packet(int socket, MutableBytes packet, PassedDescriptors& descr
     descriptors[i] = UniqueFd(fd);
   }
   return size;
+}
+
+ssize_t receive_packet(int socket, MutableBytes packet) {
+  return ::recv(socket, packet.data(), packet.size(), MSG_DONTWAIT | MSG_TRUNC);
 }
 
 Result<UniqueFd> listen_on(const std::string& name) {
@@ -84,7 +90,7 @@ Result<HostConnection> HostConnection::open(const std::string& name) {
   return HostConnection(std::move(*socket));
 }
 
-Status HostConnection::check_host(const std::string& group) const {
+Status HostConnection::check_host(std::optional<gid_t> group) const {
   const Credentials host = Credentials::of_peer(descriptor());
   if (host.is_root() || host.is_trusted(group)) return {};
   return {EACCES, concat("the host, process ", host.pid, ", belongs to user ", host.uid,
@@ -92,8 +98,9 @@ Status HostConnection::check_host(const std::string& group) const {
                          "their users share")};
 }
 
-Result<Answer> HostConnection::ask(const Request& request, int passed, Time deadline) const {
+Result<Answer> HostConnection::ask(Request request, int passed, Time deadline) const {
   const Status silent(ETIMEDOUT, "the hosting process does not answer; it may be stopped");
+  clear_padding(request);
   const std::span<const int> descriptors(&passed, passed >= 0 ? 1 : 0);
   while (!send_packet(descriptor(), std::as_bytes(std::span(&request, 1)), descriptors)) {
     // A host that refuses us says why before it hangs up.
@@ -107,8 +114,10 @@ Result<Answer> HostConnection::ask(const Request& request, int passed, Time dead
   ssize_t size = -1;
   do {
     if (!wait_for(descriptor(), POLLIN, deadline)) return silent;
-    size = receive_packet(descriptor(), std::as_writable_bytes(std::span(&reply, 1)),
-                          answer.descriptors);
+    const MutableBytes bytes = std::as_writable_bytes(std::span(&reply, 1));
+    size = is_answered_with_descriptors(request.operation)
+               ? receive_packet(descriptor(), bytes, answer.descriptors)
+               : receive_packet(descriptor(), bytes);
     // A reset is reported once, ahead of what was sent before it.
   } while (size < 0 && (errno == EAGAIN || errno == ECONNRESET));
   if (size <= 0) return Status(ECONNRESET, "the hosting process has gone");
@@ -124,7 +133,8 @@ Result<Answer> HostConnection::ask(const Request& request, int passed, Time dead
 
 void HostConnection::wake_host() const {
   // If the socket is full, the host has reason enough to wake.
-  const Request request{.operation = Operation::kWake};
+  Request request{.operation = Operation::kWake};
+  clear_padding(request);
   send_packet(descriptor(), std::as_bytes(std::span(&request, 1)));
 }
 

@@ -12,8 +12,7 @@ namespace {
 
 constexpr std::size_t kLargestGroupEntry = 1 << 20;
 
-std::optional<gid_t> find_group(const std::string& name) {
-  if (name.empty()) return std::nullopt;
+std::optional<gid_t> look_up_group(const std::string& name) {
   gid_t number = 0;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
   if (error == std::errc{} && end == name.data() + name.size()) return number;
@@ -43,15 +42,14 @@ Credentials Credentials::of_peer(int socket) {
   return {peer.pid, peer.uid, std::move(groups)};
 }
 
-bool Credentials::is_trusted(const std::string& group) const {
-  if (uid == ::geteuid()) return true;
-  const std::optional<gid_t> wanted = find_group(group);
-  return wanted && std::ranges::find(groups, *wanted) != groups.end();
+bool Credentials::is_trusted(std::optional<gid_t> group) const {
+  return uid == ::geteuid() || (group && std::ranges::find(groups, *group) != groups.end());
 }
 
-Status check_group(const std::string& group) {
-  if (group.empty() || find_group(group)) return {};
-  return {EINVAL, concat("RDS_ATTACH_GROUP=", group, " is not valid: there is no such group")};
+Result<std::optional<gid_t>> find_group(const std::string& name) {
+  if (name.empty()) return std::optional<gid_t>();
+  if (const std::optional<gid_t> group = look_up_group(name)) return group;
+  return Status(EINVAL, concat("RDS_ATTACH_GROUP=", name, " is not valid: there is no such group"));
 }
 
 }  // namespace librds::attach

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,11 +19,12 @@ struct Credentials {
   static Credentials of_peer(int socket);
 
   bool is_root() const { return uid == 0; }
-  // This process's own user, or a member of the group, which is a name, a number or empty.
-  bool is_trusted(const std::string& group) const;
+  // This process's own user, or a member of the group if there is one.
+  bool is_trusted(std::optional<gid_t> group) const;
 };
 
-// EINVAL if RDS_ATTACH_GROUP names no group.
-Status check_group(const std::string& group);
+// The group that a value of RDS_ATTACH_GROUP names: nothing if it is empty, and EINVAL if there is
+// no such group. The name service may take long or use sockets itself, so hold no lock.
+Result<std::optional<gid_t>> find_group(const std::string& name);
 
 }  // namespace librds::attach

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "rds/core/node.hpp"
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/library.hpp"
 
 namespace librds::attach {
@@ -82,7 +83,8 @@ Status Host::host(const Address& address, std::optional<TransportKind> wanted) {
                                        : opened;
   }
   engine_.update_time();
-  Status started = context_.open_node(address, wanted).status();
+  const StandardNumbersReserved reserved;
+  Status started = or_no_memory([&] { return context_.open_node(address, wanted).status(); });
   if (!started.ok()) doors_.erase(name);
   return started;
 }
@@ -96,15 +98,20 @@ Status Host::offer(Daemon kind) {
 }
 
 void Host::tell_leases(const LogLine& line) const {
-  for (const auto& [key, session] : sessions_) session->tell_if_lease(line);
+  for (const Session& session : leases_) session.tell(line);
 }
 
 void Host::accept_clients(Door& door) {
   for (int i = 0; i < kAcceptsPerRound; ++i) {
-    UniqueFd connection(
-        ::accept4(door.listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    UniqueFd connection = open_descriptor([&] {
+      return ::accept4(door.listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    });
     if (connection) {
-      admit(std::move(connection));
+      // A client that was only hung up on would take its host for dead.
+      if (const Status admitted = or_no_memory([&] { return admit(connection); }); !admitted.ok()) {
+        Reply refusal;
+        send_reply(connection.get(), refusal, admitted);
+      }
       continue;
     }
     if (errno == EAGAIN) return;
@@ -114,38 +121,47 @@ void Host::accept_clients(Door& door) {
   }
 }
 
-void Host::admit(UniqueFd connection) {
-  const Settings& settings = context_.settings();
+std::shared_ptr<Account> Host::account_of(const Credentials& client) {
+  const std::pair key(client.uid, client.pid);
+  if (const auto known = accounts_.find(key); known != accounts_.end()) return known->second.lock();
+  std::shared_ptr<Account> account(new Account, [this, key](const Account* unused) {
+    accounts_.erase(key);
+    delete unused;
+  });
+  accounts_.emplace(key, account);
+  return account;
+}
+
+Status Host::admit(UniqueFd& connection) {
   const Credentials client = Credentials::of_peer(connection.get());
-  const bool is_trusted = client.is_trusted(settings.attach_group);
-  Reply refusal;
+  const bool is_trusted = client.is_trusted(library_.known_attach_group());
   if (!is_trusted && !client.is_root()) {
     ++context_.counters().attach_refused;
-    send_reply(connection.get(), refusal, not_trusted());
-    return;
+    return not_trusted();
   }
-  std::erase_if(accounts_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Account>& known = accounts_[{client.uid, client.pid}];
-  std::shared_ptr<Account> account = known.lock();
-  if (!account) known = account = std::make_shared<Account>();
-  if (account->connections >= settings.max_client_sockets + kSpareConnections) {
+  const std::shared_ptr<Account> account = account_of(client);
+  if (account->connections >= context_.settings().max_client_sockets + kSpareConnections) {
     ++context_.counters().limit_client;
-    send_reply(connection.get(), refusal,
-               {EMFILE, "the process has too many connections to its host"});
-    return;
+    return {EMFILE, "the process has too many connections to its host"};
   }
   auto session = std::make_unique<Session>(*this, std::move(connection), account, is_trusted);
-  if (!session->start().ok()) return;
-  const Session* key = session.get();
-  sessions_.emplace(key, std::move(session));
+  Status started = or_no_memory([&] {
+    std::unique_ptr<Session>& place = sessions_[session.get()];
+    Status watched = session->start();
+    if (watched.ok()) place = std::move(session);
+    return watched;
+  });
+  if (started.ok()) return started;
+  sessions_.erase(session.get());
+  connection = session->take_connection();
+  return started;
 }
 
 Status Host::check_allow(std::uint64_t clients_digest) const {
   const std::uint64_t digest = allow_digest(context_.settings());
   if (clients_digest == digest) return {};
   // The setting of a command that has ended must neither refuse nor restrict the next one.
-  const auto is_lease = [](const auto& entry) { return entry.second->is_lease(); };
-  if (is_transient_ && channels_.empty() && std::ranges::none_of(sessions_, is_lease)) {
+  if (is_transient_ && channels_.empty() && leases_.empty()) {
     return {EAGAIN, "the transient rdsd is about to exit"};
   }
   if (clients_digest == 0) return {};
@@ -177,14 +193,22 @@ Result<Channel::Parts> Host::make_parts(UniqueFd hidden_end, std::shared_ptr<Acc
 }
 
 Result<Channel*> Host::add_channel(Socket& socket, Channel::Parts parts) {
-  auto owned = std::make_unique<Channel>(*this, socket, std::move(parts));
-  if (Status watched = owned->watch_holders(); !watched.ok()) {
-    socket.close();
-    return watched;
+  const bool has_owner = parts.owner != nullptr;
+  const std::uint64_t inode = socket.label.inode;
+  // The place comes first, because a channel that exists has changed its socket.
+  const Status added = or_no_memory([&] {
+    std::unique_ptr<Channel>& place = channels_[inode];
+    place = std::make_unique<Channel>(*this, socket, std::move(parts));
+    return place->watch_holders();
+  });
+  if (!added.ok()) {
+    channels_.erase(inode);
+    if (!has_owner) socket.close();
+    return added;
   }
   ++context_.counters().attach_accepted;
   engine_.count_client(1);
-  return channels_.emplace(socket.label.inode, std::move(owned)).first->second.get();
+  return channels_[inode].get();
 }
 
 Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
@@ -197,6 +221,7 @@ Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
   }
   Result<Channel::Parts> parts = make_parts(std::move(hidden_end), std::move(account));
   if (!parts.ok()) return parts.status();
+  const StandardNumbersReserved reserved;
   const Result<Socket*> socket = context_.bind({{*address, request.endpoint.port},
                                                 wanted_transport(request),
                                                 limited(request.options, context_.settings())});
@@ -218,7 +243,7 @@ Result<Channel*> Host::adopt(const UniqueFd& their_end, std::shared_ptr<Account>
   OpenSocket* owner = library_.table().find_by_inode(*inode);
   if (owner == nullptr || owner->port() == nullptr || !owner->binding()->is_hosted_here())
     return unknown;
-  UniqueFd hidden_end(::fcntl(owner->descriptor().our_end(), F_DUPFD_CLOEXEC, 0));
+  UniqueFd hidden_end(::fcntl(owner->descriptor().our_end(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   if (!hidden_end) return system_failure("the host cannot duplicate a descriptor");
   Result<Channel::Parts> parts = make_parts(std::move(hidden_end), std::move(account));
   if (!parts.ok()) return parts.status();
@@ -227,7 +252,7 @@ Result<Channel*> Host::adopt(const UniqueFd& their_end, std::shared_ptr<Account>
 }
 
 void Host::serve_soon(Session& session) {
-  if (!session.is_linked()) ready_sessions_.push_back(session);
+  if (!session.ListHook<>::is_linked()) ready_sessions_.push_back(session);
 }
 
 void Host::poll_channel(Channel& channel) {
@@ -235,15 +260,9 @@ void Host::poll_channel(Channel& channel) {
   engine_.ensure_round();
 }
 
-void Host::disconnect(const Channel& channel) {
-  for (const auto& [key, session] : sessions_) {
-    if (session->channel() == &channel) session->hang_up();
-  }
-}
-
 void Host::remove_channel(std::uint64_t inode) {
   const auto removed = channels_.extract(inode);
-  disconnect(*removed.mapped());
+  removed.mapped()->disconnect();
   engine_.count_client(-1);
 }
 

@@ -52,10 +52,10 @@ class Host final : PollSource {
   Result<Channel*> adopt(const UniqueFd& their_end, std::shared_ptr<Account> account);
   std::uint64_t next_session_number() { return ++last_session_number_; }
   void serve_soon(Session& session);
+  void add_lease(Session& session) { leases_.push_back(session); }
 
   // For channels.
   void poll_channel(Channel& channel);
-  void disconnect(const Channel& channel);
   void remove_channel(std::uint64_t inode);
 
  private:
@@ -65,7 +65,9 @@ class Host final : PollSource {
   bool prepare_to_sleep() override;
   Status open_door(const std::string& name);
   void accept_clients(Door& door);
-  void admit(UniqueFd connection);
+  // It leaves the connection with the caller if it fails.
+  Status admit(UniqueFd& connection);
+  std::shared_ptr<Account> account_of(const Credentials& client);
   Result<Channel::Parts> make_parts(UniqueFd hidden_end, std::shared_ptr<Account> account);
   Result<Channel*> add_channel(Socket& socket, Channel::Parts parts);
 
@@ -82,6 +84,7 @@ class Host final : PollSource {
   List<Channel, Channel> awake_channels_;
   std::unordered_map<std::uint64_t, std::unique_ptr<Channel>> channels_;  // By inode.
   List<Session> ready_sessions_;
+  List<Session, Lease> leases_;
   std::unordered_map<const Session*, std::unique_ptr<Session>> sessions_;
 };
 

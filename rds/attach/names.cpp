@@ -72,7 +72,7 @@ std::optional<SocketName> SocketName::parse(const std::string& text) {
   return name;
 }
 
-std::string SocketName::to_string(std::uint64_t inode) const {
+Text SocketName::to_string(std::uint64_t inode) const {
   return concat("librds/", tcp_port, "/socket/", inode, "/", local.port, "/", local.address);
 }
 

@@ -31,7 +31,7 @@ struct SocketName {
 
   static std::optional<SocketName> parse(const std::string& text);
   // The inode makes it unique.
-  std::string to_string(std::uint64_t inode) const;
+  Text to_string(std::uint64_t inode) const;
 };
 
 }  // namespace librds::attach

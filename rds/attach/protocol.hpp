@@ -5,6 +5,7 @@
 // stays the version for ever, so that a mismatch can always be told.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <type_traits>
@@ -97,6 +98,26 @@ struct LogLine {
 };
 
 static_assert(std::is_trivially_copyable_v<Request> && std::is_trivially_copyable_v<Reply>);
+
+// Zeroes the bytes from the end of `field` up to `next`.
+inline void clear_gap(auto& field, void* next) {
+  std::fill(reinterpret_cast<std::byte*>(&field + 1), static_cast<std::byte*>(next), std::byte{});
+}
+
+// Padding would carry bytes of this process's stack to another.
+inline void clear_padding(Request& request) { clear_gap(request.endpoint.port, &request.options); }
+
+inline void clear_padding(Reply& reply) {
+  clear_gap(reply.transport, &reply.local);
+  clear_gap(reply.local.port, &reply.connected);
+  clear_gap(reply.connected.port, &reply.options);
+  for (TransferNotice& notice : reply.notices) clear_gap(notice.status, &notice + 1);
+}
+
+inline bool is_answered_with_descriptors(Operation operation) {
+  return operation == Operation::kDescribe || operation == Operation::kBind ||
+         operation == Operation::kAdopt || operation == Operation::kAddShadow;
+}
 
 inline std::optional<TransportKind> wanted_transport(const Request& request) {
   if ((request.flags & kHasTransport) == 0) return std::nullopt;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "rds/attach/host.hpp"
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/info.hpp"
 
 namespace librds::attach {
@@ -16,12 +17,14 @@ constexpr int kRequestsPerRound = 4;
 
 bool send_reply(int connection, Reply& reply, const Status& status,
                 std::span<const int> descriptors) {
+  clear_padding(reply);
   reply.error = status.code();
   std::string_view(status.text()).copy(reply.text.data(), reply.text.size() - 1);
   return send_packet(connection, std::as_bytes(std::span(&reply, 1)), descriptors);
 }
 
-Session::Session(Host& host, UniqueFd connection, std::shared_ptr<Account> account, bool may_attach)
+Session::Session(Host& host, UniqueFd&& connection, std::shared_ptr<Account> account,
+                 bool may_attach)
     : host_(host),
       number_(host.next_session_number()),
       connection_(std::move(connection)),
@@ -38,21 +41,23 @@ void Session::end() {
 }
 
 void Session::hang_up() {
+  ListHook<Channel>::unlink();
   channel_ = nullptr;
   may_attach_ = false;
   ::shutdown(connection_.get(), SHUT_RDWR);
 }
 
-void Session::tell_if_lease(const LogLine& line) const {
-  if (is_lease_) send_packet(connection_.get(), std::as_bytes(std::span(&line, 1)));
+void Session::tell(const LogLine& line) const {
+  send_packet(connection_.get(), std::as_bytes(std::span(&line, 1)));
 }
 
 bool Session::serve() {
   for (int i = 0; i < kRequestsPerRound; ++i) {
     Request request;
     PassedDescriptors passed;
-    const ssize_t size =
-        receive_packet(connection_.get(), std::as_writable_bytes(std::span(&request, 1)), passed);
+    const MutableBytes bytes = std::as_writable_bytes(std::span(&request, 1));
+    const ssize_t size = channel_ == nullptr ? receive_packet(connection_.get(), bytes, passed)
+                                             : receive_packet(connection_.get(), bytes);
     if (size <= 0) return size < 0 && errno == EAGAIN;
     if (request.version != kVersion || size != sizeof request) {
       ++host_.engine().context().counters().attach_bad_client;
@@ -71,8 +76,11 @@ bool Session::answer(const Request& request, UniqueFd passed) {
   Reply reply{.host = host_.identity(), .session = number_};
   UniqueFd file;
   const bool had_channel = channel_ != nullptr;
-  const Status status = had_channel ? channel_->serve(request, reply, file)
-                                    : carry_out(request, std::move(passed), reply, file);
+  // The client waits for a reply, whatever happens.
+  const Status status = or_no_memory([&] {
+    return had_channel ? channel_->serve(request, reply, file)
+                       : carry_out(request, std::move(passed), reply, file);
+  });
   if (!had_channel && channel_ != nullptr) {
     channel_->describe(reply);
     const std::array<int, 2> both = channel_->descriptors();
@@ -89,8 +97,11 @@ Status Session::carry_out(const Request& request, UniqueFd passed, Reply& reply,
   if (request.operation == Operation::kDescribe)
     return describe(static_cast<int>(request.number), reply, file);
   if (!may_attach_) return not_trusted();
-  is_lease_ = request.operation == Operation::kHello;
-  if (is_lease_) return {};
+  ListHook<Lease>::unlink();
+  if (request.operation == Operation::kHello) {
+    host_.add_lease(*this);
+    return {};
+  }
   if (Status agreed = host_.check_allow(request.allow); !agreed.ok()) return agreed;
   if (request.operation == Operation::kHost && host_.hosts_on_demand()) {
     const std::optional<Address> address = checked(request.endpoint.address);
@@ -104,8 +115,10 @@ Status Session::carry_out(const Request& request, UniqueFd passed, Reply& reply,
   const Result<Channel*> channel = request.operation == Operation::kBind
                                        ? host_.bind(request, std::move(passed), account_)
                                        : host_.adopt(passed, account_);
-  if (channel.ok()) channel_ = *channel;
-  return channel.status();
+  if (!channel.ok()) return channel.status();
+  channel_ = *channel;
+  channel_->add_session(*this);
+  return {};
 }
 
 Status Session::describe(int option, Reply& reply, UniqueFd& file) const {

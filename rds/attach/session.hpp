@@ -1,15 +1,30 @@
 // The host's end of one control connection.
 #pragma once
 
-#include "rds/attach/channel.hpp"
+#include <memory>
+
 #include "rds/attach/control_socket.hpp"
+#include "rds/engine/reactor.hpp"
 
 namespace librds::attach {
 
-class Session : Pinned, public ListHook<> {
+class Channel;
+class Host;
+struct Lease;
+
+// What one client process holds.
+struct Account {
+  std::uint32_t connections = 0;
+  std::uint32_t sockets = 0;
+  std::uint64_t bytes = 0;
+};
+
+// It can be on three lists: the host's of sessions to serve, its channel's, and the host's of
+// leases.
+class Session : Pinned, public ListHook<>, public ListHook<Channel>, public ListHook<Lease> {
  public:
   // `may_attach` is false for root, who may only look unless it is the host's own user.
-  Session(Host& host, UniqueFd connection, std::shared_ptr<Account> account, bool may_attach);
+  Session(Host& host, UniqueFd&& connection, std::shared_ptr<Account> account, bool may_attach);
   ~Session() { --account_->connections; }
 
   Status start();
@@ -17,11 +32,10 @@ class Session : Pinned, public ListHook<> {
   bool serve();
   // Before a session that is over is destroyed.
   void end();
-  const Channel* channel() const { return channel_; }
-  bool is_lease() const { return is_lease_; }
+  UniqueFd take_connection() { return std::move(connection_); }
   // Makes the client see the end of the connection, and the next `serve` return false.
   void hang_up();
-  void tell_if_lease(const LogLine& line) const;
+  void tell(const LogLine& line) const;
 
  private:
   // `file` receives what is to be passed with the reply.
@@ -35,7 +49,6 @@ class Session : Pinned, public ListHook<> {
   Watch watch_;
   std::shared_ptr<Account> account_;
   bool may_attach_;
-  bool is_lease_ = false;
   Channel* channel_ = nullptr;
 };
 

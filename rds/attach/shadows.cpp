@@ -5,6 +5,7 @@
 
 #include "rds/core/regions.hpp"
 #include "rds/engine/clock.hpp"
+#include "rds/engine/no_memory.hpp"
 
 namespace librds::attach {
 namespace {
@@ -46,13 +47,15 @@ Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
 }
 
 void Shadows::release(Shadow shadow, bool is_reachable) {
-  std::deque<Idle>& idle = idle_[shadow.mapping.bytes().size()];
-  if (is_reachable) {
-    // The host's timer can be late, so allow it twice the time.
-    idle.push_back({clock_now() + 2 * kRegionGrace, std::move(shadow)});
-  } else {
-    idle.push_front({Time(), std::move(shadow)});
-  }
+  had_memory_for([&] {
+    std::deque<Idle>& idle = idle_[shadow.mapping.bytes().size()];
+    if (is_reachable) {
+      // The host's timer can be late, so allow it twice the time.
+      idle.push_back({clock_now() + 2 * kRegionGrace, std::move(shadow)});
+    } else {
+      idle.push_front({Time(), std::move(shadow)});
+    }
+  });
 }
 
 Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
@@ -74,9 +77,13 @@ Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
     return registered.status();
   }
   const std::uint64_t cookie = registered->reply.value;
-  regions_.insert_or_assign(static_cast<std::uint32_t>(cookie),
-                            Region{request, std::move(*shadow), shared, std::move(agreed)});
-  return cookie;
+  const bool is_kept = had_memory_for([&] {
+    regions_.insert_or_assign(static_cast<std::uint32_t>(cookie),
+                              Region{request, std::move(*shadow), shared, std::move(agreed)});
+  });
+  if (is_kept) return cookie;
+  static_cast<void>(free_region(cookie, true));
+  return no_memory();
 }
 
 Status Shadows::free_region(std::uint64_t cookie, bool invalidate) {
@@ -126,12 +133,10 @@ Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bo
   request.size = transfer.size();
   request.transfer = {static_cast<std::uint32_t>(transfer.kind), transfer.key,
                       transfer.remote_address, transfer.compare_or_add, transfer.swap};
+  // First, because nothing may fail once the host has accepted the message.
+  running_.emplace(request.number, Running{transfer, std::move(*shadow), reports_errors});
   const Result<Answer> sent = ask_(request);
-  if (sent.ok()) {
-    running_.emplace(request.number, Running{transfer, std::move(*shadow), reports_errors});
-  } else {
-    release(std::move(*shadow), false);
-  }
+  if (!sent.ok()) release(std::move(running_.extract(request.number).mapped().shadow), false);
   return sent.status();
 }
 
@@ -161,13 +166,18 @@ void Shadows::complete(const TransferNotice& notice) {
     }
   }
   if (const auto shown = transfer.status_to_report(notice.status, running.reports_errors)) {
-    notices_.push_back({transfer.token, *shown});
+    running.notice.front() = {transfer.token, *shown};
+    notices_.splice(notices_.end(), running.notice);
   }
   release(std::move(running.shadow), false);
 }
 
 std::size_t Shadows::take_notices(std::span<TransferNotice> into) {
-  return take_oldest(notices_, into);
+  std::size_t count = 0;
+  for (; count < into.size() && !notices_.empty(); notices_.pop_front()) {
+    into[count++] = notices_.front();
+  }
+  return count;
 }
 
 }  // namespace librds::attach

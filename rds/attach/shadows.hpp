@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <unordered_map>
 
@@ -50,6 +51,8 @@ class Shadows : Pinned {
     Transfer transfer;
     Shadow shadow;
     bool reports_errors;
+    // Allocated before the transfer starts, so that its end cannot fail to be reported.
+    std::list<TransferNotice> notice{1};
   };
   struct Idle {
     Time usable_from;
@@ -57,7 +60,8 @@ class Shadows : Pinned {
   };
 
   Result<Shadow> acquire(std::size_t size);
-  // A peer can still reach a freed region's shadow during the grace period.
+  // A peer can still reach a freed region's shadow during the grace period. Without the memory to
+  // remember it, a shadow is not used again.
   void release(Shadow shadow, bool is_reachable);
   void complete(const TransferNotice& notice);
 
@@ -65,7 +69,7 @@ class Shadows : Pinned {
   std::map<std::size_t, std::deque<Idle>> idle_;        // By size; the soonest usable first.
   std::unordered_map<std::uint32_t, Region> regions_;   // By key.
   std::unordered_map<std::uint32_t, Running> running_;  // By the shadow's number.
-  std::deque<TransferNotice> notices_;
+  std::list<TransferNotice> notices_;
 };
 
 }  // namespace librds::attach

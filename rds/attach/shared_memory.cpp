@@ -12,7 +12,8 @@ Result<UniqueFd> create_shared_file(std::size_t size) {
     return Status(ENOMEM, concat("the host needs ", size, " bytes of shared memory, more than its ",
                                  "limit on file size; raise `ulimit -f` there"));
   }
-  UniqueFd file(::memfd_create("librds", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  UniqueFd file =
+      open_descriptor([] { return ::memfd_create("librds", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!file) return system_failure("the host cannot create shared memory");
   int allocated = 0;
   while (size > 0 && (allocated = ::fallocate(file.get(), 0, 0, static_cast<off_t>(size))) != 0 &&
@@ -28,7 +29,8 @@ Result<UniqueFd> create_shared_file(std::size_t size) {
   return file;
 }
 
-Result<Mapping> Mapping::of(int file, std::initializer_list<Part> parts) {
+Result<Mapping> Mapping::of(int file, std::initializer_list<Part> parts,
+                            UnforkedMemory::Repair repair) {
   if (file < 0)
     return Status(EMFILE, "no descriptor was free to receive shared memory; raise `ulimit -n`");
   std::size_t total = 0;
@@ -36,22 +38,22 @@ Result<Mapping> Mapping::of(int file, std::initializer_list<Part> parts) {
   void* start =
       ::mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return system_failure("cannot map shared memory");
-  Mapping mapping({static_cast<std::byte*>(start), total});
 
-  std::byte* next = mapping.bytes_.data();
+  auto* next = static_cast<std::byte*>(start);
   for (const Part& part : parts) {
     if (::mmap(next, part.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
                static_cast<off_t>(part.offset)) == MAP_FAILED) {
-      return system_failure("cannot map shared memory");
+      Status failure = system_failure("cannot map shared memory");
+      ::munmap(start, total);
+      return failure;
     }
     next += part.size;
   }
-  ::madvise(start, total, MADV_DONTFORK);
-  return mapping;
+  return Mapping(UnforkedMemory({static_cast<std::byte*>(start), total}, repair));
 }
 
 Mapping::~Mapping() {
-  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+  if (!bytes().empty()) ::munmap(bytes().data(), bytes().size());
 }
 
 }  // namespace librds::attach

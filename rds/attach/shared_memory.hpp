@@ -6,6 +6,7 @@
 #include "rds/base/status.hpp"
 #include "rds/base/types.hpp"
 #include "rds/base/unique_fd.hpp"
+#include "rds/engine/unforked_memory.hpp"
 
 namespace librds::attach {
 
@@ -21,21 +22,19 @@ class Mapping {
   };
 
   // Maps the parts of the file one after another. A forked child does not inherit them.
-  static Result<Mapping> of(int file, std::initializer_list<Part> parts);
+  static Result<Mapping> of(int file, std::initializer_list<Part> parts,
+                            UnforkedMemory::Repair repair = nullptr);
 
-  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-  Mapping& operator=(Mapping&& other) noexcept {
-    std::swap(bytes_, other.bytes_);
-    return *this;
-  }
+  Mapping(Mapping&&) noexcept = default;
+  Mapping& operator=(Mapping&&) noexcept = default;
   ~Mapping();
 
-  MutableBytes bytes() const { return bytes_; }
+  MutableBytes bytes() const { return memory_.bytes(); }
 
  private:
-  explicit Mapping(MutableBytes bytes) : bytes_(bytes) {}
+  explicit Mapping(UnforkedMemory memory) : memory_(std::move(memory)) {}
 
-  MutableBytes bytes_;
+  UnforkedMemory memory_;
 };
 
 }  // namespace librds::attach

@@ -34,8 +34,8 @@ bool is_stopped(pid_t pid) {
 // over until it does.
 class Survey {
  public:
-  Survey(const Settings& settings, int option, std::uint64_t own_identity, SilentHosts& silent)
-      : settings_(settings), option_(option), asked_{own_identity}, silent_(silent) {
+  Survey(std::optional<gid_t> group, int option, std::uint64_t own_identity, SilentHosts& silent)
+      : group_(group), option_(option), asked_{own_identity}, silent_(silent) {
     std::erase_if(silent_, [](const auto& entry) {
       pollfd state{entry.second->connection.get(), POLLIN, 0};
       const timespec no_wait{};
@@ -47,8 +47,7 @@ class Survey {
     if (silent_.contains(name)) return std::nullopt;
     Result<HostConnection> connection = HostConnection::open(name);
     if (!connection.ok()) return std::nullopt;
-    if (::geteuid() != 0 && !connection->check_host(settings_.attach_group).ok())
-      return std::nullopt;
+    if (::geteuid() != 0 && !connection->check_host(group_).ok()) return std::nullopt;
     const pid_t pid = Credentials::of_peer(connection->descriptor()).pid;
     const auto known =
         std::ranges::find(silent_, pid, [](const auto& entry) { return entry.second->pid; });
@@ -80,7 +79,7 @@ class Survey {
   }
 
  private:
-  const Settings& settings_;
+  std::optional<gid_t> group_;
   int option_;
   std::set<std::uint64_t> asked_;
   SilentHosts& silent_;
@@ -92,9 +91,11 @@ OtherHosts ask_other_hosts(Library& library, int option) {
   const Settings& settings = library.engine().settings();
   OtherHosts found;
   if (settings.transport == TransportMode::kLoop) return found;
+  // A socket that is bound, and so may hold a lock of its own, has had the group looked up.
+  static_cast<void>(library.attach_group());
   // A copy, because another thread may ask meanwhile.
   SilentHosts silent = library.host().silent_hosts();
-  Survey survey(settings, option, library.host().identity(), silent);
+  Survey survey(library.known_attach_group(), option, library.host().identity(), silent);
   {
     const Unlocked unlocked(Library::mutex());
     for (const std::string& name : list_node_names(settings.tcp_port)) {

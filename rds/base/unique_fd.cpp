@@ -1,28 +1,131 @@
 #include "rds/base/unique_fd.hpp"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <climits>
+#include <csignal>
 
 #include "rds/base/descriptor_set.hpp"
 
 namespace librds {
 namespace {
 
+constexpr int kFirstOrdinaryNumber = STDERR_FILENO + 1;
+// This leaves the program all the numbers that select(2) can watch. A higher one would only make
+// the kernel's table larger, and each fork slower.
+constexpr rlim_t kPreferredNumber = 1024;
+
 constinit DescriptorSet marked;
+// The system gave out a number that the library still counted as its own.
+constinit std::atomic<bool> has_met_own_number = false;
+
+// Not fcntl(), which a preloaded wrapper may have replaced.
+int raw_fcntl(int fd, int command, long argument = 0) {
+  return static_cast<int>(::syscall(SYS_fcntl, fd, command, argument));
+}
+
+// The tag is the choice of a signal for O_ASYNC. It belongs to the open file, every kind of file
+// has it, and hardly any program makes it. Choosing SIGIO, the default, changes no behaviour.
+void tag(int fd) {
+  if (raw_fcntl(fd, F_GETSIG) == 0) raw_fcntl(fd, F_SETSIG, SIGIO);
+}
+
+// Where a sandbox refuses the question, any open descriptor passes.
+bool has_tag(int fd) {
+  const int signal = raw_fcntl(fd, F_GETSIG);
+  return signal > 0 || (signal < 0 && errno != EBADF);
+}
+
+int first_high_number() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  return std::max(static_cast<int>(std::min(files.rlim_cur / 2, kPreferredNumber)),
+                  kFirstOrdinaryNumber);
+}
+
+// The TCP transport goes on using the number that accept gave it, so that one cannot move yet.
+bool is_accepted_stream(int fd) {
+  const int saved = errno;
+  sockaddr peer{};
+  socklen_t length = sizeof peer;
+  const bool has_peer = ::syscall(SYS_getpeername, fd, &peer, &length) == 0;
+  errno = saved;
+  return has_peer && peer.sa_family != AF_UNIX;
+}
+
+int move_to_high_number(int fd) {
+  if (fd < 0 || is_accepted_stream(fd)) return fd;
+  const int saved = errno;
+  const int first = first_high_number();
+  int moved = fd < first ? raw_fcntl(fd, F_DUPFD_CLOEXEC, first) : fd;
+  if (moved < 0) {
+    moved = fd < kFirstOrdinaryNumber ? raw_fcntl(fd, F_DUPFD_CLOEXEC, kFirstOrdinaryNumber) : fd;
+  }
+  if (moved != fd) ::close(fd);
+  errno = moved < 0 ? EMFILE : saved;
+  return moved;
+}
 
 }  // namespace
 
-CloseOnFork::CloseOnFork(int fd) : fd_(fd) { marked.insert(fd_); }
+CloseOnFork::CloseOnFork(int fd) : fd_(fd), generation_(current_generation_) {
+  if (fd < 0) return;
+  const int saved = errno;
+  if (marked.contains(fd)) has_met_own_number = true;
+  tag(fd);
+  marked.insert(fd);
+  errno = saved;
+}
 
-CloseOnFork::~CloseOnFork() { marked.erase(fd_); }
+CloseOnFork::~CloseOnFork() { marked.erase(get()); }
+
+UniqueFd::UniqueFd(int fd) : mark_(move_to_high_number(fd)) {}
+
+int UniqueFd::give_to_program(bool closes_on_exec) {
+  const int own = release();
+  raw_fcntl(own, F_SETSIG, 0);
+  const int copy = raw_fcntl(own, F_DUPFD_CLOEXEC, 0);
+  const int given = copy < 0 ? own : std::min(own, copy);
+  if (copy >= 0) ::syscall(SYS_close, std::max(own, copy));
+  if (!closes_on_exec) raw_fcntl(given, F_SETFD, 0);
+  return given;
+}
 
 void UniqueFd::reset() {
   const int fd = release();
   if (fd < 0) return;
   const int saved = errno;
-  ::close(fd);
+  if (has_tag(fd)) ::close(fd);
+  errno = saved;
+}
+
+StandardNumbersReserved::StandardNumbersReserved() {
+  std::array<pollfd, 3> standard{{{STDIN_FILENO}, {STDOUT_FILENO}, {STDERR_FILENO}}};
+  timespec no_wait{};
+  ::syscall(SYS_ppoll, standard.data(), standard.size(), &no_wait, nullptr, 0);
+  for (const pollfd& entry : standard) {
+    if (entry.revents != POLLNVAL) continue;
+    // Not /dev/null, which a bare container may lack, and which would accept writes.
+    const long fd = ::syscall(SYS_openat, AT_FDCWD, "/", O_PATH | O_CLOEXEC);
+    if (fd >= kFirstOrdinaryNumber) ::syscall(SYS_close, fd);
+    if (fd < 0 || fd >= kFirstOrdinaryNumber) return;
+    is_placeholder_[fd] = true;
+  }
+}
+
+StandardNumbersReserved::~StandardNumbersReserved() {
+  const int saved = errno;
+  for (int fd = 0; fd < kFirstOrdinaryNumber; ++fd) {
+    // The program may have put a file of its own there meanwhile.
+    if (is_placeholder_[fd] && (raw_fcntl(fd, F_GETFL) & O_PATH) != 0) ::syscall(SYS_close, fd);
+  }
   errno = saved;
 }
 
@@ -30,9 +133,23 @@ bool is_library_descriptor(int fd) { return marked.contains(fd); }
 
 int next_library_descriptor(int first, int last) { return marked.next(first, last); }
 
-void close_descriptors_after_fork() {
-  // Not close(): a preloaded wrapper could want a lock that the fork left held.
-  marked.drain([](int fd) { ::syscall(SYS_close, fd); });
+bool library_descriptors_were_closed() {
+  // The second look is for a descriptor that another thread of the library was just closing.
+  const auto was_closed = [](int fd) {
+    return fd >= 0 && !has_tag(fd) && marked.contains(fd) && !has_tag(fd);
+  };
+  return has_met_own_number || was_closed(marked.next(0, INT_MAX)) || was_closed(marked.largest());
+}
+
+void abandon_library_descriptors() {
+  const int saved = errno;
+  ++CloseOnFork::current_generation_;
+  marked.drain([](int fd) {
+    // Not close(): a preloaded wrapper could want a lock that a fork left held.
+    if (has_tag(fd)) ::syscall(SYS_close, fd);
+  });
+  has_met_own_number = false;
+  errno = saved;
 }
 
 }  // namespace librds

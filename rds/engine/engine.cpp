@@ -9,8 +9,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 
 #include "rds/engine/clock.hpp"
+#include "rds/engine/no_memory.hpp"
+#include "rds/engine/process.hpp"
 #include "rds/engine/signals.hpp"
 
 namespace librds {
@@ -38,6 +42,11 @@ constexpr int kSendsPerLease = 3;
 constexpr Duration kSpinningGap = 10us;
 constexpr unsigned kSpinningCalls = 16;
 
+// No event tells that the program's last thread has ended, so the background thread has to look.
+constexpr std::chrono::milliseconds kTimeBetweenLooks = 500ms;
+// What failed for lack of memory is usually ready again at once.
+constexpr Duration kPauseWithoutMemory = 2ms;
+
 Context::Start starting_point() {
   Context::Start start{clock_now(), wall_clock_now()};
   if (::getrandom(&start.seed, sizeof start.seed, GRND_NONBLOCK) != sizeof start.seed) {
@@ -48,8 +57,9 @@ Context::Start starting_point() {
 
 }  // namespace
 
-Engine::Engine(Settings settings, EngineLock& mutex)
+Engine::Engine(Settings settings, EngineLock& mutex, std::function<void()> on_abandoned)
     : mutex_(mutex),
+      on_abandoned_(std::move(on_abandoned)),
       context_(std::move(settings), starting_point(), log_to_stderr),
       timer_watch_(reactor_,
                    [this](std::uint32_t) {
@@ -62,21 +72,28 @@ Engine::Engine(Settings settings, EngineLock& mutex)
   context_.add_transport(TransportKind::kLoop, loop_);
 }
 
-Result<std::unique_ptr<Engine>> Engine::start(Settings settings, EngineLock& mutex) {
-  std::unique_ptr<Engine> engine(new Engine(std::move(settings), mutex));
+Result<std::unique_ptr<Engine>> Engine::start(Settings settings, EngineLock& mutex,
+                                              std::function<void()> on_abandoned) {
+  std::unique_ptr<Engine> engine(new Engine(std::move(settings), mutex, std::move(on_abandoned)));
   if (Status opened = engine->open(); !opened.ok()) return opened;
   return engine;
 }
 
 Status Engine::open() {
+  const StandardNumbersReserved reserved;
+  if (Status opened = tripwire_.open(); !opened.ok()) return opened;
   if (Status opened = reactor_.open(); !opened.ok()) return opened;
   timer_ = UniqueFd(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
   if (!timer_) return system_failure("cannot create a timer");
   driver_wake_ = UniqueFd(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   if (!driver_wake_) return system_failure("cannot create an eventfd");
   if (Status watched = timer_watch_.start(timer_.get(), EPOLLIN); !watched.ok()) return watched;
+  return start_background();
+}
 
+Status Engine::start_background() {
   const BlockedSignals inherited_by_thread;
+  programs_signal_mask_ = inherited_by_thread.mask_before();
   try {
     background_ = std::thread([this] { run_background(); });
   } catch (const std::system_error& error) {
@@ -85,21 +102,46 @@ Status Engine::open() {
   return {};
 }
 
+void Engine::stop_background() {
+  if (!background_.joinable()) return;
+  stopping_ = true;
+  end_lease();
+  round_timer_.start(Duration::zero());
+  arm_timer();
+  const Unlocked unlocked(mutex_);
+  background_.join();
+}
+
 Engine::~Engine() {
-  if (background_.joinable()) {
-    stopping_ = true;
-    end_lease();
-    round_timer_.start(Duration::zero());
-    arm_timer();
-    const Unlocked unlocked(mutex_);
-    background_.join();
-  }
+  stop_background();
   context_.remove_nodes();
+}
+
+void Engine::check_descriptors() {
+  if (library_descriptors_were_closed()) abandon();
+}
+
+void Engine::abandon() {
+  if (is_abandoned()) return;
+  abandon_library_descriptors();
+  if (!context_.nodes().empty()) {
+    context_.log().warning(
+        "the program has closed descriptors that belong to librds, so the sockets that it hosted "
+        "have ended, with any unacknowledged messages; close in bulk before the first rds_socket");
+  }
+  end_lease();
+  on_abandoned_();
+}
+
+void Engine::note_shortage() {
+  ++context_.counters().recv_no_memory;
+  is_short_of_memory_ = true;
+  ensure_round();
 }
 
 Status Engine::prepare_to_host() {
   if (hosts_network_ || settings().transport == TransportMode::kLoop) return {};
-  if (settings().transport != TransportMode::kRdma) {
+  if (settings().transport != TransportMode::kRdma && !tcp_.transport) {
     Result<TcpParts> tcp = make_tcp_transport(context_, reactor_);
     if (!tcp.ok()) return tcp.status();
     tcp_ = std::move(*tcp);
@@ -123,14 +165,14 @@ bool Engine::step() {
 bool Engine::run_round(unsigned retries) {
   // What is batched goes first: the answer that this round hopes for may depend on it.
   if (batch_is_open_) flush();
-  bool worked = true;
-  try {
-    worked = reactor_.poll(retries);
-    context_.fire_timers();
-  } catch (const std::bad_alloc&) {
-    // It is not the failure of the call that happens to drive, whose message may be queued already.
-    ++context_.counters().recv_no_memory;
+  if (is_abandoned()) return false;
+  const bool worked = reactor_.poll(retries);
+  if (reactor_.was_closed()) {
+    abandon();
+    return false;
   }
+  if (!had_memory_for([this] { context_.fire_timers(); })) note_shortage();
+  if (reactor_.take_shortage()) note_shortage();
   if (worked) ensure_round();
   flush();
   return worked;
@@ -144,7 +186,8 @@ void Engine::ensure_round() {
 
 void Engine::flush() {
   batch_is_open_ = false;
-  context_.flush();
+  if (is_abandoned()) return;
+  if (!had_memory_for([this] { context_.flush(); })) note_shortage();
   if (timer_is_late()) arm_timer();
 }
 
@@ -209,7 +252,10 @@ void Engine::arm_timer() {
 }
 
 bool Engine::prepare_to_sleep() {
-  if (!reactor_.prepare_to_sleep() || context_.has_work()) return false;
+  bool may_sleep = false;
+  if (is_abandoned()) return false;
+  if (!had_memory_for([&] { may_sleep = reactor_.prepare_to_sleep(); })) note_shortage();
+  if (!may_sleep || context_.has_work()) return false;
   arm_timer();
   return true;
 }
@@ -276,38 +322,69 @@ void Engine::stand_by() {
   }
 }
 
+bool Engine::rest(bool may_sleep) {
+  const bool pauses = std::exchange(is_short_of_memory_, false);
+  std::array<pollfd, 2> fds{{{reactor_.descriptor(), POLLIN, 0}, {tripwire_.descriptor(), 0, 0}}};
+  background_sleeps_ = may_sleep && !pauses;
+
+  const Unlocked unlocked(mutex_);
+  if (pauses) {
+    std::this_thread::sleep_for(kPauseWithoutMemory);
+  } else if (may_sleep) {
+    if (::poll(fds.data(), fds.size(), kTimeBetweenLooks.count()) < 0 && errno == EINVAL) {
+      // A sandbox has set the limit on descriptors too low for poll. This consumes nothing either.
+      epoll_event ready{};
+      ::epoll_wait(fds[0].fd, &ready, 1, kTimeBetweenLooks.count());
+    }
+  } else {
+    std::this_thread::yield();
+  }
+  background_sleeps_ = false;
+  if (fds[1].revents != 0) return true;
+  stand_by();
+  return false;
+}
+
+// When a process's last thread returns, libc calls exit on it. The exit handlers may still send and
+// wait, so the first of them starts another background thread.
+void Engine::leave_as_last_thread() {
+  static Engine* exiting = nullptr;
+  exiting = this;
+  static_cast<void>(std::atexit([] {
+    const std::lock_guard lock(exiting->mutex_);
+    static_cast<void>(or_no_memory([] { return exiting->start_background(); }));
+  }));
+}
+
 void Engine::run_background() {
   ::pthread_setname_np(::pthread_self(), "librds");
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   Time last_work;
-  while (!stopping_) {
+  Time next_look = clock_now() + kTimeBetweenLooks;
+  bool is_last = false;
+  while (!stopping_ && !is_abandoned() && !is_last) {
     bool may_sleep = false;
-    try {
-      update_time();
-      // A caller may have begun to drive while this thread waited for the lock.
-      if (context_.now() >= lease_end_.load()) {
-        if (run_round()) last_work = context_.now();
-        const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
-        may_sleep = !spins && prepare_to_sleep();
-      }
-    } catch (const std::bad_alloc&) {
-      ++context_.counters().recv_no_memory;
+    update_time();
+    if (context_.now() >= next_look) {
+      next_look = context_.now() + kTimeBetweenLooks;
+      check_descriptors();
+      is_last = is_last_thread();
+      continue;
     }
-    Sleeper* sleeper = tcp_.sleeper.get();
-    background_sleeps_ = may_sleep;
-
-    const Unlocked unlocked(mutex_);
-    if (!may_sleep) {
-      std::this_thread::yield();
-    } else if (sleeper != nullptr) {
-      sleeper->sleep_until_readable(reactor_.descriptor());
-    } else {
-      pollfd events{reactor_.descriptor(), POLLIN, 0};
-      ::poll(&events, 1, -1);
+    // A caller may have begun to drive while this thread waited for the lock.
+    if (context_.now() >= lease_end_.load()) {
+      if (run_round()) last_work = context_.now();
+      const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
+      may_sleep = !spins && prepare_to_sleep();
     }
-    background_sleeps_ = false;
-    stand_by();
+    if (rest(may_sleep) && !stopping_) abandon();
   }
+  if (stopping_) return;
+  background_.detach();
+  if (!is_last) return;
+  if (!is_abandoned()) leave_as_last_thread();
+  lock.unlock();
+  ::pthread_sigmask(SIG_SETMASK, &programs_signal_mask_, nullptr);
 }
 
 }  // namespace librds

@@ -7,6 +7,8 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
+#include <functional>
 #include <memory>
 #include <thread>
 
@@ -15,13 +17,16 @@
 #include "rds/engine/engine_lock.hpp"
 #include "rds/engine/reactor.hpp"
 #include "rds/engine/transports.hpp"
+#include "rds/engine/tripwire.hpp"
 #include "transport/loop/loop_transport.hpp"
 
 namespace librds {
 
 class Engine : Pinned {
  public:
-  static Result<std::unique_ptr<Engine>> start(Settings settings, EngineLock& mutex);
+  // `on_abandoned` is called when the engine has found its descriptors closed by the program.
+  static Result<std::unique_ptr<Engine>> start(Settings settings, EngineLock& mutex,
+                                               std::function<void()> on_abandoned);
   // Releases the lock for a moment, to let the background thread end.
   ~Engine();
 
@@ -35,9 +40,18 @@ class Engine : Pinned {
   Status prepare_to_host();
   bool hosts_network() const { return hosts_network_; }
 
+  // In a forked child, and once the program has closed its descriptors, an engine does nothing any
+  // more. It is never destroyed then, because calls may still be returning through it.
+  bool is_abandoned() const { return reactor_.descriptor() < 0; }
+  // Abandons the engine if need be. It makes system calls, so it is not for a message's path.
+  void check_descriptors();
+  // Ends the background thread, and releases the lock for a moment to let it.
+  void stop_background();
+
   // Call this before the core may start a timer.
   void update_time();
   // One round: events, timers, flush. Returns whether there were events.
+  // Neither throws: the call that happens to drive may have queued its message already.
   bool step();
   void flush();
 
@@ -75,8 +89,10 @@ class Engine : Pinned {
   // Reading the clock at every batched send would be a tenth of its cost.
   static constexpr int kSendsPerLook = 16;
 
-  Engine(Settings settings, EngineLock& mutex);
+  Engine(Settings settings, EngineLock& mutex, std::function<void()> on_abandoned);
   Status open();
+  void abandon();
+  void note_shortage();
   bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
   void send_or_open_batch();
   void look_at_batch();
@@ -94,10 +110,16 @@ class Engine : Pinned {
   void choose_longest_lease(Time now);
   Duration lease_unit() const;
   void end_lease();
+  Status start_background();
   void run_background();
+  // Returns whether the tripwire has fired.
+  bool rest(bool may_sleep);
+  void leave_as_last_thread();
   void stand_by();
 
   EngineLock& mutex_;
+  std::function<void()> on_abandoned_;
+  Tripwire tripwire_;
   Reactor reactor_;
   Context context_;
   LoopTransport loop_{context_};
@@ -135,6 +157,8 @@ class Engine : Pinned {
   Time driving_since_;
   ChangeSignal lease_ended_;
   bool stopping_ = false;
+  bool is_short_of_memory_ = false;
+  sigset_t programs_signal_mask_{};
   std::thread background_;
 };
 

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "rds/engine/no_memory.hpp"
+
 namespace librds {
 namespace {
 
@@ -39,13 +41,17 @@ void Watch::stop() {
 
 Status Reactor::open() {
   fetched_.reserve(kEventsPerRound + 1);
-  epoll_ = UniqueFd(::epoll_create1(EPOLL_CLOEXEC));
+  epoll_ = open_descriptor([] { return ::epoll_create1(EPOLL_CLOEXEC); });
   return epoll_ ? Status() : system_failure("cannot create an epoll descriptor");
 }
 
 bool Reactor::poll(unsigned retries) {
   std::array<epoll_event, kEventsPerRound> ready;
   const int count = ::epoll_wait(epoll_.get(), ready.data(), kEventsPerRound, 0);
+  if (count < 0 && (errno == EBADF || errno == EINVAL)) {
+    was_closed_ = true;
+    return false;
+  }
   fetched_.clear();
   for (int i = 0; i < count; ++i) {
     fetched_.push_back({static_cast<Watch*>(ready[i].data.ptr), ready[i].events});
@@ -61,14 +67,18 @@ bool Reactor::dispatch() {
   if (guessed_ != nullptr) fetched_.push_back({guessed_, EPOLLIN});
   for (const Event& event : fetched_) {
     if (event.watch == nullptr) continue;
-    // A copy, because the call may destroy the watch.
-    const std::function<void(std::uint32_t)> callback = event.watch->callback_;
-    callback(event.events);
+    had_shortage_ |= !had_memory_for([&] {
+      // A copy, because the call may destroy the watch.
+      const std::function<void(std::uint32_t)> callback = event.watch->callback_;
+      callback(event.events);
+    });
   }
   fetched_.clear();
 
   bool worked = false;
-  for (PollSource& source : sources_) worked |= source.poll();
+  for (PollSource& source : sources_) {
+    had_shortage_ |= !had_memory_for([&] { worked |= source.poll(); });
+  }
   return worked;
 }
 

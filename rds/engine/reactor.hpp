@@ -63,6 +63,11 @@ class Reactor : Pinned {
   // anything happened. If not, a stream that is being guessed at is tried `retries` more times.
   bool poll(unsigned retries = 0);
   bool prepare_to_sleep();
+  // Whether a callback or a source has run out of memory since the last call. The others still had
+  // their turns, and its event will be reported again.
+  bool take_shortage() { return std::exchange(had_shortage_, false); }
+  // Whether a round has found that the program has closed the epoll descriptor.
+  bool was_closed() const { return was_closed_; }
   // Readable while a watched descriptor is ready. Waiting on it consumes nothing and needs no lock.
   int descriptor() const { return epoll_.get(); }
 
@@ -78,6 +83,8 @@ class Reactor : Pinned {
   bool end_guessing();
 
   UniqueFd epoll_;
+  bool had_shortage_ = false;
+  bool was_closed_ = false;
   // In a dialogue the next message comes where the last ones did. So a watch that has long been the
   // only one ready leaves the epoll set until the driver sleeps, and is told EPOLLIN in each round.
   // That saves the kernel's wake-up and a system call for each message.

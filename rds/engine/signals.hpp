@@ -15,6 +15,7 @@ class BlockedSignals : Pinned {
 
   // Whether a handler that is about to run would make a system call fail with EINTR.
   bool will_interrupt() const;
+  const sigset_t& mask_before() const { return before_; }
 
  private:
   sigset_t before_{};

@@ -10,19 +10,10 @@
 
 namespace librds {
 
-// How the background thread sleeps. It is used by that thread alone, without the engine's lock.
-class Sleeper : Pinned {
- public:
-  virtual ~Sleeper() = default;
-  // Leaves nothing armed when it returns.
-  virtual void sleep_until_readable(int fd) = 0;
-};
-
 struct TcpParts {
   std::unique_ptr<Transport> transport;
-  std::unique_ptr<Sleeper> sleeper;  // Null without io_uring.
-  std::string io;                    // "io_uring" or "epoll"
-  std::string io_reason;             // Why not io_uring, or empty.
+  std::string io;         // "io_uring" or "epoll"
+  std::string io_reason;  // Why not io_uring, or empty.
 };
 
 // Fails if RDS_IO=uring cannot be met.

@@ -24,6 +24,22 @@ constexpr std::chrono::microseconds kSpinBetweenYields{20};
 // A yield that takes this long has run another thread.
 constexpr std::chrono::microseconds kYieldThatSwitched{2};
 
+// The sleep that this thread is about to begin, or is in. A signal handler's call may nest in it.
+struct SignalSleep {
+  ChangeSignal* signal = nullptr;
+  std::uint32_t seen = 0;
+};
+thread_local constinit SignalSleep sleep_here;
+
+class AnnouncedSleep : Pinned {
+ public:
+  explicit AnnouncedSleep(SignalSleep sleep) : outer_(std::exchange(sleep_here, sleep)) {}
+  ~AnnouncedSleep() { sleep_here = outer_; }
+
+ private:
+  SignalSleep outer_;
+};
+
 // False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
 bool poll_until(std::span<pollfd> fds, Time deadline, Cancellable cancellable = Cancellable::kNo) {
   timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
@@ -59,6 +75,12 @@ Waiter::~Waiter() {
   engine_.slow_waits_ = now_ - start_ > engine_.settings().spin ? engine_.slow_waits_ + 1 : 0;
   if (drives_) engine_.caller_drives_ = false;
   --engine_.waiters_;
+}
+
+void Waiter::interrupt_in_child() {
+  // The kernel may restart the sleep, which then ends only if the count is not the one it saw.
+  const auto [signal, seen] = std::exchange(sleep_here, {});
+  if (signal != nullptr && signal->count() == seen) signal->notify();
 }
 
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
@@ -117,6 +139,7 @@ bool Waiter::begin_nap() {
 
 Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
                              Timer& alarm) {
+  if (engine_.is_abandoned()) return Outcome::kInterrupted;
   if (now_ >= deadline_) return Outcome::kTimedOut;
   if (signal.count() != seen) {
     now_ = clock_now();
@@ -156,13 +179,15 @@ Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSig
   set_alarm(alarm);
   bool interrupted = false;
   {
+    const AnnouncedSleep announced({&signal, seen});
     const Unlocked unlocked(engine_.mutex());
-    interrupted = !signal.sleep(seen, kNever, among, cancellable_);
+    interrupted = engine_.is_abandoned() || !signal.sleep(seen, kNever, among, cancellable_);
   }
   return interrupted ? Outcome::kInterrupted : finish_stage();
 }
 
 Waiter::Outcome Waiter::wait(std::span<pollfd> fds) {
+  if (engine_.is_abandoned()) return Outcome::kInterrupted;
   if (now_ >= deadline_) return Outcome::kTimedOut;
   if (is_spinning()) {
     spin_once();

@@ -21,12 +21,16 @@ class Waiter : Pinned {
   // Whether the next `wait` may sleep for long. Until then the caller is sure to look again soon.
   bool is_about_to_rest() const;
 
-  // Both hold the engine's lock when they begin and end, and may return early.
+  // Both hold the engine's lock when they begin and end, and may return early. They report an
+  // interruption when the engine has been abandoned.
   // `alarm` notifies the signal, and serves all that wait for it.
   Outcome wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
                Timer& alarm);
   // `fds` has one spare place at its end. What is ready is not reported.
   Outcome wait(std::span<pollfd> fds);
+
+  // For the child of a signal handler: ends the wait that the handler has interrupted, if any.
+  static void interrupt_in_child();
 
   static constexpr Duration kForever = Duration::max();
 

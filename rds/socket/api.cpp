@@ -60,7 +60,14 @@ int rds_close(int fd) {
 }
 
 int rds_bind(int fd, const sockaddr* address, socklen_t length) {
-  return on_socket(fd, [&](Call& call) { return bind_socket(call, address, length); });
+  return c_call([&] {
+    {
+      const std::lock_guard lock(Library::mutex());
+      Library::check_descriptors();
+    }
+    Call call(fd);
+    return call ? bind_socket(call, address, length) : call.failure();
+  });
 }
 
 int rds_connect(int fd, const sockaddr* address, socklen_t length) {

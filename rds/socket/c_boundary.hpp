@@ -7,6 +7,7 @@
 #include "rds/base/status.hpp"
 #include "rds/engine/cancellation.hpp"
 #include "rds/engine/engine_lock.hpp"
+#include "rds/engine/no_memory.hpp"
 
 namespace librds {
 
@@ -31,7 +32,7 @@ auto run_for_c(Body body) -> decltype(to_c(body(Cancellable::kNo))) {
   try {
     return to_c(body(uncancellable.before()));
   } catch (const std::bad_alloc&) {
-    return report_failure({ENOMEM, "the process is out of memory"});
+    return report_failure(no_memory());
   } catch (const std::exception&) {
     return report_failure({EIO, "librds met an internal error"});
   }

@@ -2,6 +2,11 @@
 
 namespace librds {
 
+Status interruption(const Engine& engine) {
+  if (!engine.is_abandoned()) return {EINTR, "a signal interrupted the call"};
+  return {EINTR, "the program forked or closed librds's descriptors during the call; call again"};
+}
+
 RDS_COLD bool Call::identify() {
   const Result<Library*> library = Library::get();
   const Result<OpenSocket*> found =
@@ -64,7 +69,7 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   lock_binding();
   switch (outcome) {
     case Waiter::Outcome::kLookAgain: return {};
-    case Waiter::Outcome::kInterrupted: return {EINTR, "a signal interrupted the call"};
+    case Waiter::Outcome::kInterrupted: return interruption(engine());
     case Waiter::Outcome::kTimedOut: break;
   }
   if (receives) return {ETIMEDOUT, "no message came within SO_RCVTIMEO"};

@@ -9,6 +9,9 @@
 
 namespace librds {
 
+// The failure of a call whose wait was interrupted.
+Status interruption(const Engine& engine);
+
 class Call : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };

@@ -34,15 +34,16 @@ bool take(int fd) {
 }  // namespace
 
 Result<Descriptor::Pair> Descriptor::open(int flags) {
+  const StandardNumbersReserved reserved;
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0, ends.data()) != 0) {
     return system_failure("cannot create the socket's descriptors, of which it needs two");
   }
   UniqueFd their_end(ends[0]);
   UniqueFd our_end(ends[1]);
+  if (!their_end || !our_end) return system_failure("cannot keep the socket's descriptors");
   const int smallest = 1;
   ::syscall(SYS_setsockopt, their_end.get(), SOL_SOCKET, SO_SNDBUF, &smallest, sizeof smallest);
-  if ((flags & SOCK_CLOEXEC) == 0) ::syscall(SYS_fcntl, their_end.get(), F_SETFD, 0);
   return Pair{{std::move(our_end), std::make_shared<DescriptorState>()}, std::move(their_end)};
 }
 
@@ -100,7 +101,7 @@ bool Descriptor::has_holders() const {
   return ::poll(&state, 1, 0) != 1;
 }
 
-void Descriptor::set_name(const std::string& name) const {
+void Descriptor::set_name(std::string_view name) const {
   UnixName unix_name(name);
   [[maybe_unused]] const int bound = ::bind(our_end(), unix_name.get(), unix_name.length);
 }

@@ -31,7 +31,7 @@ struct DescriptorState {
 class Descriptor {
  public:
   struct Pair;
-  // `flags` are SOCK_NONBLOCK and SOCK_CLOEXEC.
+  // `flags` is SOCK_NONBLOCK or 0.
   static Result<Pair> open(int flags);
   Descriptor(UniqueFd our_end, std::shared_ptr<DescriptorState> state)
       : our_end_(std::move(our_end)), state_(std::move(state)) {}
@@ -59,7 +59,7 @@ class Descriptor {
   bool has_holders() const;
 
   // Names our end, so that any process that holds the other can learn where it is bound.
-  void set_name(const std::string& name) const;
+  void set_name(std::string_view name) const;
   static std::string name_at_other_end(int their_end);
 
  private:

@@ -56,6 +56,7 @@ Result<std::unique_ptr<Binding>> bind_here(OpenSocket& socket, const BindRequest
   if (Status prepared = engine.prepare_to_host(); !prepared.ok()) return prepared;
   // The port's last holder may have gone a moment ago, without rds_close.
   engine.step();
+  const StandardNumbersReserved reserved;
   const Result<Socket*> bound = engine.context().bind(request);
   if (!bound.ok()) return bound.status();
   try {

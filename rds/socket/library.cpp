@@ -14,6 +14,9 @@
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/engine/clock.hpp"
+#include "rds/engine/no_memory.hpp"
+#include "rds/engine/process.hpp"
+#include "rds/engine/unforked_memory.hpp"
 
 namespace librds {
 namespace {
@@ -23,6 +26,13 @@ using namespace std::chrono_literals;
 constexpr Duration kDrainPoll = 200us;
 // Another thread may have been stopped inside the library.
 constexpr Duration kPatienceForLockAtExit = 500ms;
+
+// At load time, because a handler that is registered during another thread's fork misses that fork.
+// Early, so that the program's own handlers can still use their sockets.
+__attribute__((constructor(101))) void prepare_for_forks() {
+  ::pthread_atfork([] { Library::mutex().lock_for_fork(); },
+                   [] { Library::mutex().unlock_in_parent(); }, Library::handle_fork_in_child);
+}
 
 // A destructor function runs after the application's own exit handlers, which may still send.
 __attribute__((destructor)) void drain_at_exit() {
@@ -34,20 +44,25 @@ __attribute__((destructor)) void drain_at_exit() {
     std::this_thread::yield();
     static_cast<void>(lock.try_lock());
   }
-  if (!lock || Library::current() == nullptr) return;
-  try {
-    Library::current()->drain();
-  } catch (const std::bad_alloc&) {
-    return;
-  }
+  if (!lock) return;
+  Library::check_descriptors();
+  Library* library = Library::current();
+  if (library == nullptr) return;
+  library->drain();
+  // Valgrind reports the memory of a thread that is still running as possibly lost.
+  if (runs_under_valgrind()) library->engine().stop_background();
 }
 
 // The descriptor, and its listed duplicates.
-std::vector<int> descriptors_like(int fd, std::uint64_t inode) {
+std::vector<int> descriptors_like(int fd, const OpenSocket& inherited) {
   std::vector<int> found{fd};
-  for (int other = 0; (other = next_listed_descriptor(other, INT_MAX)) >= 0; ++other) {
-    const Result<std::uint64_t> other_inode = socket_inode(other);
-    if (other != fd && other_inode.ok() && *other_inode == inode) found.push_back(other);
+  const auto consider = [&](int other) {
+    const Result<std::uint64_t> inode = socket_inode(other);
+    if (other != fd && inode.ok() && *inode == inherited.inode()) found.push_back(other);
+  };
+  for (const int other : inherited.listed_descriptors) consider(other);
+  for (int other = 0; (other = next_untabled_descriptor(other, INT_MAX)) >= 0; ++other) {
+    consider(other);
   }
   return found;
 }
@@ -58,10 +73,9 @@ Result<Library*> Library::get() {
   if (current_ != nullptr) return current_;
   Result<Settings> settings = read_settings();
   if (!settings.ok()) return settings.status();
-  Result<std::unique_ptr<Engine>> engine = Engine::start(std::move(*settings), mutex_);
+  Result<std::unique_ptr<Engine>> engine =
+      Engine::start(std::move(*settings), mutex_, handle_bulk_close);
   if (!engine.ok()) return engine.status();
-  [[maybe_unused]] static const int registered =
-      ::pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); }, handle_fork_in_child);
   return current_ = new Library(std::move(*engine));
 }
 
@@ -72,10 +86,41 @@ attach::Host& Library::host() {
   return *host_;
 }
 
+Result<std::optional<gid_t>> Library::attach_group() {
+  const std::string& name = engine_->settings().attach_group;
+  if (name.empty() || attach_group_) return attach_group_;
+  Result<std::optional<gid_t>> found = [&] {
+    const Unlocked unlocked(mutex_);
+    return attach::find_group(name);
+  }();
+  if (found.ok()) attach_group_ = *found;
+  return found;
+}
+
+void Library::check_descriptors() {
+  if (current_ != nullptr) current_->engine_->check_descriptors();
+}
+
+void Library::handle_bulk_close() {
+  if (current_ == nullptr) return;
+  for (const auto& [inode, socket] : current_->table_.sockets()) {
+    const Binding* binding = socket->binding();
+    socket->was_hosted_before_bulk_close |= binding != nullptr && binding->is_hosted_here();
+    socket->notify();
+  }
+  parent_ = std::exchange(current_, nullptr);
+}
+
 void Library::handle_fork_in_child() {
-  close_descriptors_after_fork();
+  const int saved = errno;
+  abandon_library_descriptors();
   if (current_ != nullptr) parent_ = std::exchange(current_, nullptr);
+  if (EngineLock::fork_has_interrupted_call()) {
+    UnforkedMemory::replace_all_in_child();
+    Waiter::interrupt_in_child();
+  }
   mutex_.unlock_in_child();
+  errno = saved;
 }
 
 void Library::reset() { delete std::exchange(current_, nullptr); }
@@ -83,7 +128,7 @@ void Library::reset() { delete std::exchange(current_, nullptr); }
 Library::~Library() {
   while (!table_.sockets().empty()) {
     const SocketRef socket = table_.sockets().begin()->second;
-    for (int fd = 0; (fd = table_.any_descriptor_of(*socket)) >= 0; ::close(fd)) {
+    for (int fd = 0; (fd = SocketTable::any_descriptor_of(*socket)) >= 0; ::close(fd)) {
       table_.remove_descriptor(fd);
     }
     socket->close();
@@ -103,10 +148,13 @@ Result<Descriptor::Pair> Library::open_pair(int flags, SocketRef& socket) {
 
 Result<int> Library::open_socket(int flags) {
   SocketRef socket;
-  Result<Descriptor::Pair> pair = open_pair(flags, socket);
+  Result<Descriptor::Pair> pair = open_pair(flags & SOCK_NONBLOCK, socket);
   if (!pair.ok()) return pair.status();
-  table_.add_descriptor(pair->their_end.get(), *socket);
-  return pair->their_end.release();
+  const int fd = pair->their_end.give_to_program((flags & SOCK_CLOEXEC) != 0);
+  if (had_memory_for([&] { table_.add_descriptor(fd, *socket); })) return fd;
+  ::syscall(SYS_close, fd);
+  socket->close();
+  return no_memory();
 }
 
 const OpenSocket* Library::find_in_ancestors(std::uint64_t inode) {
@@ -118,13 +166,12 @@ const OpenSocket* Library::find_in_ancestors(std::uint64_t inode) {
 
 // An unbound socket has no host through which two processes could share it, so the child gets a
 // copy under the same numbers.
-Result<OpenSocket*> Library::replace_unbound(int fd, std::uint64_t inode,
-                                             const SocketOptions& options) {
+Result<OpenSocket*> Library::replace_unbound(int fd, const OpenSocket& inherited) {
   SocketRef socket;
   const Result<Descriptor::Pair> pair = open_pair(is_nonblocking(fd) ? SOCK_NONBLOCK : 0, socket);
   if (!pair.ok()) return pair.status();
-  socket->options = options;
-  for (const int number : descriptors_like(fd, inode)) {
+  socket->options = inherited.options;
+  for (const int number : descriptors_like(fd, inherited)) {
     const bool closes_on_exec = (::syscall(SYS_fcntl, number, F_GETFD) & FD_CLOEXEC) != 0;
     if (::syscall(SYS_dup3, pair->their_end.get(), number, closes_on_exec ? O_CLOEXEC : 0) < 0) {
       return system_failure("cannot take over the inherited socket");
@@ -145,8 +192,8 @@ Result<OpenSocket*> Library::identify(int fd) {
   // It may have been bound since the fork.
   if (inherited != nullptr && !inherited->options.local &&
       Descriptor::name_at_other_end(fd).empty())
-    return replace_unbound(fd, *inode, inherited->options);
-  return attach::adopt(*this, fd, *inode, inherited != nullptr ? &inherited->options : nullptr);
+    return replace_unbound(fd, *inherited);
+  return attach::adopt(*this, fd, *inode, inherited);
 }
 
 void Library::drain() {
@@ -156,12 +203,13 @@ void Library::drain() {
   const auto lingers = [&](const PortOptions& options) {
     return context.now() - start < std::chrono::milliseconds(options.linger_ms);
   };
-  std::vector<SocketRef> attached;
-  for (const auto& [inode, socket] : table_.sockets()) {
-    if (socket->port() != nullptr && !socket->binding()->is_hosted_here())
-      attached.push_back(socket);
-  }
-  for (const SocketRef& socket : attached) socket->binding()->request_acks();
+  // It allocates nothing, so that messages drain even when memory has run out.
+  const auto for_each_attached = [&](auto visit) {
+    for (const auto& [inode, socket] : table_.sockets()) {
+      if (socket->port() != nullptr && !socket->binding()->is_hosted_here()) visit(*socket);
+    }
+  };
+  for_each_attached([](OpenSocket& socket) { socket.binding()->request_acks(); });
 
   // The nodes' sockets include those of attached processes, and closed ones that still linger.
   const auto for_each_undrained = [&](auto visit) {
@@ -171,12 +219,13 @@ void Library::drain() {
       }
     }
   };
-  for_each_undrained([](Socket& socket) { socket.request_acks(); });
-  for (;;) {
-    context.volunteer_acks();
+  for_each_undrained([](Socket& socket) { had_memory_for([&] { socket.request_acks(); }); });
+  while (!engine_->is_abandoned()) {
+    had_memory_for([&] { context.volunteer_acks(); });
     engine_->flush();
-    bool waits = std::ranges::any_of(attached, [&](const SocketRef& socket) {
-      return !socket->binding()->is_drained() && lingers(socket->options.port);
+    bool waits = false;
+    for_each_attached([&](const OpenSocket& socket) {
+      waits |= !socket.binding()->is_drained() && lingers(socket.options.port);
     });
     for_each_undrained([&](const Socket& socket) { waits |= lingers(socket.options()); });
     if (!waits) break;

@@ -1,9 +1,11 @@
-// All of librds in one process. It starts with the first socket, starts again in a forked child,
-// and lets messages drain when the process exits.
+// All of librds in one process. It starts with the first socket, and lets messages drain when the
+// process exits. It starts again in a forked child, and after the program has closed its
+// descriptors.
 #pragma once
 
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "rds/engine/engine.hpp"
 #include "rds/socket/socket_table.hpp"
@@ -22,12 +24,21 @@ class Library : Pinned {
   static Library* current() { return current_; }
   // Fails if a setting is bad.
   static Result<Library*> get();
+  // Abandons the current library if the program has closed its descriptors. It makes system calls,
+  // so it is not for a message's path.
+  static void check_descriptors();
+  // For pthread_atfork.
+  static void handle_fork_in_child();
   // Ends every node and socket without lingering.
   static void reset();
 
   Engine& engine() { return *engine_; }
   SocketTable& table() { return table_; }
   attach::Host& host();
+  // RDS_ATTACH_GROUP as a number. The first call releases the lock while it asks the name service.
+  Result<std::optional<gid_t>> attach_group();
+  // The same without asking, so nothing before the first success.
+  std::optional<gid_t> known_attach_group() const { return attach_group_; }
 
   Result<int> open_socket(int flags);
   // For a descriptor that the table does not list: a duplicate, or one from another process.
@@ -40,19 +51,21 @@ class Library : Pinned {
   explicit Library(std::unique_ptr<Engine> engine);
   ~Library();
 
-  static void handle_fork_in_child();
+  static void handle_bulk_close();
   static const OpenSocket* find_in_ancestors(std::uint64_t inode);
   Result<Descriptor::Pair> open_pair(int flags, SocketRef& socket);
-  Result<OpenSocket*> replace_unbound(int fd, std::uint64_t inode, const SocketOptions& options);
+  Result<OpenSocket*> replace_unbound(int fd, const OpenSocket& inherited);
 
   static inline constinit EngineLock mutex_;
   static inline Library* current_ = nullptr;
-  // The parent's library at the fork. It is never destroyed, and only its options are read.
+  // The library that was abandoned last, at a fork or a bulk close. It is never destroyed, and only
+  // its table of sockets is read.
   static inline const Library* parent_ = nullptr;
 
   const Library* own_parent_ = parent_;
   std::unique_ptr<Engine> engine_;
   SocketTable table_;
+  std::optional<gid_t> attach_group_;
   std::unique_ptr<attach::Host> host_;
 };
 

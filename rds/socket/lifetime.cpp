@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/calls.hpp"
 
 namespace librds {
@@ -25,7 +26,7 @@ void wait_until_closed(OpenSocket& socket) {
     const Waiter::Outcome outcome =
         waiter.wait(state->changes, seen, ChangeSignal::Sleepers::kOthers, socket.alarm());
     // With a transfer the device may still be using the caller's memory.
-    if (outcome == Waiter::Outcome::kTimedOut) return;
+    if (outcome == Waiter::Outcome::kTimedOut || engine.is_abandoned()) return;
     if (outcome == Waiter::Outcome::kInterrupted && !socket.has_made_transfers) return;
   }
 }
@@ -42,6 +43,7 @@ Result<int> open_socket(int domain, int type, int protocol) {
     return Status(ESOCKTNOSUPPORT, "the type has to be SOCK_SEQPACKET, and the protocol 0");
   }
   const std::lock_guard lock(Library::mutex());
+  Library::check_descriptors();
   const Result<Library*> library = Library::get();
   if (!library.ok()) return library.status();
   return (*library)->open_socket(type & kFlags);
@@ -49,6 +51,7 @@ Result<int> open_socket(int domain, int type, int protocol) {
 
 Status close_socket(int fd) {
   std::unique_lock lock(Library::mutex());
+  Library::check_descriptors();
   Library* library = Library::current();
   const Result<std::uint64_t> inode = socket_inode(fd);
   const SocketRef socket =
@@ -64,7 +67,7 @@ Status close_socket(int fd) {
   library->engine().flush();
   // Once the node has gone, our end can no longer tell.
   const bool has_failed = socket->descriptor().our_end() < 0;
-  if (has_failed ? socket->listed_descriptors > 0 : socket->descriptor().has_holders()) {
+  if (has_failed ? !socket->listed_descriptors.empty() : socket->descriptor().has_holders()) {
     return {};
   }
   socket->close();
@@ -83,7 +86,8 @@ Result<int> control_file(int fd, int command, void* argument) {
   const auto copy = static_cast<int>(::syscall(SYS_fcntl, fd, command, argument));
   if (copy < 0) return system_failure("cannot duplicate the descriptor");
   if (call && !call.socket().is_closed()) {
-    call.socket().library().table().add_descriptor(copy, call.socket());
+    // A duplicate works without being listed, only more slowly.
+    had_memory_for([&] { call.socket().library().table().add_descriptor(copy, call.socket()); });
   }
   return copy;
 }

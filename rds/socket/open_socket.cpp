@@ -16,6 +16,11 @@ OpenSocket::OpenSocket(Library& library, Descriptor descriptor, std::uint64_t in
 Status OpenSocket::absence() const {
   if (closed_) return {EBADF, "the socket was closed during the call"};
   if (!options.local) return {ENOTCONN, "the socket is not bound; call rds_bind first"};
+  if (was_hosted_before_bulk_close) {
+    return {EHOSTDOWN,
+            concat("the program has closed descriptors that belong to librds, which ended ",
+                   *options.local, "; open a new socket")};
+  }
   return {EHOSTDOWN, concat("the node that hosted ", *options.local,
                             " has gone, with any unacknowledged messages; open a new socket")};
 }
@@ -36,7 +41,7 @@ void OpenSocket::notify(ChangeSignal::Sleepers woken) {
 
 void OpenSocket::handle_node_gone() {
   holders_watch_.stop();
-  descriptor_.fail(closed_ ? -1 : library_.table().any_descriptor_of(*this));
+  descriptor_.fail(closed_ ? -1 : SocketTable::any_descriptor_of(*this));
   notify();
 }
 

@@ -3,6 +3,7 @@
 
 #include <rds/rds.h>
 
+#include <boost/container/small_vector.hpp>
 #include <boost/smart_ptr/intrusive_ptr.hpp>
 #include <boost/smart_ptr/intrusive_ref_counter.hpp>
 #include <memory>
@@ -65,7 +66,9 @@ class OpenSocket : Pinned,
   SocketOptions options;
   LastDestination last_destination;
   CongestionHint congestion_hint;
-  unsigned listed_descriptors = 0;
+  // The numbers under which the table lists it.
+  boost::container::small_vector<int, 2> listed_descriptors;
+  bool was_hosted_before_bulk_close = false;
   bool is_binding = false;
   bool has_made_transfers = false;
   bool is_shared = false;  // Another process has attached to this socket of ours.

@@ -119,8 +119,7 @@ Result<int> poll_in_library(Library& library, std::span<pollfd> fds, int timeout
     if (outcome == Waiter::Outcome::kTimedOut) return 0;
     ready = poll.look();
     if (!ready.ok() || *ready > 0) return ready;
-    if (outcome == Waiter::Outcome::kInterrupted)
-      return Status(EINTR, "a signal interrupted the call");
+    if (outcome == Waiter::Outcome::kInterrupted) return interruption(engine);
   }
 }
 

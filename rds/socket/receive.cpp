@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "rds/engine/clock.hpp"
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/calls.hpp"
 
 namespace librds {
@@ -203,8 +204,9 @@ RDS_HOT Result<int> receive_messages(Call& call, std::span<mmsghdr> messages, in
   }
   int count = 0;
   for (mmsghdr& message : messages) {
-    const Result<ssize_t> received =
-        receive_message(call, message.msg_hdr, flags & ~MSG_WAITFORONE);
+    // The caller has to learn how many were taken, or they would be lost.
+    const Result<ssize_t> received = or_no_memory(
+        [&] { return receive_message(call, message.msg_hdr, flags & ~MSG_WAITFORONE); });
     if (!received.ok()) {
       if (count == 0) return received.status();
       break;

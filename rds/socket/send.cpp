@@ -1,6 +1,7 @@
 // sendmsg and sendmmsg. The checks come in the kernel's order.
 #include <climits>
 
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/calls.hpp"
 #include "rds/socket/send_control.hpp"
 #include "rds/wire/header.hpp"
@@ -132,7 +133,7 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
   const Result<std::uint64_t> cookie = register_region(call, *parsed->region_to_map);
   if (!cookie.ok()) return cookie.status();
   outgoing.rdma_cookie = *cookie;
-  Status sent = queue_or_wait(call, outgoing, flags);
+  Status sent = or_no_memory([&] { return queue_or_wait(call, outgoing, flags); });
   if (!sent.ok()) static_cast<void>(free_region(call, {*cookie, RDS_RDMA_INVALIDATE}));
   return sent;
 }
@@ -193,7 +194,9 @@ RDS_HOT Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int f
   int sent = 0;
   for (mmsghdr& message : messages) {
     std::size_t size = 0;
-    if (Status queued = queue_message(call, message.msg_hdr, flags, size); !queued.ok()) {
+    // The caller has to learn how many were queued, or it would send them again.
+    Status queued = or_no_memory([&] { return queue_message(call, message.msg_hdr, flags, size); });
+    if (!queued.ok()) {
       if (sent == 0) return queued;
       break;
     }

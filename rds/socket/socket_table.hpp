@@ -18,10 +18,11 @@ class SocketTable : Pinned {
   }
   OpenSocket* find_by_inode(std::uint64_t inode) const;
   // -1 if it has none here.
-  int any_descriptor_of(const OpenSocket& socket) const;
+  static int any_descriptor_of(const OpenSocket& socket);
   const ByInode& sockets() const { return by_inode_; }
 
   void add(OpenSocket& socket) { by_inode_.emplace(socket.inode(), &socket); }
+  // It changes nothing if it throws.
   void add_descriptor(int fd, OpenSocket& socket);
   void remove_descriptor(int fd);
   void remove(OpenSocket& socket);
@@ -36,6 +37,8 @@ class SocketTable : Pinned {
 bool is_listed_descriptor(int fd);
 // The first such descriptor from `first` to `last`, or -1.
 int next_listed_descriptor(int first, int last);
+// The same among those that were listed without being added to any table.
+int next_untabled_descriptor(int first, int last);
 // For a socket from another process, which its first use adds to the table.
 void list_descriptor(int fd);
 // For a descriptor that only the parent's table has.

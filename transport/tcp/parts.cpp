@@ -1,4 +1,5 @@
 // Puts the transport on the system's network, with io_uring if that is wanted and allowed.
+#include "rds/engine/process.hpp"
 #include "rds/engine/transports.hpp"
 #include "transport/tcp/system_network.hpp"
 #include "transport/tcp/transport.hpp"
@@ -8,19 +9,22 @@ namespace librds {
 
 Result<TcpParts> make_tcp_transport(Context& context, Reactor& reactor) {
   const IoMode mode = context.settings().io;
-  std::unique_ptr<tcp::BatchRing> ring = mode == IoMode::kEpoll ? nullptr : tcp::make_batch_ring();
+  // Valgrind would take every byte that arrives through a ring for uninitialised.
+  const bool avoids_ring = mode == IoMode::kAuto && runs_under_valgrind();
+  std::unique_ptr<tcp::BatchRing> ring =
+      mode == IoMode::kEpoll || avoids_ring ? nullptr : tcp::make_batch_ring();
 
   TcpParts parts;
   if (ring && ring->status().ok()) {
     parts.io = "io_uring";
-    parts.sleeper = tcp::make_ring_sleeper();
   } else if (mode == IoMode::kUring) {
     return Status(ring->status().code(),
                   concat("RDS_IO=uring cannot be met: ", ring->status().text(),
                          "; with RDS_IO=auto librds uses epoll instead"));
   } else {
     parts.io = "epoll";
-    parts.io_reason = ring ? ring->status().text() : "RDS_IO=epoll";
+    const char* choice = avoids_ring ? "valgrind cannot follow io_uring" : "RDS_IO=epoll";
+    parts.io_reason = ring ? ring->status().text() : choice;
     context.log().info("TCP uses epoll: ", parts.io_reason);
   }
   parts.transport =

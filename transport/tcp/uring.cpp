@@ -1,9 +1,12 @@
 #include "transport/tcp/uring.hpp"
 
 #include <liburing.h>
-#include <poll.h>
 
 #include <array>
+#include <optional>
+
+#include "rds/base/unique_fd.hpp"
+#include "rds/engine/unforked_memory.hpp"
 
 namespace librds::tcp {
 namespace {
@@ -25,16 +28,34 @@ Status refusal(int error) {
   return {error, concat("io_uring is refused: ", errno_text(error), cause)};
 }
 
+// From version 2.2, liburing keeps a second copy of the number.
+void set_descriptor(auto& ring, int fd) {
+  ring.ring_fd = fd;
+  if constexpr (requires { ring.enter_ring_fd; }) ring.enter_ring_fd = fd;
+}
+
+UnforkedMemory unforked(void* start, std::size_t size) {
+  return UnforkedMemory({static_cast<std::byte*>(start), size});
+}
+
 class Ring : Pinned {
  public:
-  explicit Ring(unsigned entries) : error_(-::io_uring_queue_init(entries, &ring_, 0)) {
+  explicit Ring(unsigned entries) {
+    const StandardNumbersReserved reserved;
+    error_ = -::io_uring_queue_init(entries, &ring_, 0);
     if (error_ != 0) return;
-    mark_ = CloseOnFork(ring_.ring_fd);
-    ::io_uring_ring_dontfork(&ring_);
+    descriptor_ = UniqueFd(ring_.ring_fd);
+    if (!descriptor_) error_ = EMFILE;
+    set_descriptor(ring_, descriptor_.get());
+    memory_ = {unforked(ring_.sq.ring_ptr, ring_.sq.ring_sz),
+               unforked(ring_.cq.ring_ptr, ring_.cq.ring_sz),
+               unforked(ring_.sq.sqes, *ring_.sq.kring_entries * sizeof(io_uring_sqe))};
   }
   ~Ring() {
-    mark_ = {};
-    if (error_ == 0) ::io_uring_queue_exit(&ring_);
+    if (memory_[0].bytes().empty()) return;
+    // The descriptor's owner closes it, if the number is still the library's.
+    set_descriptor(ring_, -1);
+    ::io_uring_queue_exit(&ring_);
   }
 
   int error() const { return error_; }
@@ -54,8 +75,9 @@ class Ring : Pinned {
 
  private:
   io_uring ring_{};
-  int error_;
-  CloseOnFork mark_;
+  int error_ = 0;
+  UniqueFd descriptor_;
+  std::array<UnforkedMemory, 3> memory_;
 };
 
 class KernelRing final : public BatchRing {
@@ -77,12 +99,14 @@ class KernelRing final : public BatchRing {
   const Status& status() const override { return status_; }
 
   void run(std::span<Operation> operations) override {
+    std::optional<StandardNumbersReserved> reserved;
     int prepared = 0;
     for (std::size_t i = 0; i < operations.size(); ++i) {
       operations[i].result = kNotRun;
       if (!status_.ok() || (operations[i].kind == Operation::Kind::kAccept && !can_accept_)) {
         continue;
       }
+      if (operations[i].kind == Operation::Kind::kAccept && !reserved) reserved.emplace();
       io_uring_sqe* request = ::io_uring_get_sqe(ring_.get());
       prepare(*request, operations[i], messages_[i]);
       request->user_data = i;
@@ -136,34 +160,8 @@ class KernelRing final : public BatchRing {
   std::array<msghdr, kMaxBatch> messages_{};
 };
 
-class RingSleeper final : public Sleeper {
- public:
-  bool works() const { return works_; }
-
-  void sleep_until_readable(int fd) override {
-    if (works_) {
-      ::io_uring_prep_poll_add(::io_uring_get_sqe(ring_.get()), fd, POLLIN);
-      io_uring_cqe completion{};
-      works_ = ::io_uring_submit_and_wait(ring_.get(), 1) == 1 && ring_.take(completion) == 0 &&
-               completion.res >= 0;
-      if (works_) return;
-    }
-    pollfd target{fd, POLLIN, 0};
-    ::poll(&target, 1, -1);
-  }
-
- private:
-  Ring ring_{1};
-  bool works_ = ring_.error() == 0;
-};
-
 }  // namespace
 
 std::unique_ptr<BatchRing> make_batch_ring() { return std::make_unique<KernelRing>(); }
-
-std::unique_ptr<Sleeper> make_ring_sleeper() {
-  auto sleeper = std::make_unique<RingSleeper>();
-  return sleeper->works() ? std::move(sleeper) : nullptr;
-}
 
 }  // namespace librds::tcp

@@ -1,4 +1,4 @@
-// The two uses of io_uring: many operations in one system call, and the background thread's sleep.
+// Many operations in one system call, with io_uring.
 //
 // A request that waits belongs to the thread that made it: its completion interrupts whatever that
 // thread is doing, with EINTR, and it dies with the thread. So the batches, which run on the
@@ -8,7 +8,7 @@
 #include <memory>
 #include <span>
 
-#include "rds/engine/transports.hpp"
+#include "rds/base/status.hpp"
 #include "transport/tcp/network.hpp"
 
 namespace librds::tcp {
@@ -28,7 +28,5 @@ class BatchRing : Pinned {
 };
 
 std::unique_ptr<BatchRing> make_batch_ring();
-// Null if the system has no ring to give.
-std::unique_ptr<Sleeper> make_ring_sleeper();
 
 }  // namespace librds::tcp

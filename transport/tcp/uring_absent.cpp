@@ -19,6 +19,4 @@ class AbsentRing final : public BatchRing {
 
 std::unique_ptr<BatchRing> make_batch_ring() { return std::make_unique<AbsentRing>(); }
 
-std::unique_ptr<Sleeper> make_ring_sleeper() { return nullptr; }
-
 }  // namespace librds::tcp
