@@ -10,6 +10,7 @@ local MAP_SIZE = 8192
 local TCP_PORT = 16385
 local CM_ADDRESS_SIZES = { [18634] = 4, [16385] = 16 } -- By the RDMA CM port
 local FLAG_MAP, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED = 0x01, 0x02, 0x04
+local FLAG_CONTROL = 0x80
 
 local rds = Proto("rds", "Reliable Datagram Sockets")
 local rds_cm = Proto("rds_cm", "Reliable Datagram Sockets, connection set-up")
@@ -28,8 +29,15 @@ end
 
 local EXTENSION_NAMES = {
   "Version", "RDMA", "RDMA destination", "RDMA bytes", "Paths", "Generation", "Capabilities",
-  "Source port index", "Payload checksum", [0x80] = "librds greeting",
+  "Source port index", "Payload checksum", [0x80] = "librds greeting", [0x81] = "librds origin",
 }
+
+-- The control frames between librds peers, by type.
+local CONTROL_NAMES = {
+  "own address", "peer address", "congested", "clear", "closing idle", "address taken",
+}
+local CONTROL_HAS_ADDRESS = { [1] = true, [2] = true, [6] = true }
+local CONTROL_HAS_PORT = { [3] = true, [4] = true }
 
 local field = declare(rds, "rds.", {
   { "kind", "string", "Kind" },
@@ -44,7 +52,12 @@ local field = declare(rds, "rds.", {
   { "flags.retransmitted", "bool", "Retransmitted", 8, nil, FLAG_RETRANSMITTED },
   { "flags.heartbeat_ping", "bool", "Heartbeat ping (Oracle)", 8, nil, 0x08 },
   { "flags.heartbeat_pong", "bool", "Heartbeat pong (Oracle)", 8, nil, 0x10 },
+  { "flags.control", "bool", "Control frame (librds)", 8, nil, FLAG_CONTROL },
   { "credit", "uint8", "Credit" },
+  { "check", "uint32", "Frame check (librds)", base.HEX },
+  { "control.type", "uint16", "Control type", base.DEC, CONTROL_NAMES },
+  { "control.port", "uint16", "Port" },
+  { "control.address", "ipv6", "Address" },
   { "checksum", "uint16", "Checksum", base.HEX },
   { "ext", "uint8", "Extension", base.DEC, EXTENSION_NAMES },
   { "ext.version", "uint32", "Version", base.HEX },
@@ -63,7 +76,9 @@ local field = declare(rds, "rds.", {
   { "greeting.tcp_acks", "bool", "RDS acks on TCP", 32, nil, 0x1 },
   { "greeting.heartbeats", "bool", "Heartbeats", 32, nil, 0x2 },
   { "greeting.packing", "bool", "Packed RDMA frames", 32, nil, 0x4 },
+  { "greeting.control_frames", "bool", "Control frames", 32, nil, 0x8 },
   { "greeting.incarnation", "uint64", "Incarnation", base.HEX },
+  { "greeting.origin", "uint16", "Digest of the sender's own address", base.HEX },
   { "offset", "uint32", "Offset in the message" },
   { "payload", "bytes", "Payload" },
   { "congested_port", "uint16", "Congested port" },
@@ -105,13 +120,14 @@ local EXTENSIONS = {
   { 8, { "ext.checksum", 0, 4 }, { "ext.checksum_enabled", 4, 1 } },
   [0x80] = { 12, { "greeting.features", 0, 4 }, { "greeting.tcp_acks", 0, 4 },
     { "greeting.heartbeats", 0, 4 }, { "greeting.packing", 0, 4 },
-    { "greeting.incarnation", 4, 8 } },
+    { "greeting.control_frames", 0, 4 }, { "greeting.incarnation", 4, 8 } },
+  [0x81] = { 2, { "greeting.origin", 0, 2 } },
 }
 
 -- Frames, on either transport --------------------------------------------------------------------
 
 local function is_plausible(header)
-  return header(16, 4):uint() <= MAX_PAYLOAD and header(26, 4):uint() == 0
+  return header(16, 4):uint() <= MAX_PAYLOAD
 end
 
 local function has_checksum(header)
@@ -127,6 +143,7 @@ local function read_header(header)
     flags = header(24, 1):uint(), kind = "data",
   }
   if frame.flags == FLAG_MAP then frame.kind = "map"
+  elseif frame.flags == FLAG_CONTROL then frame.kind = "control"
   elseif frame.sport == 0 and frame.dport == 0 then frame.kind = "ack"
   elseif frame.dport == 0 then frame.kind = frame.sport == 1 and "probe" or "ping"
   elseif frame.sport == 0 then frame.kind = frame.dport == 1 and "probe-reply" or "pong"
@@ -136,7 +153,10 @@ end
 
 local function describe(frame)
   local text = frame.kind
-  if frame.kind ~= "map" and frame.kind ~= "ack" then
+  if frame.kind == "control" then
+    text = "control: " .. (CONTROL_NAMES[frame.sport] or "type " .. frame.sport)
+    if CONTROL_HAS_PORT[frame.sport] then text = text .. " " .. frame.dport end
+  elseif frame.kind ~= "map" and frame.kind ~= "ack" then
     text = ("%s %d > %d seq=%s len=%d"):format(text, frame.sport, frame.dport, frame.seq, frame.len)
   end
   if frame.ack ~= "0" then text = text .. " ack=" .. frame.ack end
@@ -168,16 +188,26 @@ local function add_header(root, header, frame)
   tree:add(field.seq, header(0, 8))
   tree:add(field.ack, header(8, 8))
   tree:add(field.len, header(16, 4))
-  tree:add(field.sport, header(20, 2))
-  tree:add(field.dport, header(22, 2))
+  if frame.kind == "control" then
+    tree:add(field["control.type"], header(20, 2))
+    if CONTROL_HAS_PORT[frame.sport] then tree:add(field["control.port"], header(22, 2)) end
+  else
+    tree:add(field.sport, header(20, 2))
+    tree:add(field.dport, header(22, 2))
+  end
   local flags = tree:add(field.flags, header(24, 1))
   for _, name in ipairs({ "map", "ack_required", "retransmitted", "heartbeat_ping",
-    "heartbeat_pong" }) do
+    "heartbeat_pong", "control" }) do
     flags:add(field["flags." .. name], header(24, 1))
   end
   tree:add(field.credit, header(25, 1))
+  if header(26, 4):uint() ~= 0 then tree:add(field.check, header(26, 4)) end
   tree:add(field.checksum, header(30, 2))
-  add_extensions(tree, header(32, 16))
+  if frame.kind ~= "control" then
+    add_extensions(tree, header(32, 16))
+  elseif CONTROL_HAS_ADDRESS[frame.sport] then
+    tree:add(field["control.address"], header(32, 16))
+  end
   return tree
 end
 
@@ -211,7 +241,9 @@ function rds.dissector(tvb, pinfo, root)
   while at < tvb:len() do
     local left = tvb:len() - at
     local header = left >= HEADER_SIZE and tvb(at, HEADER_SIZE)
-    local frame = header and is_plausible(header) and read_header(header)
+    -- No frame on TCP has a credit.
+    local frame = header and is_plausible(header) and header(25, 1):uint() == 0
+        and read_header(header)
     if can_wait and (not header or frame and left < HEADER_SIZE + frame.len) then
       pinfo.desegment_offset = at
       pinfo.desegment_len = frame and HEADER_SIZE + frame.len - left or DESEGMENT_ONE_MORE_SEGMENT

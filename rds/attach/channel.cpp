@@ -261,8 +261,7 @@ void Channel::publish() {
                          (notices.congestion ? kCongestionMask : 0) |
                          (notices.zerocopy ? kZerocopyCookies : 0) |
                          (owner_ && !socket_.received().empty() ? kMessageToPull : 0));
-  show(host.guarded_ports,
-       options.peer_send_limit != 0 ? ~std::uint64_t{0} : socket_.node().congested_at_peers());
+  show(host.guarded_ports, socket_.guarded_ports());
   show(host.byte_limit, options.send_limit);
   show(host.message_limit, context_.settings().max_socket_messages);
   show(host.released_bytes, taken_bytes_ - socket_.queued().bytes);

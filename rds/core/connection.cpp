@@ -1,8 +1,10 @@
-// A connection's life: attempts, backoff, the greeting, and watching the peer.
+// A connection's life: attempts, the greeting, restarts of the peer, and being forgotten.
 #include "rds/core/connection.hpp"
 
 #include <algorithm>
+#include <cassert>
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 
@@ -12,10 +14,19 @@ namespace {
 constexpr std::chrono::seconds kUnreachableAfter{5};
 constexpr std::chrono::milliseconds kShortestForgetCheck{500};
 constexpr std::chrono::seconds kLongestSilence{1};
-// With nothing to say, a connection calls this many times less often.
-constexpr int kIdleBackoffFactor = 16;
-constexpr int kHeartbeatsPerTimeout = 4;
 constexpr std::chrono::milliseconds kShortageDelay{10};
+// A link that ends sooner, without having moved a message, counts as a failed attempt.
+constexpr std::chrono::seconds kShortestGoodLink{1};
+// A node behind NAT keeps the gateway's address for this long after its link has broken, which is
+// time enough to reconnect.
+constexpr std::chrono::seconds kAddressKeptFor{2};
+constexpr std::chrono::milliseconds kIdleAfter{100};
+constexpr std::string_view kClosedIdle = "closed while idle, to save a descriptor";
+
+wire::Extensions greeting_in(const wire::Header& header) {
+  return header.is_congestion_map() ? wire::decode_extensions(header.extensions)
+                                    : wire::Extensions{};
+}
 
 }  // namespace
 
@@ -26,11 +37,11 @@ Connection::Connection(Node& node, const ConnectionKey& key, const PeerHistory& 
       history_(history),
       // Above every number of an earlier life, so that no peer takes new messages for duplicates.
       next_tx_(std::max<std::int64_t>(context_.wall_time().count(), 1)),
-      backoff_ceiling_(context_.settings().reconnect_min_delay),
+      watch_(*this, context_.timers()),
+      backoff_(context_.settings(), context_.crowd_sizes()),
       retry_timer_(context_.timers(), [this] { handle_retry_timer(); }),
       down_timer_(context_.timers(), [this] { handle_down_timer(); }),
       ack_timer_(context_.timers(), [this] { handle_ack_timer(); }),
-      watch_timer_(context_.timers(), [this] { handle_watch_timer(); }),
       link_(node.listener(key.transport)->make_link(*this)) {
   begin_outage();
 }
@@ -38,6 +49,8 @@ Connection::Connection(Node& node, const ConnectionKey& key, const PeerHistory& 
 Connection::~Connection() {
   link_.reset();
   if (peer_is_calling_) node_.count_handshake(-1);
+  const std::uint64_t folded = std::exchange(peer_map_, {}).folded();
+  if (folded != 0) handle_peer_map_change(folded, ~std::uint64_t{0});
   while (!flows_.empty()) flows_.front().socket.forget(flows_.front());
 }
 
@@ -45,6 +58,8 @@ Text Connection::to_string() const {
   const Text tos = key_.tos == 0 ? Text() : concat(", TOS ", key_.tos);
   return concat(node_.address(), " -> ", peer(), " (", name_of(key_.transport), tos, ")");
 }
+
+// ---- Attempts ----
 
 void Connection::set_state(State state) {
   state_ = state;
@@ -56,7 +71,7 @@ void Connection::set_state(State state) {
 }
 
 void Connection::begin_outage() {
-  down_since_ = context_.now();
+  changed_at_ = context_.now();
   down_timer_.start(std::min<Duration>(kUnreachableAfter, context_.settings().forget));
   node_.list_as_down(*this);
 }
@@ -70,23 +85,27 @@ void Connection::handle_link_connecting() {
 
 void Connection::handle_link_up() {
   if (state_ >= State::kGreeting) handle_link_down("the link was replaced");
+  assert(unacked_.empty() && transfers_.empty());
   handle_link_connecting();
   set_state(State::kGreeting);
   per_link_.map_due = true;
   retry_timer_.start(context_.settings().handshake_timeout);
   request_transmit();
+  if (!node_.has_address()) handle_address_change();
 }
 
-void Connection::handle_link_down(std::string_view reason) {
+void Connection::handle_link_down(std::string_view reason, Failure failure) {
   if (state_ == State::kDown) return;
   const bool was_up = state_ == State::kUp;
+  const bool has_worked =
+      was_up && (per_link_.has_moved_message || context_.now() - changed_at_ >= kShortestGoodLink);
   set_state(State::kDown);
   ++context_.counters().conn_reset;
   drop_due_ = false;
   if (!std::exchange(reason_is_ours_, false) && !reason.empty()) last_error_ = reason;
+  last_failure_ = failure;
   requeue_unacked();
   per_link_ = {};
-  features_ = 0;
   ack_timer_.stop();
 
   if (!was_up) {
@@ -95,14 +114,16 @@ void Connection::handle_link_down(std::string_view reason) {
   }
   context_.log().info(*this, " is down: ", last_error_);
   begin_outage();
-  backoff_ceiling_ = context_.settings().reconnect_min_delay;
-  if (link_->traits().opens_link || needs_link()) retry_timer_.start(Duration::zero());
+  if (!has_worked) return schedule_retry();
+  backoff_.reset();
+  backoff_.leave_crowd();
+  if (wants_link()) retry_timer_.start(Duration::zero());
 }
 
 void Connection::handle_knock() { connect_soon(); }
 
 RDS_COLD void Connection::connect_soon() {
-  if (state_ != State::kDown) return;
+  if (state_ != State::kDown || !node_.has_address()) return;
   connect_due_ = true;
   context_.schedule(*this);
 }
@@ -115,69 +136,131 @@ RDS_COLD void Connection::drop(std::string_view reason) {
   context_.schedule(*this);
 }
 
+RDS_COLD void Connection::distrust_link(std::string_view reason) {
+  per_link_.is_untrusted = true;
+  drop(reason);
+}
+
+void Connection::handle_address_change() {
+  if (!node_.has_address()) {
+    connect_due_ = false;
+    last_error_ = "the node's address has left this machine";
+    return drop(Text(last_error_));
+  }
+  backoff_.reset();
+  if (wants_link()) connect_soon();
+}
+
 void Connection::request_transmit() {
   if (state_ >= State::kGreeting) context_.schedule(*this);
 }
 
 void Connection::do_pending_work() {
-  try {
+  const auto work = [this] {
     if (std::exchange(drop_due_, false)) link_->disconnect();
     if (connect_due_) {
       set_state(State::kConnecting);
+      join_crowd();
       link_->connect();
     }
     if (state_ >= State::kGreeting) link_->transmit();
-  } catch (const std::bad_alloc&) {
-    // The link may have lost a frame that counts as sent, so it must carry no later one.
-    ++context_.counters().recv_no_memory;
-    drop_due_ = state_ != State::kDown;
-    retry_timer_.start(kShortageDelay);
-  }
+  };
+  if (try_allocating(work)) return;
+  // The link may have lost a frame that counts as sent, so it must carry no later one.
+  ++context_.counters().recv_no_memory;
+  drop_due_ = state_ != State::kDown;
+  retry_timer_.start(kShortageDelay);
 }
 
 bool Connection::has_user_messages() const {
-  return unsent_.size() + unacked_.size() > control_messages_;
+  return unsent_.size() + unacked_.size() > pings_and_pongs_;
 }
 
 bool Connection::needs_link() const {
   // A kernel with the larger address knocks only once for each send, so it has to be called back.
-  const bool kernel_waits = history_.kind == PeerKind::kPlain &&
-                            link_->traits().kernels_use_probes && link_->traits().opens_link;
-  return has_user_messages() || peer_map_.any() || watch_timer_.running() || kernel_waits;
+  const LinkTraits traits = link_->traits();
+  const bool kernel_waits =
+      history_.kind == PeerKind::kPlain && traits.kernels_use_probes && traits.opens_link;
+  return has_user_messages() || peer_map_.any() || watch_.is_running() || kernel_waits;
+}
+
+bool Connection::wants_link() const {
+  return needs_link() || (link_->traits().opens_link && !was_closed_idle_);
+}
+
+void Connection::join_crowd() {
+  using enum Backoff::Crowd;
+  const bool is_lost = times_up_ > 0 && last_failure_ != Failure::kNothingListens;
+  backoff_.join(!needs_link() ? kIdle : is_lost ? kLost : kAbsent);
 }
 
 void Connection::schedule_retry() {
-  const bool needed = needs_link();
-  if (!needed && !link_->traits().opens_link) return;
-  const Duration limit =
-      context_.settings().reconnect_max_delay * (needed ? 1 : kIdleBackoffFactor);
-  const Duration ceiling = std::min(backoff_ceiling_, limit);
-  retry_timer_.start(Duration(context_.random() % ceiling.count()));
-  backoff_ceiling_ = 2 * ceiling;
+  if (!wants_link() || !node_.has_address()) return backoff_.leave_crowd();
+  join_crowd();
+  retry_timer_.start(backoff_.next_delay(context_.random()));
 }
 
 void Connection::handle_retry_timer() {
   if (state_ == State::kDown) return connect_soon();
   if (drop_due_) return context_.schedule(*this);
-  if (state_ == State::kUp) return check_silence();
+  if (state_ == State::kUp) return was_closed_idle_ ? drop(kClosedIdle) : check_silence();
   ++context_.counters().limit_handshake_time;
   drop(
       "the peer sent no congestion map within RDS_HANDSHAKE_TIMEOUT_MS; it may be stopped, or "
       "may not speak RDS");
 }
 
+// ---- A link that is up ----
+
 // RDMA has no keepalive, so only a send shows that the peer's host has died. Without one, a socket
 // could wait for ever for an ack or a map, even after the peer has come back.
 void Connection::await_peer() {
-  if (link_->traits().has_keepalive || retry_timer_.running()) return;
+  if (retry_timer_.running() || link_->traits().has_keepalive) return;
   retry_timer_.start(kLongestSilence);
 }
 
 void Connection::check_silence() {
   if (unacked_.empty() && !peer_map_.any()) return;
-  if (context_.now() - last_heard_ >= kLongestSilence) request_ack();
+  if (context_.now() - watch_.last_heard() >= kLongestSilence) request_ack();
   await_peer();
 }
+
+void Connection::handle_black_hole(bool is_black_holed) {
+  if (state_ != State::kUp || per_link_.is_black_holed == is_black_holed) return;
+  per_link_.is_black_holed = is_black_holed;
+  if (is_black_holed) {
+    ++context_.counters().conn_black_holed;
+    backoff_.join(Backoff::Crowd::kLost);
+    last_error_ =
+        "nothing gets through to the peer's machine: it is down, or the network is parted";
+    context_.log().warning(*this, " is black-holed: ", last_error_);
+  } else {
+    backoff_.leave_crowd();
+    context_.log().warning(*this, " is reachable again");
+  }
+  // The link that replaces this one then says that the peer is back.
+  warned_unreachable_ = is_black_holed;
+}
+
+bool Connection::close_if_idle() {
+  // A kernel would call back at once, and so would a librds that cannot be told why the link ends.
+  const bool stays_away =
+      history_.kind == PeerKind::kLibrds &&
+      (has_feature(wire::Feature::kControlFrames) || link_->traits().opens_link);
+  if (state_ != State::kUp || was_closed_idle_ || !stays_away || needs_link() ||
+      !notices_.empty() || context_.now() - watch_.last_heard() < kIdleAfter) {
+    return false;
+  }
+  ++context_.counters().conn_closed_idle;
+  was_closed_idle_ = true;
+  per_link_.farewell_due = has_feature(wire::Feature::kControlFrames);
+  request_transmit();
+  // The link is dropped once the flush has written the farewell.
+  retry_timer_.start(std::chrono::microseconds(100));
+  return true;
+}
+
+// ---- Being forgotten ----
 
 bool Connection::can_be_forgotten() const {
   return state_ <= State::kConnecting && !peer_is_calling_ && !has_user_messages() &&
@@ -185,11 +268,11 @@ bool Connection::can_be_forgotten() const {
 }
 
 void Connection::handle_down_timer() {
-  const Duration down_for = context_.now() - down_since_;
+  const Duration down_for = context_.now() - changed_at_;
   const Duration forget = context_.settings().forget;
   // An attempt is left to finish, because it may be the answer to a knock.
   const bool is_resting = state_ == State::kDown && !connect_due_;
-  if (down_for >= forget && is_resting && can_be_forgotten()) return node_.forget(*this);
+  if (down_for >= forget && is_resting && can_be_forgotten() && node_.forget(*this)) return;
   if (down_for >= kUnreachableAfter && has_user_messages() &&
       !std::exchange(warned_unreachable_, true)) {
     context_.log().warning(*this, " is unreachable, and its messages wait: ",
@@ -198,28 +281,54 @@ void Connection::handle_down_timer() {
   down_timer_.start(std::clamp<Duration>(forget, kShortestForgetCheck, kUnreachableAfter));
 }
 
+// ---- The greeting ----
+
 std::uint32_t Connection::offered_features() const {
-  using wire::Feature;
-  const auto bit = [](Feature feature) { return static_cast<std::uint32_t>(feature); };
-  const bool packs = link_->traits().packs_frames;
-  return bit(Feature::kTcpAcks) | bit(Feature::kHeartbeats) | (packs ? bit(Feature::kPacking) : 0);
+  using enum wire::Feature;
+  const auto bit = [](wire::Feature feature) { return static_cast<std::uint32_t>(feature); };
+  return bit(kTcpAcks) | bit(kHeartbeats) | bit(kControlFrames) |
+         (link_->traits().packs_frames ? bit(kPacking) : 0);
+}
+
+Connection::Welcome Connection::judge_first_frame(const wire::Header& header) const {
+  // Whatever has taken the place of librds is new to us, and a new peer begins with its map.
+  if (history_.kind == PeerKind::kLibrds && !header.is_congestion_map())
+    return Welcome::kNotThePeer;
+  const bool is_in_use = state_ == State::kUp || context_.now() - changed_at_ < kAddressKeptFor;
+  return is_in_use && nat_check_.is_another_node(greeting_in(header)) ? Welcome::kAddressTaken
+                                                                      : Welcome::kYes;
 }
 
 RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
-  std::optional<wire::Greeting> greeting;
-  if (header.is_congestion_map()) greeting = wire::decode_extensions(header.extensions).greeting;
+  if (header.is_control()) {
+    const wire::Control control = wire::decode_control(header);
+    distrust_link("the peer refused the link, for a reason that this librds does not know");
+    if (control.type == wire::Control::Type::kAddressTaken) nat_check_.handle_frame(control);
+    return;
+  }
+  if (judge_first_frame(header) == Welcome::kNotThePeer) {
+    return distrust_link("what came from the peer's address did not begin with a congestion map");
+  }
+  const wire::Extensions extensions = greeting_in(header);
+  const std::optional<wire::Greeting>& greeting = extensions.greeting;
   const PeerKind kind = greeting ? PeerKind::kLibrds : PeerKind::kPlain;
   if (history_.kind != PeerKind::kUnknown &&
       (kind != history_.kind || (greeting && greeting->incarnation != history_.life))) {
-    handle_peer_restart();
+    handle_peer_restart(nat_check_.is_another_node(extensions));
   }
   history_.kind = kind;
   if (greeting) {
     history_.life = greeting->incarnation;
-    features_ = greeting->features & offered_features();
+    per_link_.features = greeting->features & offered_features();
   }
+  const LinkTraits traits = link_->traits();
+  nat_check_.start_link(extensions,
+                        traits.may_pass_nat && has_feature(wire::Feature::kControlFrames));
 
   set_state(State::kUp);
+  changed_at_ = context_.now();
+  was_closed_idle_ = false;
+  backoff_.leave_crowd();
   ++times_up_;
   ++context_.counters().conn_established;
   down_timer_.stop();
@@ -228,25 +337,28 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
     context_.log().warning(*this, " is reachable again");
   context_.log().info(*this, " is up; the peer is ", greeting ? "librds" : "plain RDS");
 
-  if (link_->traits().kernels_use_probes && !has_feature(wire::Feature::kTcpAcks)) {
-    per_link_.ack_source = AckSource::kPongs;
+  if (traits.kernels_use_probes && !has_feature(wire::Feature::kTcpAcks) &&
+      kernel_acks_.start_link()) {
     introduce();
   }
   pause_if_full();
   request_transmit();
 }
 
-void Connection::handle_peer_restart() {
-  const auto was_for_earlier_life = [](const Message& message) {
-    return message.sequence != 0 || message.flow == nullptr;
+void Connection::handle_peer_restart(bool is_another_node) {
+  // What has not left yet goes to the new life, unless that is a different node behind a gateway.
+  const auto was_for_earlier_life = [&](const Message& message) {
+    return message.sequence != 0 || message.flow == nullptr || is_another_node;
   };
   unsent_.extract_if(was_for_earlier_life, [this](MessageRef message) {
     if (message->flow != nullptr) ++context_.counters().send_drop_restarted;
     finish(std::move(message), TransferStatus::kDropped);
   });
-  probes_in_flight_ = 0;
-  introduced_ = false;
-  peer_answers_probes_ = false;
+  if (is_another_node) {
+    context_.log().warning(*this, " now leads to another node behind NAT, so the messages for the ",
+                           "earlier one were dropped");
+  }
+  kernel_acks_.handle_peer_restart();
   report_restart();
 }
 
@@ -254,49 +366,7 @@ void Connection::report_restart() {
   ++context_.counters().peer_restarted;
   context_.log().info(*this, ": the peer has restarted");
   history_ = {history_.kind};
-  for (Flow& flow : flows_) flow.socket.report_peer(flow, PeerEvent::kRestarted);
-}
-
-void Connection::handle_heard() {
-  last_heard_ = context_.now();
-  if (!flows_await_peer_) return;
-  flows_await_peer_ = false;
-  for (Flow& flow : flows_) flow.socket.report_peer(flow, PeerEvent::kUp);
-}
-
-void Connection::update_watch() {
-  flows_await_peer_ = true;
-  if (!watch_timer_.running() || watch_due_ > context_.now()) watch_due_ = context_.now();
-  watch_timer_.start(Duration::zero());
-}
-
-void Connection::handle_watch_timer() {
-  const Time now = context_.now();
-  // The silence is then of our own making.
-  if (per_link_.paused) last_heard_ = now;
-  Duration interval = Duration::max();
-  Duration next_check = Duration::max();
-  for (Flow& flow : flows_) {
-    const Duration timeout = flow.socket.peer_timeout();
-    if (timeout == Duration::zero()) continue;
-    interval = std::min(interval, timeout / kHeartbeatsPerTimeout);
-    // While this process was stopped it asked nothing, so that time is not the peer's silence.
-    if (const Duration late = now - watch_due_; late > timeout / kHeartbeatsPerTimeout) {
-      flow.watched_since = std::min(now, std::max(last_heard_, flow.watched_since) + late);
-      flows_await_peer_ = true;
-    }
-    const Duration left = std::max(last_heard_, flow.watched_since) + timeout - now;
-    if (left > Duration::zero()) {
-      next_check = std::min(next_check, left);
-    } else {
-      flow.socket.report_peer(flow, PeerEvent::kDown);
-    }
-    flows_await_peer_ |= flow.reported != PeerEvent::kUp;
-  }
-  if (interval == Duration::max()) return;
-  watch_timer_.start(std::min(interval, next_check));
-  watch_due_ = watch_timer_.deadline();
-  if (flows_await_peer_ || now - last_heard_ >= interval) request_ack();
+  watch_.handle_restart();
 }
 
 }  // namespace librds

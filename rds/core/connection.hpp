@@ -5,16 +5,26 @@
 // already seen. Every link opens with a congestion map in each direction, and nothing else is sent
 // before the peer's has come: it says whether the peer is librds, and whether it has restarted.
 //
-// The definitions are split by job: connection.cpp has the link's life, connection_send.cpp the
-// outgoing frames and acks, and connection_receive.cpp the incoming frames.
+// Invariants:
+// - The numbered messages of `unacked_` and then `unsent_` are in the order of their numbers, and
+//   those without a number come last.
+// - A frame is received wholly or not at all, and only a received frame is ever acknowledged.
+// - No call throws.
+//
+// connection.cpp has the link's life, connection_send.cpp the outgoing frames and acks, and
+// connection_receive.cpp the incoming frames.
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string_view>
 
+#include "rds/core/backoff.hpp"
+#include "rds/core/congestion_notices.hpp"
 #include "rds/core/context.hpp"
 #include "rds/core/flow.hpp"
+#include "rds/core/kernel_acks.hpp"
+#include "rds/core/nat_check.hpp"
+#include "rds/core/peer_watch.hpp"
 #include "rds/wire/congestion_map.hpp"
 #include "rds/wire/extensions.hpp"
 
@@ -49,7 +59,12 @@ struct Frame {
   const Transfer* transfer = nullptr;
 };
 
-class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
+struct OwesAck;  // Tags the list of the connections that may have an ack to volunteer.
+
+class Connection : Pinned,
+                   public ListHook<PendingWork>,
+                   public ListHook<Node>,
+                   public ListHook<OwesAck> {
  public:
   enum class State : std::uint8_t {
     kDown,        // Waiting out a backoff, or for a reason to connect
@@ -57,6 +72,10 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
     kGreeting,    // The link is up, and the peer's first frame has not come
     kUp,
   };
+  // Why an attempt has failed, as far as that matters to the next.
+  enum class Failure : std::uint8_t { kOther, kNothingListens };
+  // What a new stream from the peer may do, judged by its first frame.
+  enum class Welcome : std::uint8_t { kYes, kNotThePeer, kAddressTaken };
 
   Connection(Node& node, const ConnectionKey& key, const PeerHistory& history);
   ~Connection();
@@ -78,12 +97,23 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void handle_link_up();
   // The attempt has failed or the link has ended, and the device has let go of every transfer. The
   // reason becomes the last error, unless it is empty. Schedules the next attempt.
-  void handle_link_down(std::string_view reason);
+  void handle_link_down(std::string_view reason, Failure failure = Failure::kOther);
   // The peer cannot open the link itself and asks us to: connects at once if down.
   void handle_knock();
+  // The link is up but nothing gets through it, or that has ended.
+  void handle_black_hole(bool is_black_holed);
+  // Why the present attempt is held up.
+  void set_last_error(std::string_view reason) { last_error_ = reason; }
+  const Backoff& backoff() const { return backoff_; }
+  // Changes nothing.
+  Welcome judge_first_frame(const wire::Header& header) const;
+  // Ends the link for as long as neither end needs it, if it has been idle for a while.
+  bool close_if_idle();
 
   // Asks for a call of Link::transmit at the next flush.
   void request_transmit();
+  // Sends a frame that any peer may be sent, which brings a reset if the peer has lost the link.
+  void test_link();
   // Fills in the next frame, which from then on counts as sent. False if there is none.
   bool poll_frame(Frame& frame);
   void handle_transfer_done(const Transfer& transfer, TransferStatus status);
@@ -96,16 +126,14 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   [[nodiscard]] bool handle_frame(const wire::Header& header, MessageRef payload);
   // Whether both ends offered the feature on this link. False before the peer's first frame.
   bool has_feature(wire::Feature feature) const {
-    return (features_ & static_cast<std::uint32_t>(feature)) != 0;
+    return (per_link_.features & static_cast<std::uint32_t>(feature)) != 0;
   }
 
   // ---- For sockets and the node ----
 
   void enqueue(MessageRef message);
-  // Takes back a flow's messages, all or those for one port.
-  void cancel(const Flow& flow, std::optional<std::uint16_t> port);
-  // Copies what a flow's messages borrow from the caller.
-  void own_payloads(const Flow& flow);
+  // Takes back all of these, which are on this connection's queues.
+  void cancel(MessagesByPort::Messages& messages);
   // Asks the peer to acknowledge all that is queued now.
   void request_ack();
   void volunteer_ack();
@@ -113,24 +141,31 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void drop(std::string_view reason);
   // Starts the next attempt now, if one is due later.
   void connect_soon();
+  // The machine has lost or regained the node's address.
+  void handle_address_change();
   // Called by the context's flush.
   void do_pending_work();
   bool can_be_forgotten() const;
 
   void add_flow(Flow& flow) { flows_.push_back(flow); }
-  // A flow's peer events have been turned on, off or changed.
-  void update_watch();
-  // A flow had no room for its peer event.
-  void report_when_heard() { flows_await_peer_ = true; }
+  PeerWatch& watch() { return watch_; }
+
   // Charges a received message to this peer for as long as it is held.
   void hold(Message& message);
   void release(const Message& message);
+  bool is_near_stall() const { return held_bytes_ >= context_.settings().max_peer_bytes / 2; }
+  // Whether the link has stopped reading, because of RDS_MAX_PEER_BYTES.
+  bool is_paused() const { return per_link_.paused; }
 
   const wire::CongestionMap& peer_map() const { return peer_map_; }
-  void handle_local_map_changed();
+  // The flow's socket is to hear when the peer's ports clear.
+  void list_as_refused(Flow& flow);
+  CongestionNotices& notices() { return notices_; }
 
   // ---- For the information options ----
 
+  // A link that carries nothing is shown as one that is being connected.
+  State shown_state() const { return per_link_.is_black_holed ? State::kConnecting : state_; }
   const PeerHistory& history() const { return history_; }
   std::uint64_t next_tx() const { return next_tx_; }
   const MessageQueue& unsent() const { return unsent_; }
@@ -139,28 +174,28 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   std::string_view last_error() const { return last_error_; }
 
  private:
-  // How the peer confirms messages on this link.
-  enum class AckSource : std::uint8_t {
-    kAckField,
-    kPongs,   // A kernel on TCP sends no acks, but its pong proves all that preceded the ping.
-    kStream,  // It answers no pings either, which leaves TCP's own acknowledgement.
-  };
-
   // State that starts afresh with each link.
   struct PerLink {
-    AckSource ack_source = AckSource::kAckField;
+    std::uint32_t features = 0;
+    std::uint32_t frames_sent = 0;
+    std::uint32_t frames_received = 0;
+    bool has_greeted = false;
+    bool has_heard_greeting = false;
     bool map_due = false;
     bool ack_due = false;
     bool ack_request_due = false;
-    bool discarding = false;
+    bool farewell_due = false;
+    bool discarding = false;    // Messages are ignored, and fetched again on the next link.
+    bool is_untrusted = false;  // All frames are ignored, and the link is about to be dropped.
     bool paused = false;
+    bool is_black_holed = false;
+    bool has_moved_message = false;
     std::uint64_t ack_to_send = 0;
     std::uint64_t ack_sent = 0;
     std::uint64_t ack_requested_for = 0;
     std::uint64_t next_tx_at_tick = 0;
     std::uint32_t packets_unmarked = 0;
     std::uint64_t bytes_unmarked = 0;
-    Time probe_reached_peer = kNever;
   };
 
   // connection.cpp
@@ -168,19 +203,25 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void begin_outage();
   bool has_user_messages() const;
   bool needs_link() const;
+  bool wants_link() const;
+  void join_crowd();
   void schedule_retry();
   void handle_retry_timer();
   void await_peer();
   void check_silence();
   void handle_down_timer();
-  void handle_watch_timer();
   void handle_first_frame(const wire::Header& header);
-  void handle_peer_restart();
+  void handle_peer_restart(bool is_another_node);
   void report_restart();
+  void distrust_link(std::string_view reason);
   std::uint32_t offered_features() const;
 
   // connection_send.cpp
+  bool uses_acks() const { return kernel_acks_.source() == AckSource::kAckField; }
+  bool has_frames_out_of_turn() const;
+  bool poll_out_of_turn(Frame& frame);
   bool poll_map(Frame& frame);
+  MessageRef make_map();
   bool poll_message(Frame& frame);
   bool poll_ack(Frame& frame);
   void introduce();
@@ -189,7 +230,7 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   void queue_probe();
   void mark_for_ack(const Message& message, wire::Header& header);
   wire::ExtensionArea extensions_of(const Message& message) const;
-  MessageRef make_control(std::uint16_t source_port, std::uint16_t destination_port);
+  MessageRef make_ping_or_pong(std::uint16_t source_port, std::uint16_t destination_port);
   void handle_ack(std::uint64_t ack);
   void handle_ack_timer();
   void handle_probe_pong();
@@ -199,12 +240,14 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
 
   // connection_receive.cpp
   bool receive(const wire::Header& header, Bytes payload, MessageRef message);
+  bool take_frame(const wire::Header& header, Bytes payload, MessageRef message);
   bool accept_message(const wire::Header& header, Bytes payload, MessageRef message);
   bool dispatch(const wire::Header& header, Bytes payload, MessageRef message);
   bool answer_ping(const wire::Header& header);
   void handle_probe(const wire::Header& header);
-  void handle_map(Bytes map);
-  void handle_heard();
+  bool handle_control(const wire::Control& control);
+  bool handle_map(Bytes map);
+  void handle_peer_map_change(std::uint64_t folded_before, std::uint64_t freed);
   void pause_if_full();
 
   Node& node_;
@@ -212,43 +255,39 @@ class Connection : Pinned, public ListHook<PendingWork>, public ListHook<Node> {
   ConnectionKey key_;
   State state_ = State::kDown;
   PerLink per_link_;
-  std::uint32_t features_ = 0;
   PeerHistory history_;
-  wire::CongestionMap peer_map_;
 
   std::uint64_t next_tx_;
   MessageQueue unsent_;   // Messages to resend come first, and already have a number.
   MessageQueue unacked_;  // Sent on this link.
   List<PendingTransfer, Connection> transfers_;
-  std::uint32_t control_messages_ = 0;  // Pongs and probes on the two queues.
-  // A pong does not name its ping, so it proves something only while one probe is in flight.
-  std::uint32_t probes_in_flight_ = 0;
-  std::uint64_t probe_sequence_ = 0;
-  bool peer_answers_probes_ = false;
-  bool introduced_ = false;  // A kernel on TCP has been sent our first probes.
+  std::uint32_t pings_and_pongs_ = 0;  // The connection's own, on the two queues.
   std::uint64_t held_bytes_ = 0;
-
   List<Flow> flows_;
-  bool flows_await_peer_ = false;  // Some flow is to report the peer as up when it is heard.
-  Time last_heard_;
-  Time watch_due_;
+
+  wire::CongestionMap peer_map_;
+  List<Flow, Refused> refused_flows_;
+  CongestionNotices notices_{*this};
+  KernelAcks kernel_acks_;
+  NatCheck nat_check_{*this};
+  PeerWatch watch_;
+  Backoff backoff_;
 
   bool connect_due_ = false;
   bool drop_due_ = false;
   bool warned_unreachable_ = false;
-  bool warned_no_pongs_ = false;
   bool reason_is_ours_ = false;
   bool peer_is_calling_ = false;
-  Duration backoff_ceiling_{};
-  Time down_since_;
+  bool was_closed_idle_ = false;
+  Failure last_failure_ = Failure::kOther;
+  Time changed_at_;  // When the link last came up, or the outage began
   std::uint64_t times_up_ = 0;
-  BoundedText<255> last_error_;  // As long as in rds_info_link.
 
   Timer retry_timer_;  // While down, the backoff; after that, the limit on the peer's silence.
   Timer down_timer_;   // Warns of an unreachable peer, and forgets a long-gone one.
   Timer ack_timer_;
-  Timer watch_timer_;
   std::unique_ptr<Link> link_;
+  BoundedText<255> last_error_;  // As long as in rds_info_link.
 };
 
 }  // namespace librds

@@ -1,6 +1,8 @@
 // A connection's incoming frames: maps, acks, the duplicate filter, pings and delivery.
 #include <algorithm>
+#include <cassert>
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/connection.hpp"
 #include "rds/core/node.hpp"
 
@@ -22,47 +24,93 @@ bool Connection::handle_frame(const wire::Header& header, MessageRef payload) {
   return receive(header, bytes, std::move(payload));
 }
 
-bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef message) try {
-  if (state_ != State::kUp) {
-    if (state_ != State::kGreeting) return true;
-    handle_first_frame(header);
-  }
-  handle_heard();
-  const bool uses_acks = per_link_.ack_source == AckSource::kAckField;
-  if (uses_acks) handle_ack(header.ack);
-
-  if (header.is_congestion_map()) {
-    if (payload.size() == wire::kCongestionMapSize) handle_map(payload);
+bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef message) {
+  if (state_ == State::kGreeting && !per_link_.is_untrusted) handle_first_frame(header);
+  if (state_ != State::kUp || per_link_.is_untrusted) return true;
+  if (per_link_.has_heard_greeting && has_feature(wire::Feature::kControlFrames) &&
+      header.check != wire::frame_check(per_link_.frames_received, payload)) [[unlikely]] {
+    ++context_.counters().recv_hole;
+    distrust_link("bytes were missing from the peer's stream, so its messages are fetched again");
+    context_.log().warning(*this, ": ", last_error_);
     return true;
   }
-  if (!uses_acks || !header.is_ack_only()) {
+  if (!take_frame(header, payload, std::move(message))) {
+    ++context_.counters().recv_no_memory;
+    return false;
+  }
+  per_link_.has_heard_greeting = true;
+  ++per_link_.frames_received;
+  return true;
+}
+
+// If this fails for lack of memory, all that it has done can safely be done again.
+bool Connection::take_frame(const wire::Header& header, Bytes payload, MessageRef message) {
+  watch_.handle_heard();
+  const bool has_acks = uses_acks();
+  if (has_acks) handle_ack(header.ack);
+
+  if (header.is_congestion_map()) {
+    return payload.size() != wire::kCongestionMapSize || handle_map(payload);
+  }
+  if (header.is_control() && has_feature(wire::Feature::kControlFrames)) {
+    return handle_control(wire::decode_control(header));
+  }
+  if (!has_acks || !header.is_ack_only()) {
     if (!per_link_.paused && held_bytes_ >= context_.settings().max_peer_bytes) {
       per_link_.discarding = true;
     }
-    if (!per_link_.discarding && !accept_message(header, payload, std::move(message))) {
-      ++context_.counters().recv_no_memory;
-      return false;
-    }
+    if (!per_link_.discarding && !accept_message(header, payload, std::move(message))) return false;
   }
-  if (uses_acks && (header.flags & wire::kAckRequired) != 0) {
+  if (has_acks && (header.flags & wire::kAckRequired) != 0) {
     ++context_.counters().recv_ack_required;
     per_link_.ack_due = true;
     request_transmit();
   }
   return true;
-} catch (const std::bad_alloc&) {
-  ++context_.counters().recv_no_memory;
-  return false;
 }
 
-RDS_COLD void Connection::handle_map(Bytes map) {
+[[gnu::noinline]] bool Connection::handle_control(const wire::Control& control) {
+  using enum wire::Control::Type;
+  switch (control.type) {
+    case kOwnAddress:
+    case kPeerAddress: nat_check_.handle_frame(control); break;
+    case kPortCongested:
+    case kPortClear: {
+      const bool is_congested = control.type == kPortCongested;
+      const std::uint64_t before = peer_map_.folded();
+      if (!try_allocating([&] { peer_map_.set(control.port, is_congested); })) return false;
+      ++context_.counters().cong_update_received;
+      handle_peer_map_change(before, is_congested ? 0 : wire::folded_bit(control.port));
+      break;
+    }
+    case kClosingIdle:
+      was_closed_idle_ = true;
+      drop("the peer closed it while idle, to save a descriptor");
+      break;
+    default: break;
+  }
+  return true;
+}
+
+RDS_COLD bool Connection::handle_map(Bytes map) {
+  const std::uint64_t before = peer_map_.folded();
+  std::uint64_t freed = 0;
+  if (!try_allocating([&] { freed = peer_map_.decode(map); })) return false;
   ++context_.counters().cong_update_received;
-  const std::uint64_t folded_before = peer_map_.folded();
-  const std::uint64_t freed = peer_map_.decode(map);
+  handle_peer_map_change(before, freed);
+  return true;
+}
+
+void Connection::list_as_refused(Flow& flow) {
+  if (!flow.ListHook<Refused>::is_linked()) refused_flows_.push_back(flow);
+}
+
+void Connection::handle_peer_map_change(std::uint64_t folded_before, std::uint64_t freed) {
   if (peer_map_.any()) await_peer();
-  // As in the kernel, only RDMA tells sockets which ports a map has freed.
-  node_.handle_peer_map(link_->traits().names_freed_ports ? freed : ~std::uint64_t{0},
-                        peer_map_.folded() != folded_before);
+  node_.handle_folded_change(folded_before, peer_map_.folded());
+  if (link_ && !link_->traits().names_freed_ports) freed = ~std::uint64_t{0};
+  refused_flows_.remove_if(
+      [&](const Flow& flow) { return !flow.socket.handle_ports_freed(freed) || !peer_map_.any(); });
 }
 
 bool Connection::accept_message(const wire::Header& header, Bytes payload, MessageRef message) {
@@ -79,14 +127,17 @@ bool Connection::accept_message(const wire::Header& header, Bytes payload, Messa
       history_.first_rx = header.sequence;
     history_.next_rx = header.sequence + 1;
   }
-  if (per_link_.ack_source == AckSource::kAckField) per_link_.ack_to_send = header.sequence;
+  if (uses_acks()) {
+    per_link_.ack_to_send = header.sequence;
+    if (!ListHook<OwesAck>::is_linked()) node_.list_as_owing_ack(*this);
+  }
   return true;
 }
 
 bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef message) {
   if (header.destination_port == wire::kPingPort) return answer_ping(header);
   if (is_probe(header)) {
-    if (per_link_.ack_source != AckSource::kAckField) handle_probe_pong();
+    if (!uses_acks()) handle_probe_pong();
     return true;
   }
   if (!message) {
@@ -102,8 +153,9 @@ bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef 
     message->rdma_cookie = extensions.rdma_cookie.value_or(0);
     message->rdma_key = extensions.rdma_key.value_or(0);
   }
-  hold(*message);
-  node_.deliver(std::move(message));
+  message->connection = this;
+  if (!node_.deliver(std::move(message))) return false;
+  per_link_.has_moved_message = true;
   pause_if_full();
   return true;
 }
@@ -116,11 +168,11 @@ RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
   if (!wanted) return true;
   ++context_.counters().recv_ping;
   if (peer_map_.test(header.source_port)) return true;
-  if (control_messages_ >= context_.settings().max_pongs) {
+  if (pings_and_pongs_ >= context_.settings().max_pongs) {
     ++context_.counters().limit_pongs;
     return true;
   }
-  MessageRef pong = make_control(wire::kPingPort, header.source_port);
+  MessageRef pong = make_ping_or_pong(wire::kPingPort, header.source_port);
   if (!pong) return false;
   enqueue(std::move(pong));
   return true;
@@ -146,6 +198,7 @@ void Connection::pause_if_full() {
 }
 
 void Connection::release(const Message& message) {
+  assert(held_bytes_ >= message.footprint());
   held_bytes_ -= message.footprint();
   if (!per_link_.paused && !per_link_.discarding) return;
   // Waiting for half keeps a slow reader from breaking the link at every message.

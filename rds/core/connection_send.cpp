@@ -1,5 +1,6 @@
 // A connection's outgoing frames, and the acks that free them.
 #include <algorithm>
+#include <cassert>
 
 #include "rds/core/connection.hpp"
 #include "rds/core/node.hpp"
@@ -14,10 +15,6 @@ using std::chrono::milliseconds;
 constexpr milliseconds kAckTick{10};
 // TCP does not tell when it has an acknowledgement, so that is polled.
 constexpr milliseconds kStreamAckTick{1};
-// How long a pong may take once its probe has reached a kernel that has never answered one, and one
-// that has. A pong queues behind all that the kernel has to send.
-constexpr milliseconds kFirstPongPatience{500};
-constexpr milliseconds kPongPatience{10'000};
 
 bool is_probe(const Message& message) {
   return message.flow == nullptr &&
@@ -38,22 +35,22 @@ void Connection::enqueue(MessageRef message) {
   request_transmit();
 }
 
-MessageRef Connection::make_control(std::uint16_t source_port, std::uint16_t destination_port) {
+MessageRef Connection::make_ping_or_pong(std::uint16_t source_port,
+                                         std::uint16_t destination_port) {
   MessageRef message = context_.pool().allocate(0);
   if (!message) return nullptr;
   message->source_port = source_port;
   message->destination_port = destination_port;
-  ++control_messages_;
+  ++pings_and_pongs_;
   ++context_.counters().send_pong;
   return message;
 }
 
 void Connection::introduce() {
-  if (std::exchange(introduced_, true)) return;
   // Our probe holds the kernel to one path. The unasked pong frees senders that still wait for an
   // answer from an earlier life of ours.
   per_link_.ack_request_due = true;
-  MessageRef pong = make_control(wire::kPingPort, wire::kProbePort);
+  MessageRef pong = make_ping_or_pong(wire::kPingPort, wire::kProbePort);
   if (!pong) return;
   if (is_resending()) return unsent_.push_back(std::move(pong));
   unsent_.push_front(std::move(pong));
@@ -76,8 +73,8 @@ void Connection::volunteer_ack() {
   request_transmit();
 }
 
-void Connection::handle_local_map_changed() {
-  if (state_ < State::kGreeting) return;
+void Connection::test_link() {
+  if (state_ != State::kUp) return;
   per_link_.map_due = true;
   request_transmit();
 }
@@ -85,46 +82,89 @@ void Connection::handle_local_map_changed() {
 bool Connection::poll_frame(Frame& frame) {
   frame.message.reset();
   frame.transfer = nullptr;
-  if (per_link_.map_due) {
-    if (!poll_map(frame)) return false;
+  if (has_frames_out_of_turn()) [[unlikely]] {
+    if (!poll_out_of_turn(frame)) return false;
   } else if (state_ != State::kUp || (!poll_message(frame) && !poll_ack(frame))) {
     return false;
   }
-  if (frame.transfer == nullptr || !frame.transfer->silent) {
-    frame.header.ack = per_link_.ack_sent = per_link_.ack_to_send;
-    per_link_.ack_due = false;
-  }
+  if (frame.transfer != nullptr && frame.transfer->silent) return true;
+  frame.header.ack = per_link_.ack_sent = per_link_.ack_to_send;
+  per_link_.ack_due = false;
+  // The greeting has no check, because it may go out before the peer's features are known.
+  const bool is_checked =
+      std::exchange(per_link_.has_greeted, true) && has_feature(wire::Feature::kControlFrames);
+  const Bytes payload = frame.message ? frame.message->payload() : Bytes();
+  frame.header.check = is_checked ? wire::frame_check(per_link_.frames_sent, payload) : 0;
+  ++per_link_.frames_sent;
   return true;
 }
 
+// Maps and control frames go ahead of the queue.
+bool Connection::has_frames_out_of_turn() const {
+  return per_link_.map_due || per_link_.farewell_due || notices_.has_changes() ||
+         nat_check_.has_frames();
+}
+
+[[gnu::noinline]] bool Connection::poll_out_of_turn(Frame& frame) {
+  if (per_link_.map_due) return poll_map(frame);
+  if (state_ != State::kUp) return false;
+  if (!has_feature(wire::Feature::kControlFrames)) return poll_map(frame);
+  std::optional<wire::Control> control = nat_check_.take_frame();
+  if (!control && notices_.has_changes()) {
+    ++context_.counters().cong_update_queued;
+    control = notices_.take_change();
+  } else if (!control) {
+    per_link_.farewell_due = false;
+    control = {wire::Control::Type::kClosingIdle};
+  }
+  frame.header = wire::encode_control(*control);
+  return true;
+}
+
+// Null if there is no memory.
+MessageRef Connection::make_map() {
+  // A kernel keeps one map for our address, whichever of its connections brought it.
+  const Node::Connections& all = node_.connections();
+  for (auto next = all.lower_bound({peer(), {}}); next != all.end() && next->first.peer == peer();
+       ++next) {
+    if (next->second.get() != this && !notices_.copy_from(next->second->notices_)) return nullptr;
+  }
+  if (notices_.empty()) return node_.empty_map();
+  MessageRef map = context_.pool().allocate(wire::kCongestionMapSize);
+  if (!map) return nullptr;
+  std::memset(map->storage().data(), 0, wire::kCongestionMapSize);
+  notices_.take_map(map->storage());
+  return map;
+}
+
 RDS_COLD bool Connection::poll_map(Frame& frame) {
-  frame.message = node_.congestion_map_message();
+  frame.message = make_map();
+  per_link_.map_due = !frame.message;
   if (!frame.message) {
     ack_timer_.start(kAckTick);
     return false;
   }
-  per_link_.map_due = false;
   ++context_.counters().cong_update_queued;
-  frame.header = {.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
-  frame.header.extensions = wire::encode_extensions(
-      {.greeting = wire::Greeting{offered_features(), node_.incarnation()}});
+  wire::Extensions greeting{.greeting = wire::Greeting{offered_features(), node_.incarnation()}};
+  if (link_->traits().may_pass_nat) greeting.origin = wire::origin_of(node_.address());
+  frame.header = {.length = wire::kCongestionMapSize,
+                  .flags = wire::kCongestionMap,
+                  .extensions = wire::encode_extensions(greeting)};
   return true;
 }
 
 RDS_COLD void Connection::queue_probe() {
-  if (is_resending()) return;
-  if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) return;
-  MessageRef probe = make_control(wire::kProbePort, wire::kPingPort);
+  if (is_resending() || kernel_acks_.awaits_pong()) return;
+  MessageRef probe = make_ping_or_pong(wire::kProbePort, wire::kPingPort);
   if (!probe) return ack_timer_.start(kAckTick);
   unsent_.push_front(std::move(probe));
   per_link_.ack_request_due = false;
-  per_link_.ack_requested_for = probe_sequence_ = next_tx_;
-  per_link_.probe_reached_peer = kNever;
-  ++probes_in_flight_;
+  per_link_.ack_requested_for = next_tx_;
+  kernel_acks_.handle_probe_queued(next_tx_);
 }
 
 bool Connection::poll_message(Frame& frame) {
-  if (per_link_.ack_request_due && per_link_.ack_source != AckSource::kAckField) queue_probe();
+  if (per_link_.ack_request_due && !uses_acks()) queue_probe();
   if (unsent_.empty()) return false;
   MessageRef message = unsent_.pop_front();
   if (PendingTransfer* transfer = message->transfer) {
@@ -151,10 +191,11 @@ bool Connection::poll_message(Frame& frame) {
   header.destination_port = message->destination_port;
   header.flags = is_resend ? wire::kRetransmitted : 0;
   header.extensions = extensions_of(*message);
-  if (!is_probe(*message) || per_link_.ack_source == AckSource::kAckField) {
+  if (!is_probe(*message) || uses_acks()) {
     mark_for_ack(*message, header);
   }
   if (message->length > 0) frame.message = message;
+  assert(unacked_.empty() || unacked_.back().sequence < message->sequence);
   unacked_.push_back(std::move(message));
   if (!ack_timer_.running()) ack_timer_.start(kAckTick);
   return true;
@@ -183,7 +224,7 @@ void Connection::mark_for_ack(const Message& message, wire::Header& header) {
   if (!wanted) return;
   per_link_.packets_unmarked = 0;
   per_link_.bytes_unmarked = 0;
-  switch (per_link_.ack_source) {
+  switch (kernel_acks_.source()) {
     case AckSource::kAckField:
       ++context_.counters().send_ack_required;
       header.flags |= wire::kAckRequired;
@@ -196,7 +237,7 @@ void Connection::mark_for_ack(const Message& message, wire::Header& header) {
 }
 
 bool Connection::poll_ack(Frame& frame) {
-  if (per_link_.ack_source != AckSource::kAckField) return false;
+  if (!uses_acks()) return false;
   frame.header = {};
   if (!std::exchange(per_link_.ack_request_due, false)) return per_link_.ack_due;
 
@@ -215,6 +256,7 @@ bool Connection::poll_ack(Frame& frame) {
 void Connection::handle_ack(std::uint64_t ack) {
   while (!unacked_.empty() && unacked_.front().sequence <= ack) {
     ++context_.counters().send_drop_acked;
+    per_link_.has_moved_message |= unacked_.front().flow != nullptr;
     finish(unacked_.pop_front(), TransferStatus::kSuccess);
   }
   // In a dialogue the answers carry the acks, and nothing has to be asked for.
@@ -225,27 +267,16 @@ void Connection::handle_ack(std::uint64_t ack) {
 }
 
 RDS_COLD void Connection::handle_probe_pong() {
-  peer_answers_probes_ = true;
-  if (probes_in_flight_ == 0 || --probes_in_flight_ > 0) return;
-  per_link_.ack_source = AckSource::kPongs;
-  handle_ack(probe_sequence_);
+  const std::optional<std::uint64_t> proven = kernel_acks_.handle_pong();
+  if (!proven) return;
+  handle_ack(*proven);
   if (per_link_.ack_request_due) request_transmit();
 }
 
 void Connection::check_probe() {
-  const Time now = context_.now();
-  if (per_link_.probe_reached_peer == kNever) {
-    if (link_->sequence_reached_peer() >= probe_sequence_) per_link_.probe_reached_peer = now;
-    return;
-  }
-  if (now - per_link_.probe_reached_peer <
-      (peer_answers_probes_ ? kPongPatience : kFirstPongPatience)) {
-    return;
-  }
-  per_link_.ack_source = AckSource::kStream;
+  if (!kernel_acks_.give_up_if_overdue(context_.now(), link_->sequence_reached_peer())) return;
   per_link_.ack_request_due = false;
-  peer_answers_probes_ = false;
-  if (!std::exchange(warned_no_pongs_, true)) {
+  if (kernel_acks_.take_warning()) {
     context_.log().warning(
         *this, ": the peer answers no pings, so messages are freed on TCP's ",
         "acknowledgement and a reset can lose some; set net.rds.ping_enable=1 there");
@@ -258,26 +289,24 @@ void Connection::handle_ack_timer() {
   if (unacked_.empty()) return;
   await_peer();
 
-  if (per_link_.ack_source == AckSource::kPongs && probes_in_flight_ > 0) check_probe();
-  if (per_link_.ack_source == AckSource::kStream) {
+  if (kernel_acks_.awaits_pong()) check_probe();
+  if (kernel_acks_.source() == AckSource::kStream) {
     const std::uint64_t reached = link_->sequence_reached_peer();
-    if (reached >= unacked_.front().sequence) handle_heard();
+    if (reached >= unacked_.front().sequence) watch_.handle_heard();
     handle_ack(reached);
     return ack_timer_.start(kStreamAckTick);
   }
 
   const bool is_idle = std::exchange(per_link_.next_tx_at_tick, next_tx_) == next_tx_;
-  const bool has_asked = per_link_.ack_source == AckSource::kAckField
-                             ? per_link_.ack_requested_for >= unacked_.back().sequence
-                             : probes_in_flight_ > 0;
+  const bool has_asked = uses_acks() ? per_link_.ack_requested_for >= unacked_.back().sequence
+                                     : kernel_acks_.awaits_pong();
   if (is_idle && !has_asked) request_ack();
-  if (!has_asked || per_link_.ack_source == AckSource::kPongs) ack_timer_.start(kAckTick);
+  if (!has_asked || kernel_acks_.source() == AckSource::kPongs) ack_timer_.start(kAckTick);
 }
 
 void Connection::requeue_unacked() {
   // Those probes were freed unanswered, so they are not sent again.
-  if (per_link_.ack_source == AckSource::kStream) {
-    probes_in_flight_ = 0;
+  if (kernel_acks_.end_link()) {
     unacked_.extract_if(
         [](const Message& message) { return is_probe(message) && message.source_port != 0; },
         [this](MessageRef probe) { finish(std::move(probe), TransferStatus::kDropped); });
@@ -294,32 +323,23 @@ void Connection::handle_transfer_done(const Transfer& transfer, TransferStatus s
   // Every transfer that a link sees is one of ours.
   auto& pending = static_cast<PendingTransfer&>(const_cast<Transfer&>(transfer));
   pending.unlink();
-  pending.socket.handle_transfer_done(pending, status);
+  pending.flow.socket.handle_transfer_done(pending, status);
 }
 
-void Connection::cancel(const Flow& flow, std::optional<std::uint16_t> port) {
-  const auto matches = [&](const Message& message) {
-    return message.flow == &flow && (!port || message.destination_port == *port);
-  };
-  const auto take = [this](MessageRef message) {
-    finish(std::move(message), TransferStatus::kCanceled);
-  };
-  unacked_.extract_if(matches, take);
-  unsent_.extract_if(matches, take);
-}
-
-void Connection::own_payloads(const Flow& flow) {
-  for (MessageQueue* queue : {&unacked_, &unsent_}) {
-    for (Message& message : *queue) {
-      if (message.flow == &flow) message.own_payload();
-    }
+void Connection::cancel(MessagesByPort::Messages& messages) {
+  while (!messages.empty()) {
+    Message& message = messages.front();
+    const bool is_unsent =
+        message.sequence == 0 || (is_resending() && message.sequence >= unsent_.front().sequence);
+    finish((is_unsent ? unsent_ : unacked_).remove(message), TransferStatus::kCanceled);
   }
 }
 
 // NOLINTNEXTLINE(*-unnecessary-value-param): this is where the message is let go.
 void Connection::finish(MessageRef message, TransferStatus status) {
   if (message->flow == nullptr) {
-    --control_messages_;
+    assert(pings_and_pongs_ > 0);
+    --pings_and_pongs_;
   } else {
     message->flow->socket.handle_message_done(*message, status);
   }

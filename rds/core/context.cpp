@@ -1,15 +1,18 @@
 #include "rds/core/context.hpp"
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 
 namespace librds {
 namespace {
 
-// The pool gives its memory back once traffic has been light for a while.
-constexpr std::chrono::seconds kTrimInterval{5};
+// The pool gives back the blocks that it has not needed for a whole interval. It does so in steps,
+// because freeing a million at once would hold up traffic.
+constexpr std::chrono::seconds kTrimInterval{4};
 constexpr std::size_t kBytesWorthTrimming = 256 << 10;
-constexpr std::uint64_t kLightTraffic = 1000;
+constexpr std::size_t kBlocksPerTrimStep = 4096;
+constexpr std::chrono::milliseconds kTrimStepPause{1};
 
 }  // namespace
 
@@ -20,6 +23,7 @@ Context::Context(Settings settings, const Start& start, Log::Sink log_sink)
       random_(start.seed) {
   timers_.set_now(start.now);
   pool_.use_clock(timers_.now());
+  for (const std::string& warning : settings_.warnings) log_.warning(warning);
 }
 
 Context::~Context() { remove_nodes(); }
@@ -39,7 +43,8 @@ Result<std::pair<Node*, TransportKind>> Context::listen(const Address& address,
   const bool is_new = node == nullptr;
   if (is_new)
     node = nodes_.emplace(address, std::make_unique<Node>(*this, address)).first->second.get();
-  const Result<TransportKind> transport = node->listen(wanted);
+  Result<TransportKind> transport = Status(ENOMEM, "there is no memory to listen on the address");
+  static_cast<void>(try_allocating([&] { transport = node->listen(wanted); }));
   if (transport.ok()) return std::pair(node, *transport);
   if (is_new) remove_node(address);
   return transport.status();
@@ -71,7 +76,7 @@ void Context::schedule(Connection& connection) {
 }
 
 void Context::schedule(Socket& socket) {
-  if (!socket.is_linked()) changed_sockets_.push_back(socket);
+  if (!socket.ListHook<PendingWork>::is_linked()) changed_sockets_.push_back(socket);
 }
 
 void Context::notify_observers() {
@@ -99,15 +104,16 @@ RDS_HOT void Context::flush() {
   batch_ = {};
 
   if (pool_.cached_bytes() > kBytesWorthTrimming && !trim_timer_.running()) {
-    allocations_at_trim_ = pool_.allocations();
+    pool_.mark_surplus();
     trim_timer_.start(kTrimInterval);
   }
 }
 
 void Context::trim_pool() {
-  if (pool_.allocations() - allocations_at_trim_ < kLightTraffic) return pool_.trim();
-  allocations_at_trim_ = pool_.allocations();
-  trim_timer_.start(kTrimInterval);
+  if (!is_releasing_surplus_) pool_.mark_surplus();
+  is_releasing_surplus_ = pool_.release_surplus(kBlocksPerTrimStep);
+  if (is_releasing_surplus_) return trim_timer_.start(kTrimStepPause);
+  if (pool_.cached_bytes() > kBytesWorthTrimming) trim_timer_.start(kTrimInterval);
 }
 
 void Context::volunteer_acks() {

@@ -2,6 +2,9 @@
 //
 // The core does no I/O, reads no clock and takes no lock. Whoever drives it repeats four steps:
 // set_time, hand in the transports' events and the sockets' calls, fire_timers, flush.
+//
+// When memory runs out, only `open_node`, `bind` and registering a region may throw, and they leave
+// nothing behind. Every other call reports ENOMEM, or puts its work off and tries again.
 #pragma once
 
 #include <array>
@@ -12,6 +15,7 @@
 #include "rds/base/address.hpp"
 #include "rds/base/log.hpp"
 #include "rds/base/settings.hpp"
+#include "rds/core/backoff.hpp"
 #include "rds/core/counters.hpp"
 #include "rds/core/list.hpp"
 #include "rds/core/message.hpp"
@@ -82,6 +86,7 @@ class Context : Pinned {
   // For connections and sockets.
   void schedule(Connection& connection);
   void schedule(Socket& socket);
+  Backoff::CrowdSizes& crowd_sizes() { return crowd_sizes_; }
 
  private:
   Result<std::pair<Node*, TransportKind>> listen(const Address& address,
@@ -99,7 +104,8 @@ class Context : Pinned {
   List<Connection, PendingWork> busy_connections_;
   List<Socket, PendingWork> changed_sockets_;
   Batch batch_;
-  std::uint64_t allocations_at_trim_ = 0;
+  Backoff::CrowdSizes crowd_sizes_{};
+  bool is_releasing_surplus_ = false;
   Timer trim_timer_{timers_, [this] { trim_pool(); }};
   Nodes nodes_;
 };

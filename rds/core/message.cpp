@@ -1,9 +1,11 @@
 #include "rds/core/message.hpp"
 
+#include <malloc.h>
 #include <sanitizer/asan_interface.h>
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <new>
 #include <utility>
 
@@ -15,6 +17,7 @@ namespace {
 constexpr std::uint32_t kSmallestCapacity = 64;
 // Enough for the messages of a few sockets with the largest buffers.
 constexpr std::size_t kMaxCachedBytes = std::size_t{512} << 20;
+constexpr std::size_t kBytesWorthAskingHeap = 4 << 20;
 
 std::uint8_t size_class_of(std::uint32_t length) {
   return static_cast<std::uint8_t>(std::bit_width((std::max(length, 1U) - 1) / kSmallestCapacity));
@@ -34,24 +37,36 @@ void Message::own_payload() {
 
 void Message::recycle() { pool_->recycle(this); }
 
+MessagePool::~MessagePool() {
+  for (std::size_t size_class = 0; size_class < free_.size(); ++size_class) {
+    while (void* block = take_block(size_class)) ::operator delete(block);
+  }
+}
+
+// Null if none is cached.
+void* MessagePool::take_block(std::size_t size_class) {
+  SizeClass& blocks = free_[size_class];
+  FreeBlock* block = blocks.first;
+  if (block == nullptr) return nullptr;
+  ASAN_UNPOISON_MEMORY_REGION(block, block_size(size_class));
+  blocks.first = block->next;
+  if (blocks.first != nullptr) prefetch_message(blocks.first);
+  blocks.fewest = std::min(blocks.fewest, --blocks.count);
+  cached_bytes_ -= block_size(size_class);
+  return block;
+}
+
 MessageRef MessagePool::allocate(std::uint32_t length) {
+  assert(length <= wire::kMaxReceivePayload);
   if (failures_left_ > 0) {
     --failures_left_;
     return nullptr;
   }
   const std::uint8_t size_class = size_class_of(length);
-  void* block = free_[size_class];
-  if (block != nullptr) {
-    ASAN_UNPOISON_MEMORY_REGION(block, block_size(size_class));
-    free_[size_class] = free_[size_class]->next;
-    if (free_[size_class] != nullptr) prefetch_message(free_[size_class]);
-    cached_bytes_ -= block_size(size_class);
-  } else {
-    block = ::operator new(block_size(size_class), std::nothrow);
-    if (block == nullptr) return nullptr;
-  }
+  void* block = take_block(size_class);
+  if (block == nullptr) block = ::operator new(block_size(size_class), std::nothrow);
+  if (block == nullptr) return nullptr;
   ++live_messages_;
-  ++allocations_;
   auto* message = new (block) Message;
   message->pool_ = this;
   message->size_class_ = size_class;
@@ -67,16 +82,34 @@ void MessagePool::recycle(Message* message) {
   --live_messages_;
   if (cached_bytes_ + size > kMaxCachedBytes) return ::operator delete(message);
   cached_bytes_ += size;
-  free_[size_class] = new (message) FreeBlock{free_[size_class]};
+  SizeClass& blocks = free_[size_class];
+  blocks.first = new (message) FreeBlock{blocks.first};
+  ++blocks.count;
   // The link stays readable, or the leak checker could not follow it.
-  ASAN_POISON_MEMORY_REGION(free_[size_class] + 1, size - sizeof(FreeBlock));
+  ASAN_POISON_MEMORY_REGION(blocks.first + 1, size - sizeof(FreeBlock));
 }
 
-void MessagePool::trim() {
-  for (FreeBlock*& first : free_) {
-    while (first != nullptr) ::operator delete(std::exchange(first, first->next));
+void MessagePool::mark_surplus() {
+  for (std::size_t size_class = 0; size_class < free_.size(); ++size_class) {
+    surplus_[size_class] = std::exchange(free_[size_class].fewest, free_[size_class].count);
   }
-  cached_bytes_ = 0;
+}
+
+bool MessagePool::release_surplus(std::size_t most) {
+  for (std::size_t size_class = 0; size_class < free_.size(); ++size_class) {
+    std::uint32_t& surplus = surplus_[size_class];
+    for (surplus = std::min(surplus, free_[size_class].count); surplus > 0; --surplus) {
+      if (most-- == 0) return true;
+      ::operator delete(take_block(size_class));
+      released_bytes_ += block_size(size_class);
+    }
+  }
+  // glibc keeps freed pages in the middle of its heap until it is asked to return them.
+  if (released_bytes_ >= kBytesWorthAskingHeap) {
+    released_bytes_ = 0;
+    ::malloc_trim(0);
+  }
+  return false;
 }
 
 }  // namespace librds

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "rds/base/types.hpp"
+#include "rds/core/list.hpp"
 
 namespace librds {
 
@@ -19,7 +20,8 @@ struct Flow;
 struct PendingTransfer;
 
 class Message : public boost::intrusive::list_base_hook<
-                    boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+                    boost::intrusive::link_mode<boost::intrusive::normal_link>>,
+                public ListHook<Flow> {
  public:
   // Ask again after every return to the core: a borrowed payload can move into the block.
   Bytes payload() const { return {borrowed != nullptr ? borrowed : block(), length}; }
@@ -132,18 +134,19 @@ class MessageQueue : Pinned {
 class MessagePool : Pinned {
  public:
   MessagePool() = default;
-  ~MessagePool() { trim(); }
+  ~MessagePool();
 
   void use_clock(const Time& now) { now_ = &now; }
 
   // Null if there is no memory. The length is at most wire::kMaxReceivePayload.
   MessageRef allocate(std::uint32_t length);
-  // Returns the cached blocks to the heap.
-  void trim();
+  // Ends a period. The blocks that were not needed at any time in it become surplus.
+  void mark_surplus();
+  // Returns up to `most` surplus blocks to the heap. False once there are none left.
+  bool release_surplus(std::size_t most);
 
   std::size_t live_messages() const { return live_messages_; }
   std::size_t cached_bytes() const { return cached_bytes_; }
-  std::uint64_t allocations() const { return allocations_; }
   // For tests: the next `count` allocations fail.
   void fail_next(unsigned count) { failures_left_ = count; }
 
@@ -153,13 +156,21 @@ class MessagePool : Pinned {
     FreeBlock* next;
   };
 
+  struct SizeClass {
+    FreeBlock* first = nullptr;
+    std::uint32_t count = 0;
+    std::uint32_t fewest = 0;  // The lowest count in this period
+  };
+
+  void* take_block(std::size_t size_class);
   void recycle(Message* message);
 
   const Time* now_ = &kNever;
-  std::array<FreeBlock*, 16> free_{};
+  std::array<SizeClass, 16> free_{};
+  std::array<std::uint32_t, 16> surplus_{};
   std::size_t live_messages_ = 0;
   std::size_t cached_bytes_ = 0;
-  std::uint64_t allocations_ = 0;
+  std::size_t released_bytes_ = 0;  // Since the heap was last asked to give pages back
   unsigned failures_left_ = 0;
 };
 

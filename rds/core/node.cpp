@@ -1,8 +1,10 @@
 #include "rds/core/node.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cassert>
 
-#include "rds/core/socket.hpp"
+#include "rds/base/allocation.hpp"
 
 namespace librds {
 namespace {
@@ -33,6 +35,13 @@ Node::~Node() {
   }
 }
 
+void Node::set_has_address(bool has_address) {
+  if (std::exchange(has_address_, has_address) == has_address) return;
+  context_.log().warning(address_, has_address ? " is an address of this machine again"
+                                               : " has left this machine; its messages wait");
+  for (const auto& [key, connection] : connections_) connection->handle_address_change();
+}
+
 Status Node::start_listening(TransportKind kind) {
   if (listener(kind) != nullptr) return {};
   const TransportMode mode = context_.settings().transport;
@@ -52,6 +61,9 @@ Status Node::start_listening(TransportKind kind) {
 }
 
 Result<TransportKind> Node::listen(std::optional<TransportKind> wanted) {
+  if (!has_address_) {
+    return Status(EADDRNOTAVAIL, concat(address_, " is no longer an address of this machine"));
+  }
   const TransportMode mode = context_.settings().transport;
   const Status loop = start_listening(TransportKind::kLoop);
   if (mode == TransportMode::kLoop) {
@@ -85,28 +97,45 @@ Connection* Node::find_connection(const ConnectionKey& key) const {
   return found == connections_.end() ? nullptr : found->second.get();
 }
 
-Result<Connection*> Node::admit(const ConnectionKey& key) {
-  Connection* known = find_connection(key);
+Status Node::check_allowed(const Address& peer) {
+  const auto& allowed = context_.settings().allow;
+  const auto has_peer = [&](const AddressRange& range) { return range.contains(peer); };
+  if (allowed.empty() || peer == address_ || std::ranges::any_of(allowed, has_peer)) return {};
+  ++context_.counters().limit_not_allowed;
+  return {EACCES, "the peer's address is in no range of RDS_ALLOW"};
+}
+
+Status Node::screen(const ConnectionKey& key) {
+  if (!has_address_) return {EADDRNOTAVAIL, "the node's address has left this machine"};
+  const Connection* known = find_connection(key);
   const bool is_stranger = known == nullptr || known->history().kind == PeerKind::kUnknown;
   if (is_stranger && handshakes_ >= context_.settings().max_handshakes) {
     ++context_.counters().limit_handshakes;
     context_.log().warning("refused ", key.peer, ": RDS_MAX_HANDSHAKES are pending on ", address_);
-    return Status(ENOBUFS, "too many handshakes are pending; raise RDS_MAX_HANDSHAKES");
+    return {ENOBUFS, "too many handshakes are pending; raise RDS_MAX_HANDSHAKES"};
   }
-  if (known != nullptr) return known;
+  Status allowed = check_allowed(key.peer);
+  if (!allowed.ok()) context_.log().warning("refused ", key.peer, ": ", allowed.text());
+  return allowed;
+}
+
+Result<Connection*> Node::admit_screened(const ConnectionKey& key) {
+  if (!has_address_) return screen(key);
   Result<Connection*> opened = open_connection(key);
-  if (!opened.ok()) context_.log().warning("refused ", key.peer, ": ", opened.status().text());
+  if (!opened.ok() && opened.status().code() != ENOMEM) {
+    context_.log().warning("refused ", key.peer, ": ", opened.status().text());
+  }
   return opened;
+}
+
+Result<Connection*> Node::admit(const ConnectionKey& key) {
+  if (Status screened = screen(key); !screened.ok()) return screened;
+  return admit_screened(key);
 }
 
 RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
   if (Connection* known = find_connection(key)) return known;
-  const auto& allowed = context_.settings().allow;
-  const auto has_peer = [&](const AddressRange& range) { return range.contains(key.peer); };
-  if (!allowed.empty() && key.peer != address_ && std::ranges::none_of(allowed, has_peer)) {
-    ++context_.counters().limit_not_allowed;
-    return Status(EACCES, "the peer's address is in no range of RDS_ALLOW");
-  }
+  if (Status allowed = check_allowed(key.peer); !allowed.ok()) return allowed;
   if (listener(key.transport) == nullptr) {
     return Status(ENETDOWN, "the node does not listen on that transport");
   }
@@ -114,17 +143,20 @@ RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
     ++context_.counters().limit_peers;
     return Status(EMFILE, "the node has RDS_MAX_PEERS connections; raise that setting");
   }
-  const auto earlier = forgotten_.extract(key);
-  auto connection =
-      std::make_unique<Connection>(*this, key, earlier ? earlier.mapped().history : PeerHistory{});
-  return connections_.emplace(key, std::move(connection)).first->second.get();
+  const auto earlier = forgotten_.find(key);
+  const PeerHistory history = earlier != forgotten_.end() ? earlier->second.history : PeerHistory{};
+  const auto create = [&] {
+    connections_.emplace(key, std::make_unique<Connection>(*this, key, history));
+  };
+  if (!try_allocating(create)) return Status(ENOMEM, "there is no memory for a new connection");
+  forgotten_.erase(key);
+  return find_connection(key);
 }
 
 bool Node::make_room() {
   for (int tried = 0; tried < kEvictionCandidates && !down_connections_.empty(); ++tried) {
     Connection& oldest = down_connections_.front();
-    if (oldest.state() == Connection::State::kDown && oldest.can_be_forgotten()) {
-      forget(oldest);
+    if (oldest.state() == Connection::State::kDown && oldest.can_be_forgotten() && forget(oldest)) {
       return true;
     }
     down_connections_.pop_front();
@@ -133,18 +165,18 @@ bool Node::make_room() {
   return false;
 }
 
-void Node::forget(Connection& connection) {
-  ++context_.counters().conn_forgotten;
+bool Node::forget(Connection& connection) {
   if (connection.history().kind != PeerKind::kUnknown) {
+    if (!try_allocating([&] { forgotten_.try_emplace(connection.key()); })) return false;
     Forgotten& kept = forgotten_[connection.key()] = {{}, connection.key(), connection.history()};
     forgotten_order_.push_back(kept);
     if (forgotten_.size() > kHistoriesPerPeer * context_.settings().max_peers) {
       forgotten_.erase(ConnectionKey(forgotten_order_.front().key));
     }
   }
-  const bool was_congested = connection.peer_map().any();
-  { const Connections::node_type removed = connections_.extract(connection.key()); }
-  if (was_congested) handle_peer_map(~std::uint64_t{0}, true);
+  ++context_.counters().conn_forgotten;
+  const Connections::node_type removed = connections_.extract(connection.key());
+  return true;
 }
 
 Socket* Node::find_socket(std::uint16_t port) const {
@@ -173,38 +205,51 @@ Result<Socket*> Node::bind(const BindRequest& request, TransportKind transport) 
   if (!port.ok()) return port.status();
   auto owned = std::make_unique<Socket>(*this, *port, transport, request.options, ++sockets_made_);
   Socket* socket = owned.get();
-  sockets_.emplace(socket->id(), std::move(owned));
+  // If the second insertion throws, the socket's end takes back the first.
   ports_.emplace(*port, socket);
-  held_.extract_if([&](const Message& message) { return message.destination_port == *port; },
-                   [&](MessageRef message) { socket->deliver(std::move(message)); });
+  sockets_.emplace(socket->id(), std::move(owned));
+  if (const auto held = held_.extract(*port)) {
+    while (!held.mapped().empty()) {
+      // These have been acknowledged, so they are delivered even if a peer event has to wait.
+      static_cast<void>(socket->prepare_to_hear(*held.mapped().front().connection));
+      socket->deliver(held.mapped().pop_front());
+    }
+  }
   return socket;
 }
 
 void Node::volunteer_acks() {
-  for (const auto& [key, connection] : connections_) connection->volunteer_ack();
+  for (; !owing_acks_.empty(); owing_acks_.pop_front()) owing_acks_.front().volunteer_ack();
 }
 
 void Node::release_port(std::uint16_t port) {
   ports_.erase(port);
   last_found_ = nullptr;
-  set_congested(port, false);
 }
 
 void Node::remove_socket(Socket& socket) {
   const Sockets::node_type removed = sockets_.extract(socket.id());
 }
 
-void Node::deliver(MessageRef message) {
+bool Node::deliver(MessageRef message) {
+  Connection& connection = *message->connection;
   if (Socket* socket = find_socket(message->destination_port)) {
-    return socket->deliver(std::move(message));
+    if (!socket->prepare_to_hear(connection)) return false;
+    connection.hold(*message);
+    socket->deliver(std::move(message));
+    return true;
   }
-  if (hold_timer_.running() && message->connection->peer() != address_ &&
-      message->source_port != wire::kPingPort) {
-    ++context_.counters().recv_held_for_bind;
-    return held_.push_back(std::move(message));
+  if (!hold_timer_.running() || connection.peer() == address_ ||
+      message->source_port == wire::kPingPort) {
+    ++context_.counters().recv_drop_no_sock;
+    return true;
   }
-  ++context_.counters().recv_drop_no_sock;
-  message->connection->release(*message);
+  MessageQueue* held = nullptr;
+  if (!try_allocating([&] { held = &held_[message->destination_port]; })) return false;
+  ++context_.counters().recv_held_for_bind;
+  connection.hold(*message);
+  held->push_back(std::move(message));
+  return true;
 }
 
 void Node::start_holding() {
@@ -213,43 +258,40 @@ void Node::start_holding() {
 }
 
 void Node::drop_held() {
-  while (!held_.empty()) {
-    const MessageRef message = held_.pop_front();
-    ++context_.counters().recv_drop_no_sock;
-    message->connection->release(*message);
+  for (auto& [port, messages] : held_) {
+    while (!messages.empty()) {
+      const MessageRef message = messages.pop_front();
+      ++context_.counters().recv_drop_no_sock;
+      message->connection->release(*message);
+    }
   }
+  held_.clear();
 }
 
-bool Node::set_congested(std::uint16_t port, bool congested) {
-  if (congestion_map_.test(port) == congested) return true;
-  try {
-    congestion_map_.set(port, congested);
-  } catch (const std::bad_alloc&) {
-    return false;
+MessageRef Node::empty_map() {
+  if (!empty_map_) {
+    empty_map_ = context_.pool().allocate(wire::kCongestionMapSize);
+    if (empty_map_) std::memset(empty_map_->storage().data(), 0, wire::kCongestionMapSize);
   }
-  congestion_map_message_.reset();
-  for (const auto& [key, connection] : connections_) connection->handle_local_map_changed();
-  return true;
+  return empty_map_;
 }
 
-MessageRef Node::congestion_map_message() {
-  if (!congestion_map_message_) {
-    congestion_map_message_ = context_.pool().allocate(wire::kCongestionMapSize);
-    if (congestion_map_message_) congestion_map_.encode(congestion_map_message_->storage());
-  }
-  return congestion_map_message_;
-}
+void Node::list_as_following_congestion(Socket& socket) { following_congestion_.push_back(socket); }
 
-void Node::refold_peer_maps() {
-  congested_at_peers_ = 0;
-  for (const auto& [key, connection] : connections_) {
-    congested_at_peers_ |= connection->peer_map().folded();
+void Node::handle_folded_change(std::uint64_t before, std::uint64_t after) {
+  std::uint64_t congested = congested_at_peers_;
+  for (std::uint64_t changed = before ^ after; changed != 0; changed &= changed - 1) {
+    const int index = std::countr_zero(changed);
+    const std::uint64_t bit = std::uint64_t{1} << index;
+    std::uint32_t& peers = peers_by_folded_bit_[index];
+    assert((after & bit) != 0 || peers > 0);
+    peers += (after & bit) != 0 ? 1 : -1;
+    congested = peers > 0 ? congested | bit : congested & ~bit;
   }
-}
-
-void Node::handle_peer_map(std::uint64_t freed_ports, bool folded_changed) {
-  if (folded_changed) refold_peer_maps();
-  for (const auto& [id, socket] : sockets_) socket->handle_peer_map(freed_ports, folded_changed);
+  if (std::exchange(congested_at_peers_, congested) == congested) return;
+  for (auto next = following_congestion_.begin(); next != following_congestion_.end();) {
+    (next++)->handle_congestion_at_peers();
+  }
 }
 
 }  // namespace librds

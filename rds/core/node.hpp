@@ -1,4 +1,4 @@
-// One local IP address: its ports, its congestion map and its connections.
+// One local IP address: its ports and its connections.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 #include "rds/core/connection.hpp"
 #include "rds/core/context.hpp"
 #include "rds/core/regions.hpp"
-#include "rds/wire/congestion_map.hpp"
+#include "rds/core/socket.hpp"
 
 namespace librds {
 
@@ -23,6 +23,11 @@ class Node : Pinned {
   // Tells this life of the address from any other.
   std::uint64_t incarnation() const { return incarnation_; }
 
+  // While the machine lacks the address, the node has no links and takes no new sockets, because
+  // another machine may be answering for it. Its sockets and their messages wait.
+  bool has_address() const { return has_address_; }
+  void set_has_address(bool has_address);
+
   // Listens on each transport that it does not listen on yet, and returns the one that a socket
   // which asked for `wanted` sends over.
   Result<TransportKind> listen(std::optional<TransportKind> wanted);
@@ -31,10 +36,14 @@ class Node : Pinned {
   using Connections = std::map<ConnectionKey, std::unique_ptr<Connection>>;
   const Connections& connections() const { return connections_; }
   Connection* find_connection(const ConnectionKey& key) const;
-  // For a peer that calls: finds or creates its connection. A refusal by RDS_ALLOW, RDS_MAX_PEERS
-  // or RDS_MAX_HANDSHAKES is counted and logged here, and allocates nothing.
+  // For a peer that calls: whether it may begin a handshake. A refusal by RDS_ALLOW or
+  // RDS_MAX_HANDSHAKES is counted and logged here, and allocates nothing.
+  Status screen(const ConnectionKey& key);
+  // For a peer that has been screened: `open_connection`, with a refusal logged.
+  Result<Connection*> admit_screened(const ConnectionKey& key);
+  // Both steps at once.
   Result<Connection*> admit(const ConnectionKey& key);
-  // For a socket that sends: the same, without the limit on handshakes.
+  // Finds or creates the connection, within RDS_ALLOW and RDS_MAX_PEERS.
   Result<Connection*> open_connection(const ConnectionKey& key);
 
   using Sockets = std::map<std::uint64_t, std::unique_ptr<Socket>>;
@@ -48,16 +57,20 @@ class Node : Pinned {
   void start_holding();
 
   // The rest is for connections and sockets.
-  void deliver(MessageRef message);
+  // False if there is no memory, and the message has not been taken.
+  [[nodiscard]] bool deliver(MessageRef message);
+  void list_as_owing_ack(Connection& connection) { owing_acks_.push_back(connection); }
   void volunteer_acks();
   void release_port(std::uint16_t port);
   void remove_socket(Socket& socket);
-  void forget(Connection& connection);
-  // False if there is no memory to mark the port.
-  bool set_congested(std::uint16_t port, bool congested);
-  // Null if there is no memory.
-  MessageRef congestion_map_message();
-  void handle_peer_map(std::uint64_t freed_ports, bool folded_changed);
+  // False if there is no memory for the record that it leaves, and the connection then stays.
+  bool forget(Connection& connection);
+  // A congestion map with no bit set, which all connections share. Null if there is no memory.
+  MessageRef empty_map();
+  // The folded ports of one connection's peer have changed.
+  void handle_folded_change(std::uint64_t before, std::uint64_t after);
+  // The socket is to be scheduled when `congested_at_peers` changes.
+  void list_as_following_congestion(Socket& socket);
   // The ports, modulo 64, that are congested at any peer.
   std::uint64_t congested_at_peers() const { return congested_at_peers_; }
   void list_as_down(Connection& connection) { down_connections_.push_back(connection); }
@@ -72,7 +85,7 @@ class Node : Pinned {
   Result<std::uint16_t> choose_port(std::uint16_t wanted);
   Status start_listening(TransportKind kind);
   bool make_room();
-  void refold_peer_maps();
+  Status check_allowed(const Address& peer);
   void drop_held();
 
   Context& context_;
@@ -90,11 +103,14 @@ class Node : Pinned {
   Sockets sockets_;
   std::unordered_map<std::uint16_t, Socket*> ports_;
   mutable Socket* last_found_ = nullptr;
-  wire::CongestionMap congestion_map_;
-  MessageRef congestion_map_message_;
+  bool has_address_ = true;
+  List<Connection, OwesAck> owing_acks_;  // Those that have received since `volunteer_acks`
+  MessageRef empty_map_;
   std::uint64_t congested_at_peers_ = 0;
+  std::array<std::uint32_t, 64> peers_by_folded_bit_{};
+  List<Socket, Node> following_congestion_;
   // Messages for unbound ports, kept for a moment after the start so that programs can bind.
-  MessageQueue held_;
+  std::map<std::uint16_t, MessageQueue> held_;
   Timer hold_timer_;
 };
 

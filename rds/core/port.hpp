@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <span>
 
@@ -107,10 +106,12 @@ inline Status send_buffer_full() {
 
 // Returns how many it moved.
 template <typename Item>
-std::size_t take_oldest(std::deque<Item>& from, std::span<Item> into) {
+std::size_t take_oldest(auto& from, std::span<Item> into) {
   const std::size_t count = std::min(from.size(), into.size());
-  std::copy_n(from.begin(), count, into.begin());
-  from.erase(from.begin(), from.begin() + count);
+  for (Item& item : into.first(count)) {
+    item = from.front();
+    from.pop_front();
+  }
   return count;
 }
 

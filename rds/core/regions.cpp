@@ -1,5 +1,6 @@
 #include "rds/core/regions.hpp"
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 
 namespace librds {
@@ -34,11 +35,17 @@ Result<std::uint64_t> Regions::add(const Socket& owner, const RegionRequest& req
   }
   if (!registration.ok()) return registration.status();
 
-  ++context.counters().mr_registered;
   const std::uint32_t key = (*registration)->key();
   // The key of a region that died with its device can be given out again.
   if (live_.contains(key)) free(key, true);
-  live_.emplace(key, Region{&owner, request, std::move(*registration)});
+  keys_by_owner_.emplace(&owner, key);
+  if (!try_allocating([&] {
+        live_.emplace(key, Region{&owner, request, std::move(*registration)});
+      })) {
+    keys_by_owner_.erase({&owner, key});
+    return Status(ENOMEM, "there is no memory to record the region");
+  }
+  ++context.counters().mr_registered;
   return key | std::uint64_t{offset} << 32;
 }
 
@@ -49,11 +56,16 @@ bool Regions::owns(const Socket& owner, std::uint32_t key) const {
 
 void Regions::free(std::uint32_t key, bool invalidate) {
   const auto freed = live_.extract(key);
-  if (invalidate || freed.mapped().request.invalidate) {
+  Region& region = freed.mapped();
+  keys_by_owner_.erase({region.owner, key});
+  const auto keep_for_grace = [&] {
+    freed_.push_back({node_.context().now() + kRegionGrace, std::move(region.registration)});
+  };
+  // Without the memory to keep it, a late transfer fails with an error and loses nothing silently.
+  if (invalidate || region.request.invalidate || !try_allocating(keep_for_grace)) {
     ++node_.context().counters().mr_released;
     return;
   }
-  freed_.push_back({node_.context().now() + kRegionGrace, std::move(freed.mapped().registration)});
   if (!grace_timer_.running()) grace_timer_.start(kRegionGrace);
 }
 
@@ -62,8 +74,8 @@ void Regions::handle_use(const Socket& owner, std::uint32_t key) {
 }
 
 void Regions::free_all(const Socket& owner) {
-  node_.context().counters().mr_released +=
-      std::erase_if(live_, [&](const auto& entry) { return entry.second.owner == &owner; });
+  auto next = keys_by_owner_.lower_bound({&owner, 0});
+  while (next != keys_by_owner_.end() && next->first == &owner) free((next++)->second, true);
 }
 
 void Regions::revoke_freed() { revoke_until(kNever); }

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "rds/core/port.hpp"
@@ -50,6 +51,7 @@ class Regions : Pinned {
 
   Node& node_;
   std::unordered_map<std::uint32_t, Region> live_;
+  std::set<std::pair<const Socket*, std::uint32_t>> keys_by_owner_;
   std::deque<Freed> freed_;
   Timer grace_timer_;
 };

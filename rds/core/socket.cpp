@@ -2,11 +2,19 @@
 #include "rds/core/socket.hpp"
 
 #include <algorithm>
-#include <set>
+#include <cassert>
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 
 namespace librds {
+namespace {
+
+// When a peer's unread messages near RDS_MAX_PEER_BYTES, a port that holds less than this part of
+// the limit is still left alone. Its reader is keeping up.
+constexpr std::uint64_t kBacklogDivisor = 4096;
+
+}  // namespace
 
 Socket::Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
                std::uint64_t id)
@@ -45,9 +53,10 @@ void Socket::shut() {
   // A peer may be lingering too, and this process may be about to die.
   node_.volunteer_acks();
   node_.release_port(local_.port);
+  CongestionNotices::tell_clear(told_of_congestion_);
   node_.regions().free_all(*this);
   if (borrowing_messages_ > 0) {
-    for (auto& [peer, flow] : flows_) flow.connection->own_payloads(flow);
+    for (auto& [peer, flow] : flows_) flow.messages.own_payloads();
   }
   context_.schedule(*this);
   if (options_.linger_ms == 0) return handle_linger_timer();
@@ -69,11 +78,8 @@ void Socket::handle_linger_timer() {
   }
   cancel_all();
   // Only the end of the link makes the device let go of the caller's memory.
-  std::set<const Connection*> holding;
-  for (const auto& [key, transfer] : transfers_) holding.insert(&transfer->connection);
-  for (const auto& [peer, flow] : flows_) {
-    if (!holding.contains(flow.connection)) continue;
-    flow.connection->drop("a socket was closed during an RDMA transfer");
+  for (auto& [peer, flow] : flows_) {
+    if (flow.transfers > 0) flow.connection->drop("a socket was closed during an RDMA transfer");
   }
 }
 
@@ -89,8 +95,9 @@ Status Socket::configure(const PortOptions& options) {
   const PortOptions before = std::exchange(options_, options);
   if (before.monitors_congestion != 0 && options.monitors_congestion == 0) {
     armed_ports_ = fired_ports_ = 0;
-    // The kernel's side effect.
-    node_.set_congested(local_.port, false);
+    // Linux also clears the port's congestion bit when monitoring is turned off.
+    shows_congestion_ = false;
+    CongestionNotices::tell_clear(told_of_congestion_);
   }
   if (before.peer_timeout_ms != options.peer_timeout_ms) {
     for (auto& [peer, flow] : flows_) watch(flow);
@@ -110,14 +117,17 @@ Readiness Socket::readiness() const {
           has_room(), congestion_lifted_};
 }
 
-void Socket::deliver(MessageRef message) {
-  if (message->rdma_key != 0) node_.regions().handle_use(*this, message->rdma_key);
-  if (options_.peer_timeout_ms != 0) {
-    Connection& connection = *message->connection;
+bool Socket::report_sender(Connection& connection) {
+  return try_allocating([&] {
     const auto found = flows_.find(connection.peer());
     Flow& flow = found != flows_.end() ? found->second : add_flow(connection);
     if (flow.reported == PeerEvent::kNone) report_peer(flow, PeerEvent::kUp);
-  }
+  });
+}
+
+void Socket::deliver(MessageRef message) {
+  assert(!closed_);
+  if (message->rdma_key != 0) node_.regions().handle_use(*this, message->rdma_key);
   const Time now = context_.now();
   message->reassembly_ns = static_cast<std::uint32_t>(
       std::clamp<std::int64_t>((now - message->arrived).count(), 0, UINT32_MAX));
@@ -126,9 +136,9 @@ void Socket::deliver(MessageRef message) {
   ++context_.counters().recv_queued;
   context_.counters().recv_bytes_added_to_sock += message->length;
   received_bytes_ += message->length;
-  const bool counts = message->length > 0 || is_crowded(1);
+  received_footprint_ += message->footprint();
   received_.push_back(std::move(message));
-  if (counts) update_congestion();
+  congest_if_full(received_.back());
   context_.schedule(*this);
 }
 
@@ -137,11 +147,29 @@ bool Socket::is_crowded(std::size_t factor) const {
   return received_.size() * factor >= context_.settings().max_socket_messages;
 }
 
-void Socket::update_congestion() {
-  const bool congested = congested_ ? received_bytes_ >= options_.receive_limit / 2 || is_crowded(2)
-                                    : received_bytes_ > options_.receive_limit || is_crowded(1);
-  if (congested != congested_ && node_.set_congested(local_.port, congested))
-    congested_ = congested;
+void Socket::congest_if_full(const Message& message) {
+  Connection& sender = *message.connection;
+  if (!congested_) {
+    // The receive limit counts payload alone, as the kernel's does. The peer is stalled for the
+    // memory of its messages at all ports, so well before that the ports with a backlog congest.
+    const bool relieves_peer =
+        sender.is_near_stall() &&
+        received_footprint_ > context_.settings().max_peer_bytes / kBacklogDivisor;
+    const bool is_over_limit = message.length > 0 && received_bytes_ > options_.receive_limit;
+    if (!is_over_limit && !is_crowded(1) && !relieves_peer) return;
+    congested_ = shows_congestion_ = true;
+    relief_footprint_ = relieves_peer ? received_footprint_ / 2 : UINT64_MAX;
+  }
+  if (shows_congestion_) sender.notices().tell_congested(local_.port, told_of_congestion_);
+}
+
+void Socket::clear_if_drained() {
+  if (received_bytes_ >= options_.receive_limit / 2 || is_crowded(2) ||
+      received_footprint_ > relief_footprint_) {
+    return;
+  }
+  congested_ = false;
+  CongestionNotices::tell_clear(told_of_congestion_);
 }
 
 void Socket::describe(const Message& message, Incoming& incoming) {
@@ -166,11 +194,16 @@ bool Socket::peek(Incoming& first) {
 void Socket::consume() {
   const MessageRef message = received_.pop_front();
   message->connection->release(*message);
-  if (message->length == 0 && !congested_) return;
+  if (message->peer_event == PeerEvent::kNone) received_footprint_ -= message->footprint();
   context_.counters().copy_to_user += message->length;
   context_.counters().recv_bytes_freed_fromsock += message->length;
   received_bytes_ -= message->length;
-  update_congestion();
+  if (congested_) {
+    clear_if_drained();
+  } else if (message->length > 0 && received_bytes_ > options_.receive_limit) {
+    // The limit has been lowered. As in the kernel, that shows at the next change of the queue.
+    congest_if_full(*message);
+  }
 }
 
 std::size_t Socket::take_transfer_notices(std::span<TransferNotice> into) {
@@ -189,10 +222,9 @@ void Socket::watch(Flow& flow) {
   if (options_.peer_timeout_ms == 0) {
     flow.reported = PeerEvent::kNone;
     flow.restart_is_news = false;
-    return;
+    return flow.ListHook<PeerWatch>::unlink();
   }
-  flow.watched_since = context_.now();
-  flow.connection->update_watch();
+  flow.connection->watch().add(flow);
 }
 
 void Socket::report_peer(Flow& flow, PeerEvent event) {
@@ -203,7 +235,7 @@ void Socket::report_peer(Flow& flow, PeerEvent event) {
   // A peer that restarts without end must not fill a socket that nobody reads.
   const bool has_place = received_.size() < context_.settings().max_socket_messages;
   MessageRef notice = has_place ? context_.pool().allocate(0) : nullptr;
-  if (!notice) return flow.connection->report_when_heard();
+  if (!notice) return flow.connection->watch().report_when_heard();
   if (event == PeerEvent::kRestarted) flow.restart_is_news = false;
   flow.reported = event == PeerEvent::kRestarted ? PeerEvent::kUp : event;
   notice->peer_event = event;

@@ -1,11 +1,12 @@
 // A bound port: its receive queue, its send budget and its notifications.
 #pragma once
 
-#include <deque>
+#include <boost/circular_buffer.hpp>
 #include <map>
 #include <memory>
 #include <unordered_map>
 
+#include "rds/core/congestion_notices.hpp"
 #include "rds/core/context.hpp"
 #include "rds/core/flow.hpp"
 #include "rds/core/port.hpp"
@@ -24,7 +25,7 @@ class SocketObserver : public ListHook<SocketObserver> {
   virtual void handle_socket_gone() = 0;
 };
 
-class Socket final : public Port, Pinned, public ListHook<PendingWork> {
+class Socket final : public Port, Pinned, public ListHook<PendingWork>, public ListHook<Node> {
  public:
   Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
          std::uint64_t id);
@@ -69,11 +70,11 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::uint64_t queued_footprint() const { return queued_footprint_; }
   // Unread notifications count too, or a program that never reads them would grow without bound.
   std::size_t charged_messages() const {
-    const std::size_t in_flight = queued_.messages + transfers_.size();
-    // Every send asks, and a deque is slow to tell its size.
-    if (transfer_notices_.empty() && zerocopy_cookies_.empty()) return in_flight;
-    return in_flight + transfer_notices_.size() + zerocopy_cookies_.size();
+    return queued_.messages + transfers_.size() + transfer_notices_.size() +
+           zerocopy_cookies_.size();
   }
+  // The ports, folded, to which a send may be refused with ENOBUFS. A change schedules the socket.
+  std::uint64_t guarded_ports() const;
   MessageQueue& received() { return received_; }
   static void describe(const Message& message, Incoming& incoming);
 
@@ -85,10 +86,17 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Label label;
 
   // The rest is for the node and its connections.
+  // Makes sure that the peer's events can be reported. False if there is no memory for that.
+  [[nodiscard]] bool prepare_to_hear(Connection& connection) {
+    return options_.peer_timeout_ms == 0 || report_sender(connection);
+  }
   void deliver(MessageRef message);
   void handle_message_done(Message& message, TransferStatus status);
   void handle_transfer_done(PendingTransfer& transfer, TransferStatus status);
-  void handle_peer_map(std::uint64_t freed_ports, bool folded_changed);
+  // A peer that has refused this socket has freed these ports, folded. Returns whether the socket
+  // wants to hear of that peer's next change too.
+  bool handle_ports_freed(std::uint64_t ports);
+  void handle_congestion_at_peers();
   Duration peer_timeout() const { return std::chrono::milliseconds(options_.peer_timeout_ms); }
   // Does nothing if peer events are off, or if it is no news.
   void report_peer(Flow& flow, PeerEvent event);
@@ -100,12 +108,15 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Status check_peer_has_room(Flow& flow, const Outgoing& outgoing);
   Result<Flow*> flow_to(const Address& peer);
   Flow& add_flow(Connection& connection);
+  bool report_sender(Connection& connection);
+  void prepare_completion(const Outgoing& outgoing, Flow& flow, Message& message);
   void watch(Flow& flow);
   bool has_room(std::uint64_t slack = 0) const;
   bool is_crowded(std::size_t factor) const;
   void shut();
   void lift_congestion(std::uint64_t ports);
-  void update_congestion();
+  void congest_if_full(const Message& message);
+  void clear_if_drained();
   void cancel_all();
   void handle_linger_timer();
 
@@ -128,15 +139,22 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
 
   MessageQueue received_;
   std::uint64_t received_bytes_ = 0;
+  std::uint64_t received_footprint_ = 0;
   bool congested_ = false;
+  bool shows_congestion_ = false;
+  // The port stays congested above this footprint, if a peer's unread total was the reason.
+  std::uint64_t relief_footprint_ = UINT64_MAX;
+  CongestionNotices::Audience told_of_congestion_;
 
+  bool has_sent_lately_ = false;
   bool met_congestion_ = false;
   bool congestion_lifted_ = false;
   bool sender_waits_ = false;
   std::uint64_t armed_ports_ = 0;
   std::uint64_t fired_ports_ = 0;
-  std::deque<TransferNotice> transfer_notices_;
-  std::deque<std::uint32_t> zerocopy_cookies_;
+  // Each send reserves the place of its completion, so that an ack never has to allocate.
+  boost::circular_buffer<TransferNotice> transfer_notices_;
+  boost::circular_buffer<std::uint32_t> zerocopy_cookies_;
   Timer linger_timer_;
 };
 

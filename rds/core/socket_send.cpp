@@ -1,14 +1,28 @@
 // A socket's sending side: flows, the send budget, congestion and completions.
+#include <cassert>
 #include <cstring>
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 
 namespace librds {
+namespace {
+
+// Makes room for the completions of `in_flight` sends and one more.
+void reserve_completion(auto& completions, std::size_t in_flight) {
+  const std::size_t needed = completions.size() + in_flight + 1;
+  // Room that a burst has left behind is given up.
+  const bool is_wasteful = completions.capacity() > 1024 && completions.capacity() > 8 * needed;
+  if (needed > completions.capacity() || is_wasteful) completions.set_capacity(2 * needed);
+}
+
+}  // namespace
 
 Flow& Socket::add_flow(Connection& connection) {
   Flow& flow = flows_.try_emplace(connection.peer(), *this, connection).first->second;
-  flow.unlink();
+  flow.ListHook<>::unlink();
+  flow.ListHook<PeerWatch>::unlink();
   flow.connection = &connection;
   connection.add_flow(flow);
   watch(flow);
@@ -26,7 +40,9 @@ Result<Flow*> Socket::flow_to(const Address& peer) {
   const Result<Connection*> connection =
       node_.open_connection({peer, in_memory ? TransportKind::kLoop : transport_, options_.tos});
   if (!connection.ok()) return connection.status();
-  last_flow_ = &add_flow(**connection);
+  if (!try_allocating([&] { last_flow_ = &add_flow(**connection); })) {
+    return Status(ENOMEM, "there is no memory for a new destination");
+  }
   last_flow_->has_sent = true;
   return last_flow_;
 }
@@ -47,27 +63,52 @@ Status Socket::check_peer_has_room(Flow& flow, const Outgoing& outgoing) {
   if (!at_limit && !flow.connection->peer_map().test(outgoing.to.port)) return {};
 
   flow.hit_peer_limit |= at_limit;
+  flow.connection->list_as_refused(flow);
   if (outgoing.will_wait) {
     if (!std::exchange(sender_waits_, true)) ++context_.counters().cong_send_blocked;
   } else {
     ++context_.counters().cong_send_error;
     met_congestion_ = true;
-    if (options_.monitors_congestion != 0)
-      armed_ports_ |= std::uint64_t{1} << outgoing.to.port % 64;
+    if (options_.monitors_congestion != 0) armed_ports_ |= wire::folded_bit(outgoing.to.port);
   }
   if (at_limit) return {ENOBUFS, "RDS_PEER_SNDBUF bytes are unacknowledged towards this address"};
   return {ENOBUFS, "the destination port is congested: its receiver has to read first"};
+}
+
+// All that can throw comes before any change.
+[[gnu::noinline]] void Socket::prepare_completion(const Outgoing& outgoing, Flow& flow,
+                                                  Message& message) {
+  if (outgoing.zerocopy_cookie) reserve_completion(zerocopy_cookies_, borrowing_messages_);
+  if (outgoing.transfer != nullptr) {
+    reserve_completion(transfer_notices_, transfers_.size());
+    auto owned = std::make_unique<PendingTransfer>(*outgoing.transfer, flow);
+    PendingTransfer* transfer = owned.get();
+    transfers_.emplace(transfer, std::move(owned));
+    transfer->reports_errors = options_.reports_errors != 0;
+    message.transfer = transfer;
+    ++flow.transfers;
+    ++context_.counters().send_rdma;
+    context_.counters().send_rdma_bytes += outgoing.transfer->size();
+  }
+  if (outgoing.zerocopy_cookie) {
+    message.is_zerocopy = message.wants_ack = true;
+    message.zerocopy_cookie = *outgoing.zerocopy_cookie;
+    ++borrowing_messages_;
+  }
 }
 
 RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   const Result<Flow*> found = flow_to(outgoing.to.address);
   if (!found.ok()) return found.status();
   Flow& flow = **found;
+  if (!std::exchange(has_sent_lately_, true) && !ListHook<Node>::is_linked()) {
+    node_.list_as_following_congestion(*this);
+  }
   if (outgoing.rdma_cookie != 0 &&
       !node_.regions().owns(*this, static_cast<std::uint32_t>(outgoing.rdma_cookie))) {
     return {EINVAL, "the cookie in RDS_CMSG_RDMA_DEST is not that of a region of this socket"};
   }
-  if (outgoing.transfer != nullptr && transport_ != TransportKind::kRdma) {
+  if (outgoing.transfer != nullptr && !has_one_sided_operations(transport_)) {
     return {EOPNOTSUPP, "RDMA transfers and atomics need a socket on the RDMA transport"};
   }
   if (check_peer) {
@@ -80,20 +121,13 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   }
 
   MessageRef message = context_.pool().allocate(outgoing.length);
-  if (!message) return {ENOMEM, "there is no memory for the message"};
-  if (outgoing.transfer != nullptr) {
-    auto transfer = std::make_unique<PendingTransfer>(*outgoing.transfer, *this, *flow.connection);
-    transfer->reports_errors = options_.reports_errors != 0;
-    message->transfer = transfer.get();
-    transfers_.emplace(message->transfer, std::move(transfer));
-    ++context_.counters().send_rdma;
-    context_.counters().send_rdma_bytes += outgoing.transfer->size();
-  }
-  if (outgoing.zerocopy_cookie) {
-    message->is_zerocopy = message->wants_ack = true;
-    message->zerocopy_cookie = *outgoing.zerocopy_cookie;
-    ++borrowing_messages_;
-  }
+  const auto prepare = [&] {
+    flow.messages.to(outgoing.to.port).push_back(*message);
+    if (outgoing.transfer != nullptr || outgoing.zerocopy_cookie) {
+      prepare_completion(outgoing, flow, *message);
+    }
+  };
+  if (!message || !try_allocating(prepare)) return {ENOMEM, "there is no memory for the message"};
   if (outgoing.may_borrow && outgoing.pieces.size() == 1) {
     message->borrowed = static_cast<const std::byte*>(outgoing.pieces[0].iov_base);
   } else {
@@ -122,6 +156,8 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
 
 void Socket::handle_message_done(Message& message, TransferStatus status) {
   Flow& flow = *std::exchange(message.flow, nullptr);
+  assert(flow.unacked.messages > 0 && flow.unacked.bytes >= message.length);
+  message.ListHook<Flow>::unlink();
   for (Unacked* account : {&queued_, &flow.unacked}) {
     account->bytes -= message.length;
     --account->messages;
@@ -137,6 +173,7 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
     // The link is in the middle of it, and the caller is about to get its buffer back.
     if (message.is_shared()) message.own_payload();
     --borrowing_messages_;
+    assert(!zerocopy_cookies_.full());
     zerocopy_cookies_.push_back(message.zerocopy_cookie);
   }
   if (PendingTransfer* transfer = std::exchange(message.transfer, nullptr)) {
@@ -149,19 +186,37 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
 void Socket::handle_transfer_done(PendingTransfer& transfer, TransferStatus status) {
   if (!std::exchange(transfer.reported, true)) {
     if (const auto shown = transfer.status_to_report(status, transfer.reports_errors)) {
+      assert(!transfer_notices_.full());
       transfer_notices_.push_back({transfer.token, *shown});
     }
     if (status == TransferStatus::kSuccess && transfer.kind == Transfer::Kind::kRead) {
       context_.counters().recv_rdma_bytes += transfer.size();
     }
   }
-  if (transfer.message_done) transfers_.erase(&transfer);
+  if (transfer.message_done) {
+    --transfer.flow.transfers;
+    transfers_.erase(&transfer);
+  }
   context_.schedule(*this);
 }
 
-void Socket::handle_peer_map(std::uint64_t freed_ports, bool folded_changed) {
-  if (met_congestion_ || sender_waits_ || armed_ports_ != 0) lift_congestion(freed_ports);
-  if (folded_changed) context_.schedule(*this);
+bool Socket::handle_ports_freed(std::uint64_t ports) {
+  const auto is_interested = [this] {
+    return met_congestion_ || sender_waits_ || armed_ports_ != 0;
+  };
+  if (is_interested()) lift_congestion(ports);
+  return is_interested();
+}
+
+std::uint64_t Socket::guarded_ports() const {
+  const bool is_exact = options_.peer_send_limit == 0 && ListHook<Node>::is_linked();
+  return is_exact ? node_.congested_at_peers() : ~std::uint64_t{0};
+}
+
+// A socket that has stopped sending is no longer kept informed, so that idle sockets cost nothing.
+void Socket::handle_congestion_at_peers() {
+  if (!std::exchange(has_sent_lately_, false)) ListHook<Node>::unlink();
+  context_.schedule(*this);
 }
 
 void Socket::lift_congestion(std::uint64_t ports) {
@@ -176,13 +231,16 @@ void Socket::lift_congestion(std::uint64_t ports) {
 
 Status Socket::cancel(const Endpoint& to) {
   const auto found = flows_.find(to.address);
-  if (found != flows_.end()) found->second.connection->cancel(found->second, to.port);
+  if (found == flows_.end()) return {};
+  Flow& flow = found->second;
+  const auto listed = flow.messages.lists().find(to.port);
+  if (listed != flow.messages.lists().end()) flow.connection->cancel(listed->second);
   return {};
 }
 
 void Socket::cancel_all() {
   for (auto& [peer, flow] : flows_) {
-    if (flow.unacked.messages > 0) flow.connection->cancel(flow, std::nullopt);
+    for (auto& [port, messages] : flow.messages.lists()) flow.connection->cancel(messages);
   }
 }
 

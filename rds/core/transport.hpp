@@ -23,6 +23,9 @@ enum class TransportKind : std::uint8_t { kRdma = 0, kTcp = 2, kLoop = 3 };
 // "rdma", "tcp" or "loop".
 const char* name_of(TransportKind kind);
 
+// Whether a socket that is bound on this transport can use regions, transfers and atomics.
+constexpr bool has_one_sided_operations(TransportKind kind) { return kind == TransportKind::kRdma; }
+
 // What a link shows in the information options.
 struct LinkInfo {
   // RDMA
@@ -54,6 +57,8 @@ struct LinkTraits {
   bool packs_frames = false;
   // As in the kernel, RDS_CONG_MONITOR reports which ports were freed, and not just that some were.
   bool names_freed_ports = false;
+  // NAT can change the addresses on the way, with nothing but RDS to notice it.
+  bool may_pass_nat = false;
 };
 
 // A transport's half of one connection. It lives as long as the connection, through any number of

@@ -96,7 +96,7 @@ void add_connections(Records<Record>& records) {
       put_text(record.transport, transport == TransportKind::kRdma  ? "infiniband"
                                  : transport == TransportKind::kTcp ? "tcp"
                                                                     : "loopback");
-      if (connection.state() == Connection::State::kUp) {
+      if (connection.shown_state() == Connection::State::kUp) {
         record.flags = RDS_INFO_CONNECTION_FLAG_CONNECTED;
       } else if (connection.state() != Connection::State::kDown) {
         record.flags = RDS_INFO_CONNECTION_FLAG_CONNECTING;
@@ -264,9 +264,9 @@ void add_links(Records<rds_info_link>& records) {
       record.transport = static_cast<std::uint8_t>(connection.key().transport);
       record.tos = connection.key().tos;
       record.service_level = link.service_level;
-      record.state = connection.state() == Connection::State::kUp     ? RDS_LINK_UP
-                     : connection.state() == Connection::State::kDown ? RDS_LINK_DOWN
-                                                                      : RDS_LINK_CONNECTING;
+      record.state = connection.shown_state() == Connection::State::kUp ? RDS_LINK_UP
+                     : connection.state() == Connection::State::kDown   ? RDS_LINK_DOWN
+                                                                        : RDS_LINK_CONNECTING;
       record.peer_kind = static_cast<std::uint8_t>(connection.history().kind);
       put_text(record.last_error, connection.last_error());
     });

@@ -2,55 +2,39 @@
 
 #include <endian.h>
 
-#include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace librds::wire {
-namespace {
 
-// Ports 8 * offset to 8 * offset + 63, lowest port in the lowest bit.
-std::uint64_t ports_at(Bytes map, std::size_t offset) {
-  std::uint64_t word = 0;
-  std::memcpy(&word, &map[offset], sizeof word);
-  return le64toh(word);
+void CongestionMap::flip(std::uint16_t port) {
+  if (!bits_) bits_ = std::make_unique<Bits>();
+  const std::uint64_t bit = folded_bit(port);
+  const bool congested = ((bits_->words[port / 64] ^= bit) & bit) != 0;
+  const int sharing = bits_->ports_by_folded_bit[port % 64] += congested ? 1 : -1;
+  folded_ = sharing > 0 ? folded_ | bit : folded_ & ~bit;
 }
-
-std::uint64_t fold(Bytes map) {
-  std::uint64_t folded = 0;
-  for (std::size_t at = 0; at < map.size(); at += 8) folded |= ports_at(map, at);
-  return folded;
-}
-
-}  // namespace
 
 void CongestionMap::set(std::uint16_t port, bool congested) {
   if (test(port) == congested) return;
-  bits_.resize(kCongestionMapSize);
-  bits_[port / 8] ^= mask(port);
-  refold();
-}
-
-void CongestionMap::encode(MutableBytes to) const {
-  if (any()) {
-    copy_bytes(bits_, to.data());
-  } else {
-    std::memset(to.data(), 0, to.size());
-  }
+  flip(port);
+  if (folded_ == 0) bits_.reset();
 }
 
 std::uint64_t CongestionMap::decode(Bytes from) {
   std::uint64_t freed = 0;
-  for (std::size_t at = 0; at < bits_.size(); at += 8) {
-    freed |= ports_at(bits_, at) & ~ports_at(from, at);
+  for (std::size_t index = 0; index < kCongestionMapSize / 8; ++index) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &from[index * 8], sizeof word);
+    word = le64toh(word);
+    const std::uint64_t before = bits_ ? bits_->words[index] : 0;
+    freed |= before & ~word;
+    for (std::uint64_t changed = before ^ word; changed != 0; changed &= changed - 1) {
+      flip(static_cast<std::uint16_t>(index * 64 + std::countr_zero(changed)));
+    }
   }
-  if (any() || fold(from) != 0) bits_.assign(from.begin(), from.end());
-  refold();
+  if (folded_ == 0) bits_.reset();
   return freed;
-}
-
-void CongestionMap::refold() {
-  folded_ = fold(bits_);
-  if (folded_ == 0) bits_ = std::vector<std::byte>();
 }
 
 }  // namespace librds::wire

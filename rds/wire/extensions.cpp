@@ -12,12 +12,18 @@ enum Type : std::uint8_t {
   kGeneration = 6,
   // Kernels stop parsing at a type of 16 or more.
   kGreeting = 0x80,
+  kOrigin = 0x81,
 };
+
+constexpr std::size_t kGreetingSize = sizeof(Greeting::features) + sizeof(Greeting::incarnation);
+constexpr std::size_t kOriginSize = 2;
+static_assert(1 + kGreetingSize + 1 + kOriginSize == sizeof(ExtensionArea));
 
 // 0 for the end of the list and for an unknown type.
 std::size_t value_size(std::uint8_t type) {
   static constexpr std::array<std::uint8_t, 10> kSizes{0, 4, 4, 8, 8, 2, 4, 4, 1, 8};
-  if (type == kGreeting) return 12;
+  if (type == kGreeting) return kGreetingSize;
+  if (type == kOrigin) return kOriginSize;
   return type < kSizes.size() ? kSizes[type] : 0;
 }
 
@@ -37,6 +43,16 @@ class Writer {
 
 }  // namespace
 
+std::uint16_t origin_of(const Address& address) {
+  const auto bytes = std::bit_cast<ExtensionArea>(address.bytes);
+  std::uint16_t digest = 0;
+  // The factor is odd, so no difference in any one pair of bytes is lost.
+  for (std::size_t at = 0; at < bytes.size(); at += 2) {
+    digest = static_cast<std::uint16_t>(digest * 40503U + load<std::uint16_t>(&bytes[at]));
+  }
+  return digest;
+}
+
 Extensions decode_extensions(const ExtensionArea& area) {
   Extensions found;
   for (std::size_t at = 0; at < area.size();) {
@@ -54,6 +70,7 @@ Extensions decode_extensions(const ExtensionArea& area) {
       case kGreeting:
         found.greeting = Greeting{load<std::uint32_t>(value), load<std::uint64_t>(value + 4)};
         break;
+      case kOrigin: found.origin = load<std::uint16_t>(value); break;
       default: break;
     }
   }
@@ -69,6 +86,7 @@ ExtensionArea encode_extensions(const Extensions& extensions) {
   if (extensions.greeting) {
     writer.add(kGreeting, extensions.greeting->features, extensions.greeting->incarnation);
   }
+  if (extensions.origin) writer.add(kOrigin, *extensions.origin);
   return writer.area();
 }
 

@@ -4,15 +4,17 @@
 #include <cstdint>
 #include <optional>
 
+#include "rds/base/address.hpp"
 #include "rds/wire/header.hpp"
 
 namespace librds::wire {
 
 // What two librds peers agree on for one link. Unknown bits are ignored.
 enum class Feature : std::uint32_t {
-  kTcpAcks = 1 << 0,     // RDS acks and ack-only frames on TCP
-  kHeartbeats = 1 << 1,  // An ack-only frame with ACK_REQUIRED is answered
-  kPacking = 1 << 2,     // Several small messages in one RDMA SEND
+  kTcpAcks = 1 << 0,        // RDS acks and ack-only frames on TCP
+  kHeartbeats = 1 << 1,     // An ack-only frame with ACK_REQUIRED is answered
+  kPacking = 1 << 2,        // Several small messages in one RDMA SEND
+  kControlFrames = 1 << 3,  // The frames of control.hpp, and a check in each header
 };
 
 // Travels in congestion maps, whose extension area kernels never read.
@@ -29,9 +31,13 @@ struct Extensions {
   std::optional<std::uint16_t> paths;
   std::optional<std::uint32_t> generation;
   std::optional<Greeting> greeting;
+  std::optional<std::uint16_t> origin;  // With a greeting: `origin_of` the sender's own address
 
   friend bool operator==(const Extensions&, const Extensions&) = default;
 };
+
+// Differs for any two IPv4 addresses in one /16, and for all but one in 65,536 of other pairs.
+std::uint16_t origin_of(const Address& address);
 
 // Skips the known types that librds does not use, and stops at an unknown one.
 Extensions decode_extensions(const ExtensionArea& area);

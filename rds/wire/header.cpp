@@ -1,5 +1,7 @@
 #include "rds/wire/header.hpp"
 
+#include "rds/wire/congestion_map.hpp"
+
 namespace librds::wire {
 namespace {
 
@@ -14,7 +16,17 @@ std::uint16_t ones_complement_sum(HeaderBytes header) {
 
 }  // namespace
 
+bool Header::may_open_stream() const {
+  if (check != 0) return false;
+  const bool has_ports = source_port != 0 || destination_port != 0;
+  if (is_congestion_map()) return length == kCongestionMapSize && sequence == 0 && !has_ports;
+  // A kernel with several paths sends its map on only one of them. It never fills in the ack.
+  return sequence != 0 && ack == 0 && has_ports && length <= kMaxReceivePayload &&
+         (flags & (kCongestionMap | kControl)) == 0;
+}
+
 Text Header::to_string() const {
+  if (is_control()) return concat("control type=", source_port, " port=", destination_port);
   if (is_congestion_map()) return concat("map ack=", ack, " len=", length);
   Text text = is_ack_only() && sequence == 0
                   ? concat("ack=", ack)

@@ -72,7 +72,7 @@ TEST_F(Acks, AFutureOneFreesNothingThatIsUnsent) {
 TEST_F(Acks, OneAnswersAWholeBurst) {
   start_with_librds();
   for (std::uint64_t sequence = 1; sequence <= 3; ++sequence) {
-    ASSERT_TRUE(connection().handle_frame({sequence, 0, 0, 9, kLocalPort, kAckRequired}, Bytes()));
+    ASSERT_TRUE(hand_in({sequence, 0, 0, 9, kLocalPort, kAckRequired}));
   }
   flush();
   EXPECT_EQ(wire(), "ack=3");
@@ -80,7 +80,7 @@ TEST_F(Acks, OneAnswersAWholeBurst) {
 
 TEST_F(Acks, AnOwedOneRidesOnData) {
   Socket& socket = start_with_librds();
-  ASSERT_TRUE(connection().handle_frame({5, 0, 0, 9, kLocalPort, kAckRequired}, Bytes()));
+  ASSERT_TRUE(hand_in({5, 0, 0, 9, kLocalPort, kAckRequired}));
   send(socket);
   EXPECT_EQ(wire(), "seq=1 ack=5 len=1 4000>5000");
 }

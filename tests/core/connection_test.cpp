@@ -27,7 +27,7 @@ TEST_F(Life, SendsOnlyItsMapUntilThePeersHasCome) {
   flush();
   EXPECT_EQ(wire(), "map");
   EXPECT_EQ(wire::decode_extensions(link().last_frame.header.extensions).greeting,
-            (wire::Greeting{7, node().incarnation()}));
+            (wire::Greeting{15, node().incarnation()}));
   receive_map({});
   EXPECT_EQ(wire(), "seq=1 ack=0 len=1 4000>5000");
   EXPECT_EQ(connection().history().kind, PeerKind::kPlain);
@@ -110,6 +110,7 @@ TEST_F(Life, ALinkThatReplacesALiveOneResends) {
 TEST_F(Life, BackoffStartsAtOnceAndDoublesUpToItsLimit) {
   send(start_with_librds());
   link().refuses_connects = true;
+  advance(1s);
   break_link();
   const std::vector<Duration> found = waits(60);
   EXPECT_LE(found[0], 1ns);
@@ -119,8 +120,84 @@ TEST_F(Life, BackoffStartsAtOnceAndDoublesUpToItsLimit) {
   EXPECT_NE(found[58], found[59]) << "jitter";
 
   open_to_librds();
+  receive_data(1, "the link has worked");
   break_link();
   EXPECT_LE(waits(2)[1], 1ms);
+}
+
+TEST_F(Life, ALinkThatBreaksAtOnceBacksOff) {
+  send(start_with_librds());
+  Duration longest{};
+  for (int i = 0; i < 20; ++i) {
+    break_link();
+    longest = std::max(longest, waits(1)[0]);
+    open_to_librds();
+  }
+  EXPECT_GT(longest, 500ms);
+}
+
+TEST_F(Life, ThousandsOfDeadPeersShareOneBudgetAndDoNotSlowALostOne) {
+  settings.log = LogLevel::kOff;
+  Socket& socket = start_with_librds();
+  for (unsigned peer = 10; peer < 2010; ++peer) {
+    link(peer_address(peer)).refuses_connects = true;
+    send(socket, 1, kPeerPort, peer_address(peer));
+  }
+  advance(20s);
+  const std::uint64_t before = counters().conn_reset;
+  advance(10s);
+  EXPECT_NEAR(counters().conn_reset - before, 5000, 500);
+
+  connection(peer_address(10)).handle_knock();
+  wire();
+  flush();
+  EXPECT_EQ(wire(), "connect") << "a peer that calls is found at once";
+
+  send(socket);
+  link().refuses_connects = true;
+  break_link();
+  advance(20s);
+  link().refuses_connects = false;
+  advance(1s);
+  EXPECT_EQ(connection().state(), State::kConnecting);
+}
+
+TEST_F(Life, WithoutItsAddressANodeHasNoLinksAndTakesNoSocketsUntilItIsBack) {
+  Socket& socket = start_with_librds();
+  node().set_has_address(false);
+  EXPECT_TRUE(has_warned("10.0.0.1 has left this machine"));
+  EXPECT_EQ(send(socket), 0);
+  advance(1min);
+  EXPECT_EQ(wire(), "disconnect");
+  EXPECT_EQ(node().admit({peer_address(3), TransportKind::kRdma}).status().code(), EADDRNOTAVAIL);
+  EXPECT_EQ(context().bind({{kLocal, 4001}}).status().code(), EADDRNOTAVAIL);
+
+  node().set_has_address(true);
+  flush();
+  open_to_librds();
+  EXPECT_EQ(wire(), "connect | map | seq=1 ack=0 len=1 4000>5000");
+}
+
+TEST_F(Life, DataAsTheFirstFrameIsNoRestartOfLibrds) {
+  Socket& socket = start_with_librds();
+  send(socket);
+  break_link();
+  connection().handle_link_up();
+  receive({1, 99, 0, kPeerPort, kLocalPort}, "stray");
+  EXPECT_EQ(connection().state(), State::kDown);
+  EXPECT_EQ(counters().peer_restarted, 0U);
+  EXPECT_EQ(socket.queued().messages, 1U);
+  EXPECT_EQ(read_all(socket), "");
+}
+
+TEST_F(Life, AControlFrameOfAnUnknownTypeIsSkipped) {
+  Socket& socket = start_with_librds();
+  receive(
+      {.sequence = 9, .source_port = 999, .destination_port = kLocalPort, .flags = wire::kControl},
+      "from a later release");
+  receive_data(1, "a", kAckRequired);
+  EXPECT_EQ(read_all(socket), "a");
+  EXPECT_EQ(wire(), "ack=1");
 }
 
 TEST_F(Life, AnIdleConnectionCallsLessOftenUntilASend) {

@@ -83,6 +83,20 @@ TEST_F(Memory, ThePoolGivesItBackAfterTraffic) {
   EXPECT_EQ(context().pool().cached_bytes(), 0U);
 }
 
+TEST_F(Memory, ThePoolGivesBackABurstUnderSteadyTraffic) {
+  Socket& socket = start_with_librds({.receive_limit = 64 << 20});
+  std::uint64_t sequence = 0;
+  while (sequence < 20'000) receive_data(++sequence, "x");
+  read_all(socket);
+  EXPECT_GT(context().pool().cached_bytes(), 2U << 20);
+  for (int tick = 0; tick < 10'000; ++tick) {
+    receive_data(++sequence, "x");
+    read_all(socket);
+    advance(1ms);
+  }
+  EXPECT_LT(context().pool().cached_bytes(), 1000U);
+}
+
 TEST_F(Memory, ALinkThatCanPauseDoesSoUntilHalfIsRead) {
   settings.max_peer_bytes = 4096;
   Socket& socket = start_with_librds();
@@ -106,11 +120,11 @@ TEST_F(Memory, ALinkThatCannotPauseStopsAcknowledgingAndFetchesTheRestLater) {
   wire();
   receive_data(1, std::string(4096, 'a'));
   receive({2, 1, 0, kPeerPort, kLocalPort, kAckRequired}, "b");
-  EXPECT_EQ(wire(), "ack=1");
+  EXPECT_EQ(wire(), "congested 4000 | ack=1");
   EXPECT_EQ(socket.queued().messages, 0U) << "its acks still count";
 
   socket.consume();
-  ASSERT_TRUE(connection().handle_frame({3, 0, 0, kPeerPort, kLocalPort}, Bytes()));
+  ASSERT_TRUE(hand_in({3, 0, 0, kPeerPort, kLocalPort}));
   EXPECT_TRUE(socket.received().empty()) << "that would leave a gap";
   flush();
   EXPECT_EQ(wire(), "disconnect");

@@ -11,6 +11,13 @@ void append_line(std::string& lines, std::string_view line) {
 }
 
 std::string describe(const Frame& frame) {
+  if (frame.header.is_control()) {
+    static constexpr std::array kNames{"",          "own address", "peer address",
+                                       "congested", "clear",       "closing idle"};
+    const wire::Control control = wire::decode_control(frame.header);
+    const char* name = kNames.at(static_cast<int>(control.type));
+    return control.port != 0 ? concat(name, " ", control.port) : concat(name);
+  }
   if (!frame.header.is_congestion_map()) return frame.header.to_string();
   wire::CongestionMap map;
   map.decode(frame.message->payload());
@@ -186,9 +193,21 @@ void Rig::break_link(const Address& peer) {
   flush();
 }
 
-bool Rig::receive(wire::Header header, std::string_view text, const Address& peer) {
+bool Rig::hand_in(wire::Header header, std::string_view text, const Address& peer) {
+  const Bytes payload = std::as_bytes(std::span(text));
+  std::uint32_t& frames = link(peer).frames_from_peer;
+  if (connection(peer).state() != Connection::State::kUp) frames = 0;
   header.length = text.size();
-  const bool taken = connection(peer).handle_frame(header, std::as_bytes(std::span(text)));
+  if (connection(peer).has_feature(wire::Feature::kControlFrames)) {
+    header.check ^= wire::frame_check(frames, payload);
+  }
+  const bool taken = connection(peer).handle_frame(header, payload);
+  frames += taken ? 1 : 0;
+  return taken;
+}
+
+bool Rig::receive(wire::Header header, std::string_view text, const Address& peer) {
+  const bool taken = hand_in(header, text, peer);
   flush();
   return taken;
 }
@@ -198,10 +217,10 @@ bool Rig::receive_data(std::uint64_t sequence, std::string_view text, std::uint8
 }
 
 void Rig::receive_map(std::initializer_list<std::uint16_t> congested_ports) {
-  wire::CongestionMap map;
-  for (const std::uint16_t port : congested_ports) map.set(port, true);
   std::string bytes(wire::kCongestionMapSize, '\0');
-  map.encode(std::as_writable_bytes(std::span(bytes)));
+  for (const std::uint16_t port : congested_ports) {
+    wire::mark_congested(std::as_writable_bytes(std::span(bytes)), port);
+  }
   receive({.flags = wire::kCongestionMap}, bytes);
 }
 

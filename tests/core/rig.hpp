@@ -44,6 +44,7 @@ class ScriptedLink final : public Link {
   bool refuses_connects = false;
   bool runs_out_of_memory = false;  // At the next frame, which is lost
   std::uint64_t reached_peer = 0;
+  std::uint32_t frames_from_peer = 0;
   Frame last_frame;
   std::vector<const Transfer*> transfers;
 
@@ -84,6 +85,8 @@ class Rig : Transport {
   }
   void open_to_kernel() { open(std::nullopt); }
   void break_link(const Address& peer = kPeer);
+  // Like `receive`, but without the flush.
+  bool hand_in(wire::Header header, std::string_view text = {}, const Address& peer = kPeer);
   bool receive(wire::Header header, std::string_view text = {}, const Address& peer = kPeer);
   bool receive_data(std::uint64_t sequence, std::string_view text, std::uint8_t flags = 0);
   void receive_ack(std::uint64_t ack) { receive({.ack = ack}); }

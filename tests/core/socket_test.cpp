@@ -37,6 +37,26 @@ TEST_F(Sockets, OneMessageMayOvershootTheBudgetAndThenNotEvenAnEmptyOneFits) {
   EXPECT_TRUE(socket.readiness().writable);
 }
 
+// At this size, walking the connection's queue for each cancel would take hours.
+TEST_F(Sockets, ACancelCostsOnlyWhatItTakesBack) {
+  start();
+  Socket& crowded = bind(2, {.send_limit = 1 << 20});
+  std::vector<Socket*> sockets;
+  for (std::uint16_t port = 3; port < 20'000; ++port) {
+    sockets.push_back(&bind(port));
+    for (int i = 0; i < 10; ++i) {
+      send(*sockets.back());
+      send(crowded, 1, port);
+    }
+  }
+  while (!sockets.empty()) {
+    ASSERT_TRUE(crowded.cancel({kPeer, sockets.back()->local().port}).ok());
+    close(*sockets.back());
+    sockets.pop_back();
+    ASSERT_EQ(connection().unsent().size(), 20 * sockets.size());
+  }
+}
+
 TEST_F(Sockets, ThePeerCapLeavesRoomForOtherPeers) {
   Socket& socket = start_with_librds({.peer_send_limit = 100});
   EXPECT_EQ(send(socket, 100), 0);

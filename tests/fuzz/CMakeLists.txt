@@ -2,14 +2,14 @@
 # that mutates their seeds from a fixed random seed, and runs that as a test.
 option(RDS_LIBFUZZER "Link the fuzzers with libFuzzer" OFF)
 
-set(fuzzers attach control frames settings tcp_stream)
+set(fuzzers attach control frames settings tcp_handshake tcp_stream)
 if(RDS_HAVE_RDMA)
   list(APPEND fuzzers connect_data rdma_frames)
 endif()
 list(TRANSFORM fuzzers APPEND _fuzzer.cpp OUTPUT_VARIABLE sources)
 
-add_executable(fuzzers ${sources} ../core/rig.cpp)
-target_link_libraries(fuzzers PRIVATE rds_objects)
+add_executable(fuzzers ${sources} ../core/rig.cpp ../tcp/cluster.cpp)
+target_link_libraries(fuzzers PRIVATE rds_fake_network rds_objects)
 set_target_properties(fuzzers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 
 if(RDS_LIBFUZZER)

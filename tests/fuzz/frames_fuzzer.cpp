@@ -116,7 +116,9 @@ std::vector<Seed> make_seeds() {
       seed.add(Step::kFrame, raw, '\0');
     };
     wire::Header map{.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
-    if (variant % 3 == 0) map.extensions = encode_extensions({.greeting = wire::Greeting{7, 9}});
+    // The rig adds the right check to each frame, so a check of 0 here means no hole.
+    const wire::Greeting greeting{variant % 3 == 0 ? 7U : 15U, 9};
+    if (variant % 3 != 1) map.extensions = encode_extensions({.greeting = greeting, .origin = 5});
     for (const std::uint8_t flags : {wire::kAckRequired, wire::kRetransmitted}) {
       seed.add(Step::kUp, Step::kSend, 'd');
       frame(map);
@@ -125,6 +127,10 @@ std::vector<Seed> make_seeds() {
       frame({3, 1, 0, test::kPeerPort, 0, flags});
       frame({4, 2, 5000, test::kPeerPort, test::kLocalPort, flags, encode_extensions({1, 2})});
       frame({0, 2, 0, 0, 0, flags});
+      for (std::uint16_t type = 1; type <= 7; ++type) {
+        frame(wire::encode_control({wire::Control::Type{type}, test::kPeerPort, test::kPeer}));
+        if (type == 3) seed.add(Step::kSend, 'c');
+      }
       seed.add(Step::kSend, 'e', Step::kTcpAck, Step::kWait, '\xa0', Step::kBreak);
     }
     seed.add(Step::kRead, Step::kStarve, '\1', Step::kReopen);

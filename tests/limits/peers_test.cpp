@@ -16,8 +16,10 @@ std::string greeting_frame() {
   return frame.replace(wire::kHeaderSize - sizeof(wire::ExtensionArea), greeting.size(), greeting);
 }
 
-// The node sends its map to a peer that it admits, and resets any other.
-bool is_admitted(TcpSocket& peer) { return peer.read_frame().has_value(); }
+// The node answers the map of a peer that it admits with its own, and resets any other.
+bool is_admitted(TcpSocket& peer, const std::string& map = map_frame()) {
+  return peer.write(map) && peer.read_frame().has_value();
+}
 
 TEST_P(Limits, Peers) {
   constexpr int kLimit = 8;
@@ -29,7 +31,7 @@ TEST_P(Limits, Peers) {
       TcpSocket peer = TcpSocket::connect(smaller(i), listener(kNode));
       expect_good_peer_is_served();
       if (!is_admitted(peer)) continue;
-      peer.write(map_frame() + data_frame(1, "hello"));
+      peer.write(data_frame(1, "hello"));
       EXPECT_EQ(socket.receive(), "hello");
       admitted.push_back(std::move(peer));
     }
@@ -48,8 +50,8 @@ TEST_P(Limits, ChurnOfPeersNeverFillsTheirLimit) {
     RdsSocket socket(host(kNode));
     const auto visit = [&](int number, const std::string& frames) {
       TcpSocket peer = TcpSocket::connect(smaller(number), listener(kNode));
-      ASSERT_TRUE(is_admitted(peer)) << number;
-      peer.write(greeting_frame() + frames);
+      ASSERT_TRUE(is_admitted(peer, greeting_frame())) << number;
+      peer.write(frames);
       ::shutdown(peer.fd(), SHUT_WR);
       peer.read_to_end();
     };
@@ -75,7 +77,7 @@ TEST_P(Limits, APeersUnreadMessagesSurviveTheChurnOfOthers) {
     for (int i = 0; i < kOverload * kLimit; ++i) {
       TcpSocket peer = TcpSocket::connect(smaller(i), listener(kNode));
       ASSERT_TRUE(is_admitted(peer));
-      peer.write(map_frame() + (i < 3 ? data_frame(1, std::to_string(i)) : ""));
+      if (i < 3) peer.write(data_frame(1, std::to_string(i)));
       ::shutdown(peer.fd(), SHUT_WR);
       peer.read_to_end();
     }
@@ -92,15 +94,17 @@ TEST_P(Limits, Handshakes) {
   run_node(8, [&] {
     std::vector<TcpSocket> silent;
     for (int i = 0; i < kOverload * kLimit; ++i) {
-      TcpSocket peer = TcpSocket::connect(smaller(i), listener(kNode));
-      if (is_admitted(peer)) silent.push_back(std::move(peer));
+      silent.push_back(TcpSocket::connect(smaller(i), listener(kNode)));
     }
-    EXPECT_EQ(silent.size(), kLimit);
-    EXPECT_EQ(connections(), 1 + kLimit);
-    EXPECT_GE(counter("limit_handshakes"), (kOverload - 1) * kLimit);
+    for (const TcpSocket& refused : std::span(silent).subspan(kLimit)) {
+      if (refused) refused.read_to_end();
+    }
+    EXPECT_EQ(connections(), 1) << "a peer that has shown nothing has no connection";
+    EXPECT_EQ(counter("limit_handshakes"), (kOverload - 1) * kLimit);
     // A peer that has been up before gets back in even now.
     ASSERT_EQ(rds_test_drop(host(kNode).host().c_str(), host(kGoodPeer).host().c_str()), 0);
     expect_good_peer_is_served();
+    for (TcpSocket& waiting : std::span(silent).first(kLimit)) EXPECT_TRUE(is_admitted(waiting));
   });
 }
 
@@ -127,8 +131,8 @@ TEST_P(Limits, Pongs) {
   run_node(8, [&] {
     RdsSocket socket(host(kNode));
     TcpSocket peer = TcpSocket::connect(smaller(0), listener(kNode));
-    ASSERT_TRUE(is_admitted(peer));
-    std::string frames = greeting_frame();
+    ASSERT_TRUE(is_admitted(peer, greeting_frame()));
+    std::string frames;
     std::uint64_t sequence = 0;
     while (sequence < kOverload * kLimit) frames += header_bytes({++sequence, 0, 0, 9, 0});
     peer.write(frames + data_frame(++sequence, "after the pings"));

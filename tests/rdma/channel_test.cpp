@@ -140,10 +140,8 @@ TEST(Channel, ABadFrameDropsTheLinkAndDeliversNothing) {
 
 TEST(Channel, AMapBetweenMessagesWithAnAckInsideItBlocksOnlyItsPorts) {
   PlainBench bench;
-  wire::CongestionMap map;
-  for (const std::uint16_t port : {4000, 32767, 32768}) map.set(port, true);
   std::vector<std::byte> bits(wire::kCongestionMapSize);
-  map.encode(bits);
+  for (const std::uint16_t port : {4000, 32767, 32768}) wire::mark_congested(bits, port);
   const wire::Header header{.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
   bench.peer.send({1, 0, 3, 9, kPort}, pattern(0, 3));
   bench.peer.send(header, Bytes(bits).first(4096));
@@ -152,7 +150,8 @@ TEST(Channel, AMapBetweenMessagesWithAnAckInsideItBlocksOnlyItsPorts) {
   bench.peer.send({2, 0, 4095, 9, kPort}, pattern(1, 4095));
   EXPECT_EQ(bench.a.receive(), 2);
   for (const std::uint16_t port : {3999, 4000, 4001, 32766, 32767, 32768, 32769}) {
-    EXPECT_EQ(bench.a.send({bench.b, port}, {}).code(), map.test(port) ? ENOBUFS : 0) << port;
+    const bool is_congested = port == 4000 || port == 32767 || port == 32768;
+    EXPECT_EQ(bench.a.send({bench.b, port}, {}).code(), is_congested ? ENOBUFS : 0) << port;
   }
 }
 

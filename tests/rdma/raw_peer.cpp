@@ -117,9 +117,8 @@ void RawPeer::send(const wire::Header& header, Bytes payload) {
   send(bytes);
 }
 
-void RawPeer::send_map(const wire::CongestionMap& map) {
+void RawPeer::send_map() {
   std::vector<std::byte> bits(wire::kCongestionMapSize);
-  map.encode(bits);
   const wire::Header header{.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
   send(header, Bytes(bits).first(kFragmentSize));
   send(header, Bytes(bits).last(kFragmentSize));

@@ -27,7 +27,7 @@ class RawPeer final : public Driven {
   void send(Bytes bytes);
   void send(const wire::Header& header, Bytes payload = {});
   // With no greeting, as a kernel does.
-  void send_map(const wire::CongestionMap& map = {});
+  void send_map();
   bool has_seen(Event::Kind kind) const;
 
   // All the SENDs that it has received.

@@ -1,5 +1,5 @@
 add_executable(rds-sim actions.cpp client.cpp ledger.cpp main.cpp plan.cpp process.cpp
-                       simulation.cpp tcp_medium.cpp transfers.cpp)
+                       shortage.cpp simulation.cpp tcp_medium.cpp transfers.cpp)
 target_link_libraries(rds-sim PRIVATE rds_fake_network rds_objects)
 target_compile_definitions(rds-sim PRIVATE RDS_SIM_HAS_RDMA=$<BOOL:${RDS_HAVE_RDMA}>)
 if(RDS_HAVE_RDMA)

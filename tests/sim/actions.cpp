@@ -73,7 +73,7 @@ void Simulation::act_as_program(Action action, Process& process, const Address& 
     case Action::kCancel: return client->cancel({peer, choose_port().number});
     case Action::kCloseOrBind:
       client->close();
-      if (dice_.chance(50)) return process.bind(port);
+      if (dice_.chance(50)) process.bind(port);
       return excuse_all_doomed();
     case Action::kDropLink: return drop_link(process, peer);
     case Action::kStall: {
@@ -81,9 +81,20 @@ void Simulation::act_as_program(Action action, Process& process, const Address& 
       trace_("FAULT ", address, " stalls for ", time / 1us, " us");
       return process.stall_until(world_.now + time);
     }
+    case Action::kExhaustHeap: {
+      const unsigned percent = dice_.one_of({20, 50, 100, 100});
+      const Duration time = dice_.up_to(dice_.chance(80) ? 10 * plan_.pause : 3s);
+      trace_("FAULT ", percent, "% of allocations fail at ", address, " for ", time / 1us, " us");
+      return process.shortage().worsen(percent, world_.now + time);
+    }
+    case Action::kMoveAddress: {
+      const bool is_here = !process.node().has_address() || dice_.chance(50);
+      trace_("FAULT ", address, is_here ? " is on its machine" : " leaves its machine");
+      return process.shortage()([&] { process.node().set_has_address(is_here); });
+    }
     default: {
       const unsigned count = dice_.between(1, 4);
-      trace_("FAULT ", count, " allocations fail at ", address);
+      trace_("FAULT ", count, " messages find no memory at ", address);
       return process.fail_allocations(count);
     }
   }
@@ -115,6 +126,7 @@ void Simulation::set_apart(const Pair& pair, bool is_apart) {
 
 void Simulation::start(const Address& address) {
   Process& process = processes_.try_emplace(address, world_, media_, address).first->second;
+  if (is_calm_) process.shortage().end();
   if (!process.start()) {
     process.end(totals_);
     processes_.erase(address);
@@ -123,7 +135,7 @@ void Simulation::start(const Address& address) {
   for (const PortPlan& port : plan_.ports) {
     if (!dice_.chance(90)) continue;
     process.bind(port);
-    process.client(port.number)->set_reads_at_once(dice_.chance(75));
+    if (Client* client = process.client(port.number)) client->set_reads_at_once(dice_.chance(75));
   }
 }
 

@@ -4,11 +4,12 @@
 
 namespace librds::sim {
 
-Client::Client(World& world, Socket& socket)
-    : world_(world), socket_(&socket), local_(socket.local()) {
+Client::Client(World& world, Shortage& shortage, Socket& socket)
+    : world_(world), shortage_(shortage), socket_(&socket), local_(socket.local()) {
   socket.add_observer(*this);
   if (!world.plan.has_transfers || socket.transport() != TransportKind::kRdma) return;
-  const Result<std::uint64_t> cookie = socket.register_region({world.transfers.remote_memory()});
+  const Result<std::uint64_t> cookie = as_call<std::uint64_t>(
+      shortage, [&] { return socket.register_region({world.transfers.remote_memory()}); });
   if (cookie.ok()) world.cookies[local_.address] = *cookie;
 }
 
@@ -22,13 +23,13 @@ void Client::reconfigure(const PortPlan& port) {
   // A smaller one would leave no bound on what is queued to check.
   options.send_limit = std::max(options.send_limit, socket_->options().send_limit);
   if (world_.trace.is_on()) world_.trace(local_, " changes to ", describe(options));
-  require(socket_->configure(options).ok(), "new options were refused");
+  require(shortage_([&] { return socket_->configure(options); }).ok(), "new options were refused");
 }
 
 void Client::stop_watching_peers() {
   PortOptions options = socket_->options();
   options.peer_timeout_ms = 0;
-  require(socket_->configure(options).ok(), "new options were refused");
+  require(shortage_([&] { return socket_->configure(options); }).ok(), "new options were refused");
 }
 
 // ---- Sending ----
@@ -75,7 +76,7 @@ Status Client::try_send(const Endpoint& to, std::uint32_t size, bool waits) {
   outgoing.may_borrow = world_.plan.has_zerocopy && !transfer && world_.dice.chance(40);
   if (outgoing.may_borrow) outgoing.zerocopy_cookie = id;
 
-  Status status = socket_->send(outgoing);
+  Status status = shortage_([&] { return socket_->send(outgoing); });
   const int error = status.code();
   if (error == 0) {
     if (outgoing.may_borrow) lent_.emplace(id, std::move(payload));
@@ -112,7 +113,7 @@ void Client::cancel(const Endpoint& to) {
   });
   std::erase_if(waiting_, [&](const Waiting& waiting) { return waiting.to == to; });
   std::erase(destinations_, to);
-  require(socket_->cancel(to).ok(), "a cancel failed");
+  require(shortage_([&] { return socket_->cancel(to); }).ok(), "a cancel failed");
   has_changed_ = true;
 }
 
@@ -139,7 +140,7 @@ void Client::note_arrival(const Incoming& incoming) {
 void Client::read(std::size_t most) {
   for (Incoming first; most > 0 && socket_->peek(first); --most) {
     note_arrival(first);
-    socket_->consume();
+    shortage_([&] { socket_->consume(); });
   }
   take_notices();
 }
@@ -192,7 +193,7 @@ void Client::close() {
   for_each_queued(
       [&](const Connection&, const Message&, MessageId id) { lingering_.push_back(id); });
   linger_ends_ = world_.now + std::chrono::milliseconds(socket_->options().linger_ms);
-  socket_->close();
+  shortage_([&] { socket_->close(); });
   lent_.clear();
 }
 

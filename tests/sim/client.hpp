@@ -9,13 +9,14 @@
 
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
+#include "tests/sim/shortage.hpp"
 #include "tests/sim/world.hpp"
 
 namespace librds::sim {
 
 class Client final : Pinned, public SocketObserver {
  public:
-  Client(World& world, Socket& socket);
+  Client(World& world, Shortage& shortage, Socket& socket);
 
   const Endpoint& local() const { return local_; }
   bool is_open() const { return socket_ != nullptr && !socket_->is_closed(); }
@@ -72,6 +73,7 @@ class Client final : Pinned, public SocketObserver {
   void take_notices();
 
   World& world_;
+  Shortage& shortage_;
   Socket* socket_;
   const Endpoint local_;
   bool has_changed_ = true;

@@ -9,8 +9,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // In the order of Action.
-constexpr std::array<unsigned, kActions> kUsualWeights{30, 6, 6,  3, 6, 3, 2, 2,
-                                                       3,  4, 12, 4, 2, 3, 3, 1};
+constexpr std::array<unsigned, kActions> kUsualWeights{30, 6,  6, 3, 6, 3, 2, 2, 3,
+                                                       4,  12, 4, 2, 3, 4, 1, 3, 1};
 
 void choose_rdma_settings(Dice& dice, Settings& to) {
   to.protocol_version = dice.one_of<std::uint16_t>({0x0401, 0x0401, 0x0400, 0x0301, 0x0500});
@@ -48,6 +48,7 @@ Plan::Plan(Dice& dice) {
   network_delay = dice.one_of<Duration>({20us, 200us, 2ms});
   pause = network_delay * dice.one_of({1, 4, 20});
   largest_message = dice.chance(1) ? 1 << 20 : dice.one_of({100, 1000, 5000, 20'000});
+  heap_failure_percent = dice.one_of({0, 1, 3, 10});
   has_small_limits = dice.chance(50);
   has_peer_events = dice.chance(25);
   has_transfers = dice.chance(40);

@@ -25,6 +25,8 @@ enum class Action : std::uint8_t {
   kPartition,
   kStall,
   kFailAllocations,
+  kExhaustHeap,
+  kMoveAddress,
   kRestart,
   kLongWait,
 };
@@ -56,6 +58,7 @@ struct Plan {
   Duration network_delay{};
   Duration pause{};  // The longest between two actions, as a rule.
   std::uint32_t largest_message = 0;
+  unsigned heap_failure_percent = 0;  // Throughout the storm
   bool has_small_limits = false;
   bool has_peer_events = false;
   bool has_transfers = false;

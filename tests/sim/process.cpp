@@ -22,6 +22,7 @@ Context::Start start_for(World& world) {
 Process::Process(World& world, const Media& media, const Address& address)
     : world_(world),
       address_(address),
+      shortage_(world.dice.roll(), world.now, world.plan.heap_failure_percent),
       context_(settings_for(world), start_for(world),
                [&world](LogLevel, std::string_view line) { world.trace("    log: ", line); }) {
   context_.add_transport(TransportKind::kLoop, loop_);
@@ -31,7 +32,8 @@ Process::Process(World& world, const Media& media, const Address& address)
 bool Process::start() {
   if (world_.trace.is_on()) world_.trace(address_, " starts: ", describe(context_.settings()));
   for (const PortPlan& port : world_.plan.ports) {
-    const Result<Node*> opened = context_.open_node(address_, port.transport);
+    const Result<Node*> opened =
+        as_call<Node*>(shortage_, [&] { return context_.open_node(address_, port.transport); });
     if (!opened.ok()) {
       world_.trace(address_, " cannot listen: ", opened.status().text());
       return false;
@@ -43,13 +45,15 @@ bool Process::start() {
 
 void Process::end(Totals& totals) {
   for (Client& client : clients_) client.abandon();
-  context_.remove_nodes();
+  shortage_([&] { context_.remove_nodes(); });
   for (const auto& attachment : attachments_) attachment->release();
+  totals["sim_failed_allocations"] += shortage_.failures();
   const Counters& counters = context_.counters();
   require(context_.pool().live_messages() == 0, address_, " has leaked ",
           context_.pool().live_messages(), " messages");
   // No fault here damages a byte, so any such frame was made by the sender.
   require(counters.ib_bad_frame == 0, address_, " received a malformed frame");
+  require(counters.recv_hole == 0, address_, " has lost bytes in the middle of a stream");
   counters.for_each([&](const char* name, std::uint64_t value) {
     if (value != 0) totals[name] += value;
   });
@@ -69,22 +73,32 @@ void Process::bind(const PortPlan& port) {
     world_.trace(request.local, " is bound on ", name_of(port.transport), ": ",
                  describe(request.options));
   }
-  const Result<Socket*> socket = context_.bind(request);
-  require(socket.ok(), "a bind failed: ", socket.status().text());
-  clients_.emplace_back(world_, **socket);
+  const Result<Socket*> socket =
+      as_call<Socket*>(shortage_, [&] { return context_.bind(request); });
+  if (socket.ok()) {
+    clients_.emplace_back(world_, shortage_, **socket);
+    return;
+  }
+  world_.trace(request.local, " is not bound after all: ", socket.status().text());
+  require(socket.status().code() == ENOMEM || !node_->has_address(),
+          "a bind failed: ", socket.status().text());
 }
 
 bool Process::step() {
   if (is_stalled()) return false;
   context_.set_time(world_.now);
   bool worked = context_.timers().next_deadline() <= world_.now;
-  for (const auto& attachment : attachments_) worked |= attachment->poll();
-  context_.fire_timers();
+  shortage_([&] {
+    for (const auto& attachment : attachments_) worked |= attachment->poll();
+    context_.fire_timers();
+  });
   for (Client& client : clients_) worked |= client.step();
   worked |= context_.has_work();
-  context_.flush();
+  shortage_([&] { context_.flush(); });
   if (worked) return true;
-  for (const auto& attachment : attachments_) worked |= !attachment->prepare_to_sleep();
+  shortage_([&] {
+    for (const auto& attachment : attachments_) worked |= !attachment->prepare_to_sleep();
+  });
   return worked;
 }
 

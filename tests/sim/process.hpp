@@ -29,7 +29,9 @@ class Process : Pinned {
   // Null unless the port is bound.
   Client* client(std::uint16_t port);
   std::list<Client>& clients() { return clients_; }
+  // It can fail while memory is short or the address is away.
   void bind(const PortPlan& port);
+  Shortage& shortage() { return shortage_; }
   void fail_allocations(unsigned count) { context_.pool().fail_next(count); }
 
   // Returns whether anything happened.
@@ -47,6 +49,7 @@ class Process : Pinned {
  private:
   World& world_;
   const Address address_;
+  Shortage shortage_;
   Context context_;
   LoopTransport loop_{context_};
   std::vector<std::unique_ptr<Attachment>> attachments_;

@@ -101,11 +101,14 @@ void Simulation::excuse_all_doomed() {
 
 void Simulation::end_faults() {
   trace_("---- The faults stop ----");
+  is_calm_ = true;
   for (const auto& medium : media_) medium->heal();
   for (const auto& [a, b] : std::set(partitions_)) set_apart({a, b}, false);
   for (auto& [address, process] : processes_) {
     process.stall_until(world_.now);
     process.fail_allocations(0);
+    process.shortage().end();
+    process.node().set_has_address(true);
   }
   advance(world_.now);
   for (const Address& address : plan_.addresses) {

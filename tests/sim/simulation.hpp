@@ -58,6 +58,7 @@ class Simulation : Pinned {
   std::map<Address, Process> processes_;
   std::set<std::pair<Address, Address>> partitions_;
   Pair last_pair_;
+  bool is_calm_ = false;
   std::uint64_t steps_ = 0;
 };
 

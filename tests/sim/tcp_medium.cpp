@@ -8,7 +8,7 @@ namespace {
 class TcpAttachment final : public Attachment {
  public:
   TcpAttachment(Context& context, const std::shared_ptr<tcp::FakeHost>& host)
-      : host_(host), transport_(tcp::make_transport(host)) {
+      : host_(host), transport_(tcp::make_transport(context, host)) {
     context.add_transport(TransportKind::kTcp, *transport_);
   }
 

@@ -25,7 +25,7 @@ Process::Process(FakeNetwork& network, const Address& address, const Settings& s
       host(std::make_shared<FakeHost>(network, std::vector{address})),
       context(settings, {network.now(), kWallTime + network.now().time_since_epoch(), seed},
               [this](LogLevel, std::string_view line) { log += concat(line, "\n"); }),
-      transport(make_transport(host)) {
+      transport(make_transport(context, host)) {
   context.add_transport(TransportKind::kTcp, *transport);
   socket = &bind(kDataPort);
 }

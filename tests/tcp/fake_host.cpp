@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "tests/support/whose_code.hpp"
 #include "tests/tcp/fake_network.hpp"
 
 namespace librds::tcp {
@@ -51,6 +52,7 @@ Ready FakeHost::readiness(const End& end) const {
 }
 
 Result<int> FakeHost::listen(const Endpoint& local) {
+  const test::TestCode fake;
   if (std::ranges::count(addresses_, local.address) == 0) {
     return Status(EADDRNOTAVAIL, "not an address of this host");
   }
@@ -62,6 +64,7 @@ Result<int> FakeHost::listen(const Endpoint& local) {
 }
 
 Result<int> FakeHost::connect(const Address& local, const Endpoint& remote) {
+  const test::TestCode fake;
   if (sockets_.size() >= max_sockets) return Status(EMFILE, "too many sockets");
   const auto port =
       static_cast<std::uint16_t>(kFirstEphemeralPort + network_.next_socket_ % kFirstEphemeralPort);
@@ -79,6 +82,7 @@ int FakeHost::connect_result(int socket) {
 }
 
 void FakeHost::run(std::span<Operation> operations) {
+  const test::TestCode fake;
   if (operations.size() > kMaxBatch) throw std::logic_error("a batch is too long");
   tally.largest_batch = std::max(tally.largest_batch, operations.size());
   for (Operation& operation : operations) {
@@ -146,6 +150,7 @@ Status FakeHost::watch(int socket, Ready wanted, ReadyObserver& observer) {
 }
 
 void FakeHost::shutdown(int socket, Shutdown how) {
+  const test::TestCode fake;
   End& end = end_of(socket);
   if (how == Shutdown::kBoth) end.takes_no_more = true;
   if (end.state == End::State::kEstablished && !std::exchange(end.sent_fin, true)) {
@@ -154,6 +159,7 @@ void FakeHost::shutdown(int socket, Shutdown how) {
 }
 
 void FakeHost::close(int socket) {
+  const test::TestCode fake;
   end_of(socket);
   sockets_.erase(socket);
   network_.close(socket);
@@ -161,6 +167,12 @@ void FakeHost::close(int socket) {
 
 Result<std::uint64_t> FakeHost::unacknowledged_bytes(int socket) {
   return std::uint64_t{end_of(socket).unacknowledged};
+}
+
+Progress FakeHost::progress(int socket) {
+  const End& end = end_of(socket);
+  const Time since = std::min(network_.held_up_since(end), network_.now());
+  return {end.unacknowledged > 0 && end.state != End::State::kDead, network_.now() - since};
 }
 
 PortPair FakeHost::ports(int socket) {

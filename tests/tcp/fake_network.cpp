@@ -1,12 +1,15 @@
 #include "tests/tcp/fake_network.hpp"
 
 #include <algorithm>
+#include <stdexcept>
 
 namespace librds::tcp {
 namespace {
 
 constexpr std::chrono::seconds kKeepaliveIdle{5};
 constexpr std::chrono::seconds kSilenceLimit{30};
+constexpr Duration kFirstRetry = std::chrono::milliseconds(200);
+constexpr Duration kFirstSynRetry = std::chrono::seconds(1);
 
 bool joins(const Endpoint& local, const Endpoint& remote, const Address& a, const Address& b) {
   return (local.address == a && remote.address == b) || (local.address == b && remote.address == a);
@@ -50,8 +53,16 @@ void FakeNetwork::cut_after(const Address& from, const Address& to, std::size_t 
 
 void FakeNetwork::partition(const Address& a, const Address& b, bool is_apart) {
   if (is_apart) {
-    partitions_.insert(std::minmax(a, b));
+    partitions_.emplace(std::minmax(a, b), now_);
   } else {
+    for (auto& [socket, end] : ends_) {
+      if (!joins(end.local, end.remote, a, b) || held_up_since(end) > now_) continue;
+      end.stuck_since = held_up_since(end);
+      Segment& first = end.in_flight.front();
+      first.due = end.stuck_since;
+      Duration wait = first.kind == Segment::Kind::kSyn ? kFirstSynRetry : kFirstRetry;
+      for (; first.due < now_; wait *= 2) first.due += wait;
+    }
     partitions_.erase(std::minmax(a, b));
   }
   for (auto& [socket, end] : ends_) {
@@ -84,6 +95,17 @@ void FakeNetwork::vanish(const Address& address) {
   }
 }
 
+void FakeNetwork::make_hole(const Address& from, std::size_t offset, std::size_t count) {
+  for (auto& [socket, end] : ends_) {
+    if (end.local.address != from || end.in_flight.empty()) continue;
+    std::vector<std::byte>& bytes = end.in_flight.back().bytes;
+    if (offset + count > bytes.size()) throw std::logic_error("fewer bytes are on their way");
+    const auto start = bytes.begin() + static_cast<std::ptrdiff_t>(offset);
+    bytes.erase(start, start + static_cast<std::ptrdiff_t>(count));
+    end.unacknowledged -= count;
+  }
+}
+
 int FakeNetwork::add_end(End::State state, const Endpoint& local, const Endpoint& remote) {
   ends_.emplace(next_socket_, End{state, local, remote});
   return next_socket_++;
@@ -105,6 +127,14 @@ bool FakeNetwork::is_apart(const End& end) const {
   return partitions_.contains(std::minmax(end.local.address, end.remote.address));
 }
 
+// kNever unless a partition has kept something of this end from being delivered.
+Time FakeNetwork::held_up_since(const End& end) const {
+  const auto partition = partitions_.find(std::minmax(end.local.address, end.remote.address));
+  if (end.in_flight.empty()) return kNever;
+  if (end.stuck_since != kNever || partition == partitions_.end()) return end.stuck_since;
+  return std::max(end.in_flight.front().due, partition->second);
+}
+
 bool FakeNetwork::can_deliver(const End& end) const {
   if (end.in_flight.empty() || is_apart(end)) return false;
   const auto other = ends_.find(end.other);
@@ -122,6 +152,7 @@ void FakeNetwork::post(End& end, Segment::Kind kind, std::vector<std::byte> byte
 void FakeNetwork::deliver(int socket, End& end) {
   Segment segment = std::move(end.in_flight.front());
   end.in_flight.pop_front();
+  end.stuck_since = kNever;
   if (segment.kind == Segment::Kind::kSyn) return deliver_syn(socket, end);
   End* other = find(end.other);
   if (other == nullptr || other->state == End::State::kDead) return kill(end, ECONNRESET);
@@ -136,7 +167,10 @@ void FakeNetwork::deliver(int socket, End& end) {
 void FakeNetwork::deliver_syn(int socket, End& end) {
   End* listener = refusing_.contains(end.remote.address) ? nullptr : find_listener(end.remote);
   if (listener == nullptr) return kill(end, ECONNREFUSED);
-  end.other = add_end(End::State::kEstablished, end.remote, end.local);
+  const auto gateway = gateways_.find(end.local.address);
+  const Endpoint seen{gateway != gateways_.end() ? gateway->second : end.local.address,
+                      end.local.port};
+  end.other = add_end(End::State::kEstablished, end.remote, seen);
   listener->backlog.push_back(end.other);
   End& accepted = ends_.at(end.other);
   accepted.other = socket;

@@ -42,12 +42,19 @@ class FakeNetwork : Pinned {
   // Does that to one stream, once `count` more bytes have gone from one address to the other.
   void cut_after(const Address& from, const Address& to, std::size_t count);
   bool has_pending_cut() const { return !cuts_.empty(); }
-  // Nothing passes. Streams outlast a short partition, and time out in a long one.
+  // Nothing passes. Streams time out in a long partition. After a short one, what was held up waits
+  // for TCP's next try, and those come ever more rarely.
   void partition(const Address& a, const Address& b, bool is_apart);
   // Connecting to the address fails as if nothing listened.
   void refuse(const Address& address, bool refuses);
   // The address's streams end without a word to their other ends, as in a power cut.
   void vanish(const Address& address);
+  // The address's new streams seem to come from the gateway.
+  void put_behind_nat(const Address& address, const Address& gateway) {
+    gateways_[address] = gateway;
+  }
+  // Bytes that are on their way from an address disappear, and the stream goes on.
+  void make_hole(const Address& from, std::size_t offset, std::size_t count);
 
  private:
   friend class FakeHost;
@@ -71,6 +78,7 @@ class FakeNetwork : Pinned {
     std::size_t unacknowledged = 0;
     std::deque<std::byte> received;
     Time times_out = kNever;
+    Time stuck_since = kNever;  // While it waits for that next try
     bool sent_fin = false;
     bool received_fin = false;
     bool takes_no_more = false;
@@ -84,6 +92,7 @@ class FakeNetwork : Pinned {
   End* find(int socket);
   End* find_listener(const Endpoint& local);
   bool is_apart(const End& end) const;
+  Time held_up_since(const End& end) const;
   bool can_deliver(const End& end) const;
   void post(End& end, Segment::Kind kind, std::vector<std::byte> bytes = {});
   void deliver(int socket, End& end);
@@ -97,7 +106,8 @@ class FakeNetwork : Pinned {
   Time now_ = Time(std::chrono::hours(1));
   std::map<int, End> ends_;
   int next_socket_ = 0;
-  std::set<Route> partitions_;
+  std::map<Route, Time> partitions_;  // And when each began
+  std::map<Address, Address> gateways_;
   std::set<Address> refusing_;
   std::map<Route, std::size_t> cuts_;
 };
@@ -123,6 +133,7 @@ class FakeHost final : public Network {
   };
   Tally tally;
 
+  std::size_t room() override { return max_sockets - std::min(max_sockets, sockets_.size()); }
   Result<int> listen(const Endpoint& local) override;
   Result<int> connect(const Address& local, const Endpoint& remote) override;
   int connect_result(int socket) override;
@@ -134,6 +145,7 @@ class FakeHost final : public Network {
   void reset_on_close(int socket) override { end_of(socket).resets_on_close = true; }
   void close(int socket) override;
   Result<std::uint64_t> unacknowledged_bytes(int socket) override;
+  Progress progress(int socket) override;
   PortPair ports(int socket) override;
 
  private:

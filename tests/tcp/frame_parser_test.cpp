@@ -43,7 +43,7 @@ class TcpParser : public testing::Test, public FrameSink {
 TEST_F(TcpParser, WholeFramesNeedNoMemory) {
   EXPECT_EQ(parse(stream), Stop::kNeedsInput);
   EXPECT_EQ(frames, frames_in(stream));
-  EXPECT_EQ(pool.allocations(), 0U);
+  EXPECT_EQ(pool.live_messages() + pool.cached_bytes(), 0U);
 }
 
 TEST_F(TcpParser, FindsTheSameFramesInPiecesOfEverySize) {
@@ -106,7 +106,7 @@ TEST_F(TcpParser, GivesAFirstFrameMemoryOnlyAsItsBytesCome) {
 
 TEST_F(TcpParser, RefusesALengthAboveTheLimit) {
   EXPECT_EQ(parse(header_bytes({.length = wire::kMaxReceivePayload + 1})), Stop::kNotRds);
-  EXPECT_EQ(pool.allocations(), 0U);
+  EXPECT_EQ(pool.live_messages() + pool.cached_bytes(), 0U);
 }
 
 TEST_F(TcpParser, RefusesTextBeforeAWholeHeaderHasCome) {

@@ -122,16 +122,19 @@ TEST_F(TcpPeers, ShortSendsResumeAndMapsStayBetweenFrames) {
   network.conditions.buffer_size = 3001;
   network.conditions.short_percent = 50;
   bring_up();
-  Node& node = *small->context.find_node(kSmaller);
+  CongestionNotices::Audience told;
   for (int i = 0; i < 4; ++i) send_both_ways(i % 2 == 0 ? 1 << 20 : 1);
   for (int i = 0; i < 50; ++i) {
-    node.set_congested(7, i % 2 == 1);
+    if (i % 2 == 0) CongestionNotices::tell_clear(told);
+    if (i % 2 == 1) small->connection(kLarger).notices().tell_congested(7, told);
+    if (i % 5 == 0) small->connection(kLarger).test_link();
     run_for(1ms);
   }
   ASSERT_TRUE(settles());
   EXPECT_TRUE(large->connection(kSmaller).peer_map().test(7));
   EXPECT_GT(small->counters().tcp_sndbuf_full, 100U);
   EXPECT_EQ(small->connection(kLarger).reconnects(), 0U);
+  CongestionNotices::tell_clear(told);
 }
 
 TEST_F(TcpPeers, ALongQueueGoesOutOverSeveralRounds) {
@@ -213,6 +216,137 @@ TEST_F(TcpPeers, OutlastsPartitions) {
     network.partition(kSmaller, kLarger, false);
     EXPECT_TRUE(settles(3s));
     EXPECT_EQ(small->connection(kLarger).reconnects(), reconnects);
+  }
+}
+
+TEST(TcpPartitions, TrafficResumesWithinTwoSecondsOfTheEnd) {
+  for (Duration length = 300ms; length < 200s; length = length * 5 / 4) {
+    for (const int sender : {0, 1, 2}) {
+      Pair pair(length.count());
+      pair.send_both_ways(10);
+      ASSERT_TRUE(pair.settles());
+      pair.run_for(1s);
+      pair.network.partition(kSmaller, kLarger, true);
+      if (sender != 0) pair.small->send(kLarger, pair.to_large.emplace_back("up"));
+      if (sender != 1) pair.large->send(kSmaller, pair.to_small.emplace_back("down"));
+      pair.run_for(length);
+      pair.network.partition(kSmaller, kLarger, false);
+      ASSERT_TRUE(pair.settles(2s)) << "after " << length / 1ms << " ms, sender " << sender;
+    }
+  }
+}
+
+TEST_F(TcpPeers, ABlackHoledStreamIsLoggedAndNotShownAsUp) {
+  bring_up();
+  network.partition(kSmaller, kLarger, true);
+  small->send(kLarger, to_large.emplace_back("hello"));
+  run_for(2s);
+  EXPECT_PRED_FORMAT2(IsSubstring, "is black-holed", small->log);
+  EXPECT_EQ(small->connection(kLarger).shown_state(), Connection::State::kConnecting);
+  network.partition(kSmaller, kLarger, false);
+  ASSERT_TRUE(settles(2s));
+  run_for(1s);
+  EXPECT_PRED_FORMAT2(IsSubstring, "is reachable again", small->log);
+  EXPECT_EQ(small->connection(kLarger).shown_state(), Connection::State::kUp);
+}
+
+TEST_F(TcpPeers, KeepsTheStreamOfAPeerThatStopsInTheMiddleOfAFrame) {
+  bring_up();
+  for (int i = 0; i < 3; ++i) send_both_ways(1 << 20);
+  run_for(200us);
+  large->is_stopped = true;
+  run_for(100s);
+  large->is_stopped = false;
+  ASSERT_TRUE(settles());
+  EXPECT_EQ(small->connection(kLarger).reconnects(), 0U);
+  EXPECT_EQ(small->log, "");
+}
+
+TEST_F(TcpPeers, AHoleInTheStreamIsDetectedAndNeverAcknowledged) {
+  bring_up();
+  constexpr std::size_t kFrame = wire::kHeaderSize + 100;
+  // Whole frames, a part of one payload, and from one payload into another.
+  for (const auto& [offset, count] :
+       {std::pair(kFrame, kFrame), {kFrame + 60, 7}, {60, 2 * kFrame}}) {
+    const std::uint64_t holes_before = large->counters().recv_hole;
+    for (int i = 0; i < 5; ++i)
+      small->send(kLarger, to_large.emplace_back(payload_of(to_large.size(), 100)));
+    small->step();
+    network.make_hole(kSmaller, offset, count);
+    ASSERT_TRUE(settles());
+    EXPECT_EQ(large->counters().recv_hole, holes_before + 1);
+    run_for(1s);
+  }
+}
+
+TEST_F(TcpPeers, StrayBytesFromThePeersAddressChangeNothing) {
+  bring_up();
+  const Texts strays{std::string(48, '\0'), std::string(9000, '\0'), map_frame().substr(0, 8000),
+                     data_frame(1, "not from a new peer")};
+  for (const std::string& stray : strays) {
+    large->send(kSmaller, to_small.emplace_back("unacknowledged meanwhile"));
+    small->is_stopped = true;
+    RawStream stream = connect(kSmaller, kLarger);
+    stream.write(stray);
+    run_for(settings.handshake_timeout + 1ms);
+    EXPECT_TRUE(stream.has_ended());
+    small->is_stopped = false;
+    ASSERT_TRUE(settles());
+  }
+  EXPECT_EQ(large->counters().tcp_bad_stream, strays.size());
+  EXPECT_EQ(large->counters().peer_restarted + large->connection(kSmaller).reconnects(), 0U);
+}
+
+TEST(TcpNat, OneNodeWorksAndASecondIsRefusedUntilTheFirstHasGone) {
+  Cluster cluster;
+  const Address gateway = *Address::parse("10.0.0.5");
+  Process& server = cluster.start(*Address::parse("10.0.0.9"));
+  Process& first = cluster.start(kSmaller);
+  Process& second = cluster.start(kLarger);
+  for (Process* client : {&first, &second}) {
+    cluster.network.put_behind_nat(client->address, gateway);
+    client->send(server.address, client->address.to_string());
+    cluster.run_for(3s);
+  }
+  server.send(gateway, "for the first");
+  cluster.network.reset(kSmaller, server.address);
+  cluster.run_for(10s);
+  EXPECT_EQ(server.read(), Texts{"10.0.0.1"});
+  EXPECT_EQ(first.read(), Texts{"for the first"});
+  EXPECT_PRED_FORMAT2(IsSubstring, "NAT: the peer sees this node as 10.0.0.5", first.log);
+  EXPECT_PRED_FORMAT2(IsSubstring, "NAT: the peer believes that it is 10.0.0.1", server.log);
+  EXPECT_PRED_FORMAT2(IsSubstring, "refuses this node: NAT makes it appear as 10.0.0.5",
+                      second.log);
+
+  cluster.kill(first);
+  cluster.run_for(10ms);
+  server.send(gateway, "also for the first");
+  cluster.run_for(5s);
+  EXPECT_EQ(server.read(), (Texts{"10.0.0.1", "10.0.0.2"}));
+  EXPECT_EQ(second.read(), Texts{});
+}
+
+TEST(TcpDescriptors, IdleStreamsMakeRoomAndStayClosed) {
+  for (const char* address : {"10.0.0.1", "10.0.9.9"}) {
+    Cluster cluster;
+    Process& node = cluster.start(*Address::parse(address));
+    node.host->max_sockets = 20;
+    std::vector<Process*> peers(60);
+    for (std::size_t i = 0; i < peers.size(); ++i) {
+      peers[i] = &cluster.start(*Address::parse(concat("10.0.1.", i)));
+    }
+    for (const std::size_t round : {1, 2}) {
+      for (Process* peer : peers) node.send(peer->address, "out");
+      cluster.run_for(10s);
+      for (Process* peer : peers) peer->send(node.address, "in");
+      cluster.run_for(10s);
+      EXPECT_EQ(node.read(), Texts(round * peers.size(), "in"));
+      for (Process* peer : peers) EXPECT_EQ(peer->read(), Texts(round, "out"));
+    }
+    const std::uint64_t streams = node.counters().conn_established;
+    cluster.run_for(60s);
+    EXPECT_EQ(node.counters().conn_established, streams);
+    EXPECT_GT(node.counters().conn_closed_idle, peers.size());
   }
 }
 

@@ -56,6 +56,31 @@ test_every_extension() {
 END
 }
 
+test_control_frames_and_the_frame_check() {
+  local checked
+  checked=$(header 9 0 4000 4001 0)
+  {
+    header 0 0 0 0 1 800000000b000000000000abcd811234 && echo
+    header 0 0 1 0 128 00000000000000000000ffff0a000001 && echo
+    header 0 0 2 0 128 fd000000000000000000000000000002 && echo
+    header 0 0 3 4000 128 && echo
+    header 0 0 4 4000 128 && echo
+    header 0 0 5 0 128 && echo
+    header 0 0 6 0 128 00000000000000000000ffff0a000009 && echo
+    echo "$(header 0 2 77 0 128)abcd${checked:0:52}deadbeef${checked:60}"
+  } | capture -T 40000,16385
+  expect_fields rds.kind rds.control.{type,port,address} rds.check rds.greeting.{control_frames,origin} <<END
+map     1 0x1234
+control 1  ::ffff:10.0.0.1
+control 2  fd00::2
+control 3 4000
+control 4 4000
+control 5
+control 6  ::ffff:10.0.0.9
+control,data 77   0xdeadbeef
+END
+}
+
 test_tcp_frames_across_segments() {
   local stream
   stream=$(header 0 8192 0 0 1)$(zeros 500)02$(zeros 7690)80$(header 7 3 4000 4001 4)616263

@@ -12,8 +12,10 @@ std::vector<std::byte> map_of(std::initializer_list<std::uint16_t> ports) {
 }
 
 std::vector<std::byte> encoded(const CongestionMap& map) {
-  std::vector<std::byte> bytes(kCongestionMapSize, std::byte{0xaa});
-  map.encode(bytes);
+  std::vector<std::byte> bytes(kCongestionMapSize);
+  for (unsigned port = 0; port <= UINT16_MAX; ++port) {
+    if (map.test(port)) mark_congested(bytes, port);
+  }
   return bytes;
 }
 

@@ -29,8 +29,14 @@ WorkRequest::Opcode opcode_of(Transfer::Kind kind) {
 
 // The message of a transfer that could not be made would tell the peer that it had been. This takes
 // its number, so that it is acknowledged, to a port that nobody can bind.
-wire::Header stand_in_for(const wire::Header& header) {
-  return {header.sequence, header.ack, 0, wire::kProbePort, wire::kProbePort, wire::kAckRequired};
+wire::Header stand_in_for(const wire::Header& header, Bytes payload, const Connection& connection) {
+  wire::Header stand_in{header.sequence,  header.ack,       0,
+                        wire::kProbePort, wire::kProbePort, wire::kAckRequired};
+  // Checking with the same payload again takes it out, and leaves the frame's number.
+  if (connection.has_feature(wire::Feature::kControlFrames)) {
+    stand_in.check = wire::frame_check(header.check, payload);
+  }
+  return stand_in;
 }
 
 }  // namespace
@@ -138,7 +144,8 @@ bool Channel::build_piece() {
     if (!status.ok()) {
       regions_.clear();
       context_.log().warning(*connection_, ": a transfer failed: ", status.text());
-      if (writer_.busy()) writer_.start(stand_in_for(writer_.header()), nullptr);
+      if (writer_.busy())
+        writer_.start(stand_in_for(writer_.header(), writer_.payload(), *connection_), nullptr);
       transfer_ = nullptr;
       connection_->handle_transfer_done(transfer, TransferStatus::kOtherError);
       return true;

@@ -25,6 +25,7 @@ class FrameWriter {
   // Whether any of the frame is still to be written.
   bool busy() const { return busy_; }
   const wire::Header& header() const { return header_; }
+  Bytes payload() const { return message_ ? message_->payload() : Bytes(); }
   void clear();
 
   // Writes the next part of the frame and returns its size. The room is kMaxSendSize for plain

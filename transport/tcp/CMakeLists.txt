@@ -1,5 +1,6 @@
-target_sources(rds_objects PRIVATE batcher.cpp burst.cpp caller.cpp frame_parser.cpp link.cpp
-                                   listener.cpp parts.cpp stream.cpp system_network.cpp transport.cpp)
+target_sources(rds_objects PRIVATE backlog.cpp batcher.cpp burst.cpp descriptor_room.cpp dialer.cpp
+                                   frame_parser.cpp handshake.cpp link.cpp listener.cpp parts.cpp
+                                   socket_budget.cpp stream.cpp system_network.cpp transport.cpp)
 
 if(RDS_WITH_URING AND PKG_CONFIG_FOUND)
   pkg_check_modules(RDS_URING IMPORTED_TARGET GLOBAL liburing>=2.0)

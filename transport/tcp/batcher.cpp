@@ -18,19 +18,6 @@ std::span<Member*> take_batch(List<Member, Member>& list, std::array<Member*, kM
   return std::span(batch).first(count);
 }
 
-// The bytes have moved, so one member's lack of memory must not keep the others from learning it.
-void finish_each(std::size_t count, auto finish) {
-  bool lacked_memory = false;
-  for (std::size_t i = 0; i < count; ++i) {
-    try {
-      finish(i);
-    } catch (const std::bad_alloc&) {
-      lacked_memory = true;
-    }
-  }
-  if (lacked_memory) throw std::bad_alloc();
-}
-
 }  // namespace
 
 Batcher::Batcher(Network& network)
@@ -57,7 +44,7 @@ RDS_HOT void Batcher::write() {
   const std::span<Writer*> batch = take_batch(writers_, storage);
   for (std::size_t i = 0; i < batch.size(); ++i) writes_[i] = batch[i]->plan_write();
   network_.run(std::span(writes_).first(batch.size()));
-  finish_each(batch.size(), [&](std::size_t i) { batch[i]->finish_write(writes_[i]); });
+  for (std::size_t i = 0; i < batch.size(); ++i) batch[i]->finish_write(writes_[i]);
 }
 
 std::unique_ptr<Burst> Batcher::borrow_burst() {
@@ -83,13 +70,16 @@ RDS_HOT bool Batcher::poll() {
 bool Batcher::read_batch() {
   std::array<Reader*, kMaxBatch> storage;
   const std::span<Reader*> batch = take_batch(readers_, storage);
-  const std::size_t share = std::min(kMaxShare, kReadBufferSize / batch.size());
+  const bool is_lent = read_buffer_.use_count() > 1;
+  std::byte* buffer = is_lent ? tiny_buffer_.data() : read_buffer_.get();
+  const std::size_t share =
+      is_lent ? kTinyRead : std::min(kMaxShare, kReadBufferSize / batch.size());
 
   std::array<std::array<iovec, 2>, kMaxBatch> pieces;
   for (std::size_t i = 0; i < batch.size(); ++i) {
     const Reader::Plan plan = batch[i]->plan_read();
     pieces[i][0] = {plan.own_room.data(), plan.own_room.size()};
-    pieces[i][1] = {&read_buffer_[i * share], std::min(share, plan.max_shared)};
+    pieces[i][1] = {&buffer[i * share], std::min(share, plan.max_shared)};
     reads_[i] = {plan.kind, plan.socket, std::span(pieces[i]).last(plan.own_room.empty() ? 1 : 2)};
   }
   const std::span<Operation> reads = std::span(reads_).first(batch.size());
@@ -97,12 +87,12 @@ bool Batcher::read_batch() {
   const bool worked =
       std::ranges::any_of(reads, [](const Operation& read) { return read.result != -EAGAIN; });
 
-  finish_each(batch.size(), [&](std::size_t i) {
+  for (std::size_t i = 0; i < batch.size(); ++i) {
     const std::int64_t received = reads_[i].kind == Operation::Kind::kAccept ? 0 : reads_[i].result;
     const auto own = static_cast<std::int64_t>(pieces[i][0].iov_len);
     const auto shared = static_cast<std::size_t>(std::max<std::int64_t>(received - own, 0));
-    batch[i]->finish_read(reads_[i], Bytes(&read_buffer_[i * share], shared));
-  });
+    batch[i]->finish_read(reads_[i], Bytes(&buffer[i * share], shared));
+  }
   return worked;
 }
 

@@ -13,6 +13,8 @@
 
 namespace librds::tcp {
 
+inline constexpr std::size_t kTinyRead = wire::kHeaderSize;
+
 // Finishing a read or a write may destroy that reader or writer, but no other.
 class Reader : public ListHook<Reader> {
  public:
@@ -52,6 +54,10 @@ class Batcher final : public PollSource {
   void add_writer(Writer& writer);
   void write();
 
+  // Whoever keeps a copy of this keeps the bytes of the last read valid. Reads go on meanwhile, but
+  // bring only kTinyRead bytes each besides what goes into the reader's own room.
+  const std::shared_ptr<std::byte[]>& read_buffer() const { return read_buffer_; }
+
   // Null if there is no memory.
   std::unique_ptr<Burst> borrow_burst();
   void return_burst(std::unique_ptr<Burst> burst);
@@ -68,7 +74,8 @@ class Batcher final : public PollSource {
   std::size_t writers_added_ = 0;
   std::array<Operation, kMaxBatch> reads_;
   std::array<Operation, kMaxBatch> writes_;
-  std::unique_ptr<std::byte[]> read_buffer_;
+  std::shared_ptr<std::byte[]> read_buffer_;
+  std::array<std::byte, kMaxBatch * kTinyRead> tiny_buffer_;
   std::vector<std::unique_ptr<Burst>> spare_bursts_;
 };
 

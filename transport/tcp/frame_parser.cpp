@@ -48,6 +48,7 @@ FrameParser::Stop FrameParser::parse_whole_frames(Bytes& input, FrameSink& sink)
     const FrameSink::Reply reply =
         sink.take_frame(header, input.subspan(wire::kHeaderSize, header.length));
     if (reply == FrameSink::Reply::kNoMemory) return Stop::kNoMemory;
+    if (reply == FrameSink::Reply::kNotRds) return Stop::kNotRds;
     input = input.subspan(wire::kHeaderSize + header.length);
     if (note_taken(header.length, reply) == Stop::kPaused) return Stop::kPaused;
   }
@@ -86,6 +87,7 @@ FrameParser::Stop FrameParser::hand_on_gathered(FrameSink& sink) {
   const FrameSink::Reply reply =
       payload_ ? sink.take_frame(header, payload_) : sink.take_frame(header, Bytes{});
   if (reply == FrameSink::Reply::kNoMemory) return Stop::kNoMemory;
+  if (reply == FrameSink::Reply::kNotRds) return Stop::kNotRds;
   payload_.reset();
   header_size_ = payload_size_ = payload_length_ = 0;
   return note_taken(header.length, reply);

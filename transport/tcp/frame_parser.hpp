@@ -13,7 +13,7 @@ namespace librds::tcp {
 
 class FrameSink {
  public:
-  enum class Reply : std::uint8_t { kTaken, kTakenButPause, kNoMemory };
+  enum class Reply : std::uint8_t { kTaken, kTakenButPause, kNoMemory, kNotRds };
 
   virtual Reply take_frame(const wire::Header& header, Bytes payload) = 0;
   virtual Reply take_frame(const wire::Header& header, const MessageRef& payload) = 0;

@@ -1,7 +1,9 @@
 #include "transport/tcp/link.hpp"
 
 #include <algorithm>
+#include <cassert>
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 
 namespace librds::tcp {
@@ -14,70 +16,98 @@ constexpr Duration kKnockPatience = 1s;
 // A kernel that remembers several paths from an earlier peer opens them all at once. One stream has
 // to last long enough to tell it that there is only one.
 constexpr Duration kShortestStreamLife = 250ms;
-constexpr std::size_t kMaxHeldStreams = 16;
+constexpr Duration kPauseWithoutMemory = 10ms;
+constexpr Duration kPauseAfterFailedDial = 500ms;
 
 }  // namespace
 
-TcpLink::TcpLink(Batcher& batcher, Connection& connection)
+TcpLink::TcpLink(Batcher& batcher, SocketBudget& budget, Connection& connection)
     : batcher_(batcher),
+      budget_(budget),
       network_(batcher.network()),
       connection_(connection),
       context_(connection.context()),
       is_smaller_(connection.node().address() < connection.peer()),
-      attempt_timer_(context_.timers(), [this] { handle_attempt_timer(); }),
-      replace_timer_(context_.timers(), [this] { replace_stream(); }) {}
+      dialer_(budget, network_, connection, *this),
+      timer_(context_.timers(), [this] { handle_timer(); }) {}
+
+TcpLink::~TcpLink() {
+  if (is_closing_idle_) budget_.count_closing(-1);
+  successors_.clear_and_dispose(std::default_delete<Handshake>());
+}
+
+LinkTraits TcpLink::traits() const {
+  return {.opens_link = is_smaller_, .kernels_use_probes = true, .may_pass_nat = true};
+}
+
+// The timer's job follows from the state.
+void TcpLink::handle_timer() {
+  if (!stream_) {
+    if (dialled_ || !successors_.empty()) return open_next_stream();
+    return end_attempt(concat("the peer took our knock but did not connect back to ",
+                              Endpoint{connection_.node().address(), context_.settings().tcp_port},
+                              ": NAT or a firewall may be in the way, or it refuses this address "
+                              "(RDS_ALLOW or a limit)"));
+  }
+  if (!successors_.empty()) {
+    // A peer that opens a new stream has given up the old one, though no sign of that may come.
+    if (stream_->is_open()) ++context_.counters().tcp_listen_closed_stale;
+    return stream_->cut("the peer opened a new TCP stream");
+  }
+  if (!stream_->is_open()) return;
+  // The present stream has outlived the one that was dialled beside it, so the peer kept to this.
+  dialled_ = {};
+  if (stream_->is_black_holed()) handle_black_hole(true);
+}
 
 // ---- Our attempts ----
 
 void TcpLink::connect() {
-  const Endpoint remote{connection_.peer(), context_.settings().tcp_port};
-  const Result<int> socket = network_.connect(connection_.node().address(), remote);
-  if (!socket.ok()) return end_attempt(describe_failure(socket.status().code()));
-  connecting_ = Descriptor(network_, *socket);
-  if (const Status status = network_.watch(*socket, {.write = true}, *this); !status.ok()) {
-    return end_attempt(status.text());
-  }
-  attempt_timer_.start(context_.settings().handshake_timeout);
+  assert(!stream_);
+  if (dialled_ || !successors_.empty()) return open_next_stream();
+  if (budget_.grant_or_queue(*this, connection_.backoff().is_retrying())) return dialer_.start();
+  connection_.set_last_error(describe_failure(EMFILE));
 }
 
 void TcpLink::disconnect() {
-  // A kernel sends as soon as it has accepted, so even a stream not yet noticed has to be drained.
-  if (connecting_ && is_smaller_ && network_.connect_result(connecting_.get()) == 0) {
-    finish_connecting(0);
-  }
+  stop_dialling();
+  if (!stream_) open_next_stream();
   if (stream_) return stream_->drain({});
   end_attempt({});
 }
 
-void TcpLink::handle_ready(Ready /*ready*/) {
-  const int error = network_.connect_result(connecting_.get());
-  if (error != EINPROGRESS) finish_connecting(error);
+void TcpLink::stop_dialling() {
+  ListHook<SocketBudget::Waiting>::unlink();
+  Descriptor established = dialer_.stop();
+  if (established && is_smaller_ && !dialled_) dialled_ = std::move(established);
 }
 
-void TcpLink::handle_attempt_timer() {
-  if (connecting_) {
-    const int error = network_.connect_result(connecting_.get());
-    return finish_connecting(error == EINPROGRESS ? ETIMEDOUT : error);
+void TcpLink::handle_dialled(Descriptor socket) {
+  if (is_smaller_ && !dialled_) dialled_ = std::move(socket);
+  if (!is_smaller_) ++context_.counters().tcp_knock_sent;
+  const Duration limit = context_.settings().handshake_timeout;
+  if (stream_) {
+    if (!replace_if_black_holed() && successors_.empty()) timer_.start(limit);
+  } else if (is_smaller_) {
+    open_next_stream();
+  } else {
+    timer_.start(std::min(kKnockPatience, limit));
   }
-  end_attempt(concat("the peer took our knock but did not connect back to ",
-                     Endpoint{connection_.node().address(), context_.settings().tcp_port},
-                     ": NAT or a firewall may be in the way, or it refuses this address "
-                     "(RDS_ALLOW or a limit)"));
 }
 
-void TcpLink::finish_connecting(int error) {
-  if (error != 0) return end_attempt(describe_failure(error));
-  network_.unwatch(connecting_.get());
-  if (is_smaller_) return open_stream(std::move(connecting_), {});
-  ++context_.counters().tcp_knock_sent;
-  connecting_ = {};
-  attempt_timer_.start(std::min<Duration>(kKnockPatience, context_.settings().handshake_timeout));
+void TcpLink::handle_dial_failure(int error) {
+  const bool is_refused = error == ECONNREFUSED;
+  if (!stream_) {
+    using enum Connection::Failure;
+    return end_attempt(describe_failure(error), is_refused ? kNothingListens : kOther);
+  }
+  if (is_refused && replace_if_black_holed()) return;
+  if (successors_.empty()) timer_.start(kPauseAfterFailedDial);
 }
 
-void TcpLink::end_attempt(std::string_view reason) {
-  connecting_ = {};
-  attempt_timer_.stop();
-  connection_.handle_link_down(reason);
+void TcpLink::end_attempt(std::string_view reason, Connection::Failure failure) {
+  if (!dialled_ && successors_.empty()) timer_.stop();
+  connection_.handle_link_down(reason, failure);
 }
 
 Text TcpLink::describe_failure(int error) const {
@@ -102,68 +132,107 @@ Text TcpLink::describe_failure(int error) const {
 
 // ---- The peer's attempts ----
 
-void TcpLink::handle_accepted(Descriptor socket) {
-  if (is_smaller_) return handle_knock(std::move(socket));
-  if (stream_) return hold(std::move(socket));
-  open_stream(std::move(socket), {});
-}
-
-void TcpLink::handle_knock(Descriptor socket) {
+void TcpLink::handle_knock() {
   ++context_.counters().tcp_knock_received;
-  if (stream_ || connecting_) ++context_.counters().tcp_connect_raced;
-  callers_.clear();
-  callers_.push_back(std::make_unique<Caller>(context_, network_, std::move(socket),
-                                              Caller::Role::kKnock, [this] { callers_.clear(); }));
-  // Either the knock crossed our stream, or the peer has lost that without a word. A map does no
-  // harm in the first case, and brings a reset in the second.
-  if (stream_) connection_.handle_local_map_changed();
+  if (stream_ || dialer_.is_dialling()) ++context_.counters().tcp_connect_raced;
+  // Either the knock crossed our stream, or the peer has lost that without a word.
+  if (stream_ && !replace_if_black_holed()) connection_.test_link();
+  // The knock shows that the network is back, which our own request may not find out for long.
+  if (!stream_ && dialer_.is_dialling()) dialer_.redial_if_slow();
   connection_.handle_knock();
 }
 
-// A kernel sends at once and forgets what TCP acknowledges, so refusing would lose messages.
-void TcpLink::hold(Descriptor socket) {
-  if (callers_.size() == kMaxHeldStreams) {
-    ++context_.counters().limit_handshakes;
-    return network_.reset_on_close(socket.get());
+void TcpLink::handle_stream(std::unique_ptr<Handshake> handshake) {
+  switch (connection_.judge_first_frame(handshake->header())) {
+    case Connection::Welcome::kYes: break;
+    case Connection::Welcome::kAddressTaken: return refuse_taken_address(*handshake);
+    case Connection::Welcome::kNotThePeer:
+      ++context_.counters().tcp_bad_stream;
+      return network_.reset_on_close(handshake->socket.get());
   }
-  callers_.push_back(std::make_unique<Caller>(context_, network_, std::move(socket),
-                                              Caller::Role::kStream, [this] { review_callers(); }));
+  successors_.push_back(*handshake.release());
+  if (!stream_) return open_next_stream();
+  timer_.start(stream_->opened() + kShortestStreamLife - context_.now());
 }
 
-// A peer that opens a new stream has given up the old one, though no sign of that may ever come.
-void TcpLink::review_callers() {
-  std::erase_if(callers_, [](const auto& caller) { return caller->is_closed(); });
-  if (std::ranges::any_of(callers_, [](const auto& caller) { return caller->speaks_rds(); })) {
-    replace_timer_.start(stream_->opened() + kShortestStreamLife - context_.now());
-  }
-}
-
-void TcpLink::replace_stream() {
-  if (stream_->is_open()) ++context_.counters().tcp_listen_closed_stale;
-  stream_->cut("the peer opened a new TCP stream");
+void TcpLink::refuse_taken_address(Handshake& handshake) {
+  ++context_.counters().conn_nat_refused;
+  context_.log().warning(connection_, ": refused a second node that NAT puts behind the peer's ",
+                         "address, because the two would get each other's messages");
+  // If the first node has gone without a word, this finds out, and the second's next try works.
+  connection_.request_ack();
+  const auto greeting = wire::decode_extensions(handshake.header().extensions).greeting;
+  const auto wanted = static_cast<std::uint32_t>(wire::Feature::kControlFrames);
+  if (!greeting || (greeting->features & wanted) == 0) return;
+  std::array<std::byte, wire::kHeaderSize> refusal{};
+  wire::encode(wire::encode_control({wire::Control::Type::kAddressTaken, 0, connection_.peer()}),
+               refusal);
+  iovec piece{refusal.data(), refusal.size()};
+  Operation send{Operation::Kind::kSend, handshake.socket.get(), {&piece, 1}};
+  network_.run({&send, 1});
 }
 
 // ---- The stream ----
 
-void TcpLink::open_stream(Descriptor socket, Bytes already_read) {
-  stream_ =
-      std::make_unique<Stream>(batcher_, connection_, std::move(socket), already_read,
-                               [this](std::string_view reason) { handle_stream_end(reason); });
-  connecting_ = {};
-  attempt_timer_.stop();
+void TcpLink::open_next_stream() {
+  assert(!stream_);
+  if (dialled_) {
+    if (!open_stream(dialled_, {})) return;
+  } else if (!successors_.empty()) {
+    if (!open_stream(successors_.front().socket, std::move(successors_.front().frame))) return;
+    successors_.pop_front_and_dispose(std::default_delete<Handshake>());
+  } else {
+    return;
+  }
+  stop_dialling();
+  timer_.stop();
+  if (!successors_.empty()) timer_.start(kShortestStreamLife);
+  if (dialled_) timer_.start(context_.settings().handshake_timeout);
+  budget_.add_stream(*this);
   connection_.handle_link_up();
+}
+
+// If there is no memory, it takes neither argument and has the timer try again.
+bool TcpLink::open_stream(Descriptor& socket, Backlog&& already_read) {
+  const bool is_open = try_allocating([&] {
+    Stream::Owner& owner = *this;
+    stream_ = std::make_unique<Stream>(batcher_, connection_, owner, std::move(socket),
+                                       std::move(already_read));
+  });
+  if (!is_open) timer_.start(kPauseWithoutMemory);
+  return is_open;
 }
 
 void TcpLink::handle_stream_end(std::string_view reason) {
   stream_.reset();
-  replace_timer_.stop();
+  ListHook<SocketBudget::HasStream>::unlink();
+  if (std::exchange(is_closing_idle_, false)) budget_.count_closing(-1);
+  stop_dialling();
+  timer_.stop();
   connection_.handle_link_down(reason);
-  if (is_smaller_ || callers_.empty()) return;
+  open_next_stream();
+}
 
-  const std::unique_ptr<Caller> next = std::move(callers_.front());
-  callers_.erase(callers_.begin());
-  open_stream(next->take_socket(), next->already_read());
-  review_callers();
+void TcpLink::handle_black_hole(bool is_black_holed) {
+  connection_.handle_black_hole(is_black_holed);
+  if (!is_black_holed || dialer_.is_dialling() || !successors_.empty()) return;
+  if (!budget_.has_plenty()) return timer_.start(kPauseAfterFailedDial);
+  dialer_.start();
+}
+
+// The peer's machine has just been heard from.
+bool TcpLink::replace_if_black_holed() {
+  if (stream_->is_black_holed()) stream_->check_progress();
+  if (!stream_->is_black_holed()) return false;
+  stream_->cut("the TCP stream was black-holed, and a new one is quicker than its next try");
+  return true;
+}
+
+bool TcpLink::close_if_idle() {
+  if (!connection_.close_if_idle()) return false;
+  is_closing_idle_ = true;
+  budget_.count_closing(1);
+  return true;
 }
 
 void TcpLink::transmit() {

@@ -2,62 +2,71 @@
 //
 // Only a stream from the smaller address to the larger carries frames. The larger address knocks
 // instead: it connects and closes, which asks the smaller to connect.
+//
+// While a stream is black-holed, the link dials the peer beside it. An answer shows that the
+// network is back, and the stream is then replaced rather than left to wait out TCP's back-off. On
+// a link that is only slow the stream's own acknowledgements come first, and it stays.
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "rds/core/connection.hpp"
-#include "transport/tcp/batcher.hpp"
-#include "transport/tcp/caller.hpp"
+#include "transport/tcp/dialer.hpp"
+#include "transport/tcp/handshake.hpp"
 #include "transport/tcp/stream.hpp"
 
 namespace librds::tcp {
 
-class TcpLink final : public Link, ReadyObserver {
+class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::Member {
  public:
-  TcpLink(Batcher& batcher, Connection& connection);
+  TcpLink(Batcher& batcher, SocketBudget& budget, Connection& connection);
+  ~TcpLink() override;
 
-  // The peer has connected to the node's listener.
-  void handle_accepted(Descriptor socket);
+  // For the listener.
+  void handle_knock();
+  void handle_stream(std::unique_ptr<Handshake> handshake);
+  std::size_t successors() const { return successors_.size(); }
 
   void connect() override;
   void disconnect() override;
   void transmit() override;
   bool pause_receiving(bool paused) override;
   std::uint64_t sequence_reached_peer() override;
-  LinkTraits traits() const override {
-    return {.opens_link = is_smaller_, .kernels_use_probes = true};
-  }
+  LinkTraits traits() const override;
   LinkInfo info() const override;
 
  private:
-  void handle_ready(Ready ready) override;
-  void handle_attempt_timer();
-  void finish_connecting(int error);
-  void end_attempt(std::string_view reason);
+  void handle_socket_granted() override { dialer_.start(); }
+  void handle_dialled(Descriptor socket) override;
+  void handle_dial_failure(int error) override;
+  void stop_dialling();
+  void end_attempt(std::string_view reason, Connection::Failure failure = {});
   Text describe_failure(int error) const;
+  void handle_timer();
 
-  void handle_knock(Descriptor socket);
-  void hold(Descriptor socket);
-  void review_callers();
-  void replace_stream();
-
-  void open_stream(Descriptor socket, Bytes already_read);
-  void handle_stream_end(std::string_view reason);
+  void refuse_taken_address(Handshake& handshake);
+  void open_next_stream();
+  bool open_stream(Descriptor& socket, Backlog&& already_read);
+  void handle_stream_end(std::string_view reason) override;
+  void handle_black_hole(bool is_black_holed) override;
+  bool replace_if_black_holed();
+  bool close_if_idle() override;
 
   Batcher& batcher_;
+  SocketBudget& budget_;
   Network& network_;
   Connection& connection_;
   Context& context_;
   const bool is_smaller_;
+  bool is_closing_idle_ = false;
 
-  Descriptor connecting_;
+  Dialer dialer_;
   std::unique_ptr<Stream> stream_;
-  // Streams that wait for the present one to end, oldest first; or the latest knock.
-  std::vector<std::unique_ptr<Caller>> callers_;
-  Timer attempt_timer_;
-  Timer replace_timer_;
+  // Established streams that wait for the present one to end. A kernel sends at once and forgets
+  // what TCP acknowledges, so closing one unread would lose messages.
+  List<Handshake> successors_;  // The peer's, oldest first. Owns its members.
+  Descriptor dialled_;          // Our own
+  Timer timer_;
 };
 
 }  // namespace librds::tcp

@@ -1,5 +1,6 @@
 #include "transport/tcp/listener.hpp"
 
+#include "rds/base/allocation.hpp"
 #include "transport/tcp/link.hpp"
 
 namespace librds::tcp {
@@ -7,11 +8,17 @@ namespace {
 
 constexpr int kAcceptsPerRound = 16;
 constexpr std::chrono::milliseconds kRest{100};
+constexpr std::chrono::milliseconds kRestWhileStreamsClose{2};
+// A kernel opens at most 8 at once.
+constexpr std::size_t kMaxStreamsWaiting = 16;
+
+TcpLink& tcp_link_of(Connection& connection) { return static_cast<TcpLink&>(connection.link()); }
 
 }  // namespace
 
-TcpListener::TcpListener(Batcher& batcher, Node& node, Descriptor socket)
+TcpListener::TcpListener(Batcher& batcher, SocketBudget& budget, Node& node, Descriptor socket)
     : batcher_(batcher),
+      budget_(budget),
       network_(batcher.network()),
       node_(node),
       socket_(std::move(socket)),
@@ -19,14 +26,29 @@ TcpListener::TcpListener(Batcher& batcher, Node& node, Descriptor socket)
         if (const Status status = start(); !status.ok()) rest(status.code());
       }) {}
 
+TcpListener::~TcpListener() { handshakes_.clear_and_dispose(std::default_delete<Handshake>()); }
+
 Status TcpListener::start() { return network_.watch(socket_.get(), {.read = true}, *this); }
 
 std::unique_ptr<Link> TcpListener::make_link(Connection& connection) {
-  return std::make_unique<TcpLink>(batcher_, connection);
+  return std::make_unique<TcpLink>(batcher_, budget_, connection);
 }
+
+// ---- Accepting ----
 
 void TcpListener::handle_ready(Ready /*ready*/) {
   accepts_left_in_round_ = kAcceptsPerRound;
+  accept_next();
+}
+
+void TcpListener::accept_next() {
+  // Only the first accept of a round is sure to have a caller waiting for it.
+  const bool is_first = accepts_left_in_round_ == kAcceptsPerRound;
+  if (is_first ? !budget_.make_room_for_caller() : !budget_.has_plenty()) {
+    return is_first ? rest(EMFILE) : void();
+  }
+  const auto prepare = [this] { next_handshake_ = std::make_unique<Handshake>(*this); };
+  if (!next_handshake_ && !try_allocating(prepare)) return rest(ENOMEM);
   batcher_.add_reader(*this);
 }
 
@@ -41,30 +63,88 @@ void TcpListener::finish_read(const Operation& operation, Bytes /*shared*/) {
     return;
   }
   has_warned_ = false;
-  admit(Descriptor(network_, static_cast<int>(operation.result)), operation.peer);
-  if (--accepts_left_in_round_ > 0) batcher_.add_reader(*this);
-}
-
-void TcpListener::admit(Descriptor socket, const SocketAddress& name) {
-  const std::optional<Endpoint> peer = Endpoint::from(&name.any, name.length);
-  if (!peer || peer->address.bytes == node_.address().bytes) {
-    // A node never uses TCP to reach itself.
-    ++node_.context().counters().tcp_bad_stream;
-    return network_.reset_on_close(socket.get());
-  }
-  const Result<Connection*> connection = node_.admit({peer->address, TransportKind::kTcp});
-  if (!connection.ok()) return network_.reset_on_close(socket.get());
-  static_cast<TcpLink&>((*connection)->link()).handle_accepted(std::move(socket));
+  screen(Descriptor(network_, static_cast<int>(operation.result)), operation.peer);
+  if (--accepts_left_in_round_ > 0) accept_next();
 }
 
 // The callers stay in the backlog, where they lose nothing, and would keep the socket ready.
 void TcpListener::rest(int error) {
   network_.unwatch(socket_.get());
+  if (error == EMFILE && budget_.is_closing_streams()) {
+    return rest_timer_.start(kRestWhileStreamsClose);
+  }
   rest_timer_.start(kRest);
   if (std::exchange(has_warned_, true)) return;
   node_.context().log().warning(
       node_.address(), " cannot accept TCP peers for now: ", errno_text(error),
       error == EMFILE ? "; raise the process's limit on descriptors (ulimit -n)" : "");
+}
+
+// ---- The handshake stage ----
+
+void TcpListener::screen(Descriptor socket, const SocketAddress& name) {
+  const std::optional<Endpoint> from = Endpoint::from(&name.any, name.length);
+  if (!from || from->address.bytes == node_.address().bytes) {
+    // A node never uses TCP to reach itself.
+    ++node_.context().counters().tcp_bad_stream;
+    return network_.reset_on_close(socket.get());
+  }
+  const ConnectionKey key{from->address, TransportKind::kTcp};
+  const bool is_knock = node_.address() < key.peer;
+  if (!(is_knock ? take_knock(key) : take_stream(key)).ok()) {
+    return network_.reset_on_close(socket.get());
+  }
+  next_handshake_->start(std::move(socket), key.peer, is_knock);
+  handshakes_.insert(*next_handshake_.release());
+}
+
+Status TcpListener::take_knock(const ConnectionKey& key) {
+  const Result<Connection*> connection = node_.admit(key);
+  if (!connection.ok()) return connection.status();
+  handshakes_.erase_and_dispose(key.peer, std::default_delete<Handshake>());
+  tcp_link_of(**connection).handle_knock();
+  return {};
+}
+
+Status TcpListener::take_stream(const ConnectionKey& key) {
+  Connection* known = node_.find_connection(key);
+  const std::size_t waiting = known != nullptr ? tcp_link_of(*known).successors() : 0;
+  if (waiting + handshakes_.count(key.peer) < kMaxStreamsWaiting) return node_.screen(key);
+  ++node_.context().counters().limit_handshakes;
+  return {ENOBUFS, "too many streams from that address are waiting"};
+}
+
+// A kernel's later stream continues its earlier one, so the streams are passed on in their order.
+void TcpListener::review(const Address& peer) {
+  bool is_held_up = false;
+  for (auto [next, end] = handshakes_.equal_range(peer); next != end;) {
+    Handshake& handshake = *next++;
+    switch (handshake.read()) {
+      case Handshake::State::kWaiting: break;
+      case Handshake::State::kStarved: is_held_up = true; break;
+      case Handshake::State::kComplete: is_held_up = is_held_up || !pass_on(handshake); break;
+      case Handshake::State::kFailed: delete &handshake; break;
+    }
+  }
+}
+
+// False if there is no memory yet. Otherwise the handshake has left the listener.
+bool TcpListener::pass_on(Handshake& handshake) {
+  const Result<Connection*> admitted =
+      node_.admit_screened({handshake.peer(), TransportKind::kTcp});
+  if (admitted.status().code() == ENOMEM) {
+    handshake.review_soon();
+    return false;
+  }
+  handshakes_.erase(handshakes_.iterator_to(handshake));
+  handshake.leave_stage();
+  std::unique_ptr<Handshake> owned(&handshake);
+  if (admitted.ok()) {
+    tcp_link_of(**admitted).handle_stream(std::move(owned));
+  } else {
+    network_.reset_on_close(handshake.socket.get());
+  }
+  return true;
 }
 
 }  // namespace librds::tcp

@@ -1,5 +1,5 @@
 // The seam between the TCP transport and the system. Everything above it also runs on a network in
-// memory, on a virtual clock. No call blocks.
+// memory, on a virtual clock. No call blocks or throws.
 #pragma once
 
 #include <sys/uio.h>
@@ -44,6 +44,7 @@ struct Operation {
 };
 
 inline constexpr std::size_t kMaxBatch = 16;
+inline constexpr std::size_t kPlentyOfRoom = 32;
 
 enum class Shutdown : std::uint8_t {
   kSending,
@@ -57,9 +58,21 @@ struct PortPair {
   std::uint16_t remote = 0;
 };
 
+// How TCP is getting on with what was sent.
+struct Progress {
+  bool has_bytes_out = false;
+  // The time since the peer's machine last answered, once TCP has repeated itself in vain. A slow
+  // link and a peer that does not read both leave it 0, because their acknowledgements keep coming.
+  Duration unanswered_for{};
+};
+
 class Network : Pinned {
  public:
   virtual ~Network() = default;
+
+  // How many more sockets librds may open and still leave the program descriptors of its own. A
+  // figure above kPlentyOfRoom may be too low.
+  virtual std::size_t room() = 0;
 
   // Each gives a socket, which the caller closes.
   virtual Result<int> listen(const Endpoint& local) = 0;
@@ -83,6 +96,7 @@ class Network : Pinned {
 
   // How much of what was sent TCP has not acknowledged.
   virtual Result<std::uint64_t> unacknowledged_bytes(int socket) = 0;
+  virtual Progress progress(int socket) = 0;
   virtual PortPair ports(int socket) = 0;
 };
 

@@ -27,8 +27,8 @@ Result<TcpParts> make_tcp_transport(Context& context, Reactor& reactor) {
     parts.io_reason = ring ? ring->status().text() : choice;
     context.log().info("TCP uses epoll: ", parts.io_reason);
   }
-  parts.transport =
-      tcp::make_transport(std::make_shared<tcp::SystemNetwork>(context, reactor, std::move(ring)));
+  parts.transport = tcp::make_transport(
+      context, std::make_shared<tcp::SystemNetwork>(context, reactor, std::move(ring)));
   return parts;
 }
 

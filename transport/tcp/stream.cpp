@@ -1,7 +1,6 @@
 #include "transport/tcp/stream.hpp"
 
 #include <algorithm>
-#include <new>
 
 namespace librds::tcp {
 namespace {
@@ -10,6 +9,10 @@ using namespace std::chrono_literals;
 
 constexpr Duration kDrainLimit = 1s;
 constexpr Duration kShortageDelay = 10ms;
+constexpr Duration kProgressInterval = 500ms;
+constexpr Duration kBlackHoleAfter = 1s;
+// The kernel's figure for RDS. TCP alone would go on trying for 15 minutes.
+constexpr Duration kSilenceLimit = 30s;
 // After this many, other streams get their turn.
 constexpr int kBurstsPerTransmit = 8;
 // After a large payload another is likely. Reading little more than its header lets the rest go
@@ -19,26 +22,22 @@ constexpr std::size_t kReadAheadOfLargePayload = 4096;
 
 }  // namespace
 
-Stream::Stream(Batcher& batcher, Connection& connection, Descriptor socket, Bytes already_read,
-               EndHandler on_end)
+Stream::Stream(Batcher& batcher, Connection& connection, Owner& owner, Descriptor&& socket,
+               Backlog&& already_read)
     : batcher_(batcher),
       network_(batcher.network()),
       connection_(connection),
       context_(connection.context()),
+      owner_(owner),
       socket_(std::move(socket)),
-      on_end_(std::move(on_end)),
       opened_(context_.now()),
       parser_(context_.pool()),
+      backlog_(std::move(already_read)),
+      has_backlog_(!backlog_.bytes().empty()),
       retry_timer_(context_.timers(), [this] { handle_retry_timer(); }),
       stall_timer_(context_.timers(), [this] { handle_stall_timer(); }),
-      drain_timer_(context_.timers(), [this] { cut({}); }) {
-  if (!already_read.empty()) {
-    backlog_storage_ = std::make_unique_for_overwrite<std::byte[]>(already_read.size());
-    copy_bytes(already_read, backlog_storage_.get());
-    backlog_ = {backlog_storage_.get(), already_read.size()};
-    has_backlog_ = true;
-    retry_timer_.start({});
-  }
+      state_timer_(context_.timers(), [this] { handle_state_timer(); }) {
+  if (has_backlog_) retry_timer_.start({});
   update_watch();
 }
 
@@ -74,9 +73,11 @@ void Stream::handle_retry_timer() {
     return abort({});
   }
   if (has_backlog_ && !is_paused_) {
-    if (!parse(backlog_)) return;
-    if (backlog_.empty()) backlog_storage_.reset();
+    Bytes input = backlog_.bytes();
+    if (!parse(input)) return;
+    backlog_.keep_last(input.size());
   }
+  if (!backlog_.return_loan()) retry_timer_.start(kShortageDelay);
   if (is_open()) {
     waits_for_room_ = false;
     connection_.request_transmit();
@@ -116,7 +117,8 @@ RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
   }
   parser_.advance(operation.result - shared.size());
   if (!parse(shared) || !has_backlog_) return;
-  if (!keep_as_backlog(shared)) return abort("there was no memory for what the peer sent");
+  backlog_.keep(shared, batcher_.read_buffer());
+  if (!backlog_.return_loan()) retry_timer_.start(kShortageDelay);
   update_watch();
 }
 
@@ -127,8 +129,7 @@ bool Stream::parse(Bytes& input) {
       is_paused_ ? FrameParser::Stop::kPaused : parser_.parse(input, *this);
   if (stop == FrameParser::Stop::kNotRds) {
     count_as_bad();
-    abort(concat("what the peer sent is not RDS: a frame claims more than ",
-                 wire::kMaxReceivePayload, " bytes; another protocol may be using TCP port ",
+    abort(concat("what the peer sent is not RDS; another protocol may be using TCP port ",
                  context_.settings().tcp_port));
     return false;
   }
@@ -140,22 +141,13 @@ bool Stream::parse(Bytes& input) {
   return true;
 }
 
-bool Stream::keep_as_backlog(Bytes input) {
-  backlog_ = {};
-  if (input.empty()) return true;
-  backlog_storage_.reset(new (std::nothrow) std::byte[input.size()]);
-  if (!backlog_storage_) return false;
-  copy_bytes(input, backlog_storage_.get());
-  backlog_ = {backlog_storage_.get(), input.size()};
-  return true;
-}
-
 template <typename Payload>
-FrameSink::Reply Stream::hand_in(const wire::Header& header, const Payload& payload) try {
+FrameSink::Reply Stream::hand_in(const wire::Header& header, const Payload& payload) {
+  if (!parser_.has_seen_frame() && !header.may_open_stream() && !header.is_control()) {
+    return Reply::kNotRds;
+  }
   if (!connection_.handle_frame(header, payload)) return Reply::kNoMemory;
   return is_paused_ ? Reply::kTakenButPause : Reply::kTaken;
-} catch (const std::bad_alloc&) {
-  return Reply::kNoMemory;
 }
 
 RDS_HOT FrameSink::Reply Stream::take_frame(const wire::Header& header, Bytes payload) {
@@ -171,6 +163,8 @@ void Stream::handle_stall_timer() {
   const Settings::Milliseconds limit = context_.settings().handshake_timeout;
   const Duration silence = wants_input() ? context_.now() - last_input_ : Duration{};
   if (silence < limit) return stall_timer_.start(limit - silence);
+  // A librds that is stopped will go on, and one whose machine has gone fails to take the test.
+  if (connection_.has_feature(wire::Feature::kHeartbeats)) return connection_.request_ack();
   count_as_bad();
   cut(concat("the peer stopped in the middle of a frame for ", limit.count(), " ms"));
 }
@@ -224,6 +218,7 @@ RDS_HOT void Stream::finish_write(const Operation& operation) {
   const auto count = static_cast<std::size_t>(std::max<std::int64_t>(operation.result, 0));
   bytes_written_ += count;
   burst_->mark_sent(count);
+  if (!state_timer_.running()) state_timer_.start(kProgressInterval);
   if (burst_->unsent_size() == 0) {
     batcher_.return_burst(std::move(burst_));
   } else {
@@ -231,6 +226,21 @@ RDS_HOT void Stream::finish_write(const Operation& operation) {
     waits_for_room_ = true;
   }
   update_watch();
+}
+
+void Stream::handle_state_timer() { is_open() ? check_progress() : cut({}); }
+
+void Stream::check_progress() {
+  if (!is_open()) return;
+  const Progress progress = network_.progress(socket_.get());
+  if (progress.unanswered_for >= kSilenceLimit) {
+    return cut("the TCP stream broke (the peer's machine has not answered for 30 s)");
+  }
+  if (progress.has_bytes_out) state_timer_.start(kProgressInterval);
+  const bool is_black_holed = progress.unanswered_for >= kBlackHoleAfter;
+  if (std::exchange(is_black_holed_, is_black_holed) != is_black_holed) {
+    owner_.handle_black_hole(is_black_holed);
+  }
 }
 
 std::uint64_t Stream::bytes_acknowledged() const {
@@ -262,12 +272,13 @@ LinkInfo Stream::info() const {
 RDS_COLD void Stream::drain(std::string_view reason) {
   if (!is_open()) return;
   state_ = State::kDraining;
-  end_reason_ = reason;
+  has_end_reason_ = !reason.empty();
+  if (has_end_reason_) connection_.set_last_error(reason);
   Writer::unlink();
   batcher_.return_burst(std::move(burst_));
   waits_for_room_ = false;
   network_.shutdown(socket_.get(), Shutdown::kSending);
-  drain_timer_.start(std::min<Duration>(kDrainLimit, context_.settings().handshake_timeout));
+  state_timer_.start(std::min<Duration>(kDrainLimit, context_.settings().handshake_timeout));
   if (is_paused_) retry_timer_.start({});
   update_watch();
 }
@@ -276,7 +287,7 @@ RDS_COLD void Stream::cut(std::string_view reason) {
   if (state_ == State::kCut) return;
   drain(reason);
   state_ = State::kCut;
-  drain_timer_.stop();
+  state_timer_.stop();
   network_.shutdown(socket_.get(), Shutdown::kBoth);
   // A kernel takes no new stream until it has seen the old one die.
   network_.reset_on_close(socket_.get());
@@ -302,9 +313,7 @@ RDS_COLD void Stream::abort(std::string_view reason) {
 
 RDS_COLD void Stream::end(std::string_view reason) {
   batcher_.return_burst(std::move(burst_));
-  const EndHandler on_end = std::move(on_end_);
-  // A copy, because the call destroys the stream.
-  on_end(Text(end_reason_.empty() ? reason : end_reason_.view()));
+  owner_.handle_stream_end(has_end_reason_ ? std::string_view() : reason);
 }
 
 }  // namespace librds::tcp

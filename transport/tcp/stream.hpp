@@ -5,11 +5,11 @@
 #pragma once
 
 #include <boost/container/static_vector.hpp>
-#include <functional>
 #include <memory>
 #include <string_view>
 
 #include "rds/core/connection.hpp"
+#include "transport/tcp/backlog.hpp"
 #include "transport/tcp/batcher.hpp"
 #include "transport/tcp/frame_parser.hpp"
 
@@ -17,12 +17,20 @@ namespace librds::tcp {
 
 class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
  public:
-  // Destroys the stream. Called only from its own events and timers, never from a member below.
-  using EndHandler = std::function<void(std::string_view reason)>;
+  // It is called only from the stream's own events and timers, never from a member below.
+  class Owner {
+   public:
+    // Destroys the stream.
+    virtual void handle_stream_end(std::string_view reason) = 0;
+    virtual void handle_black_hole(bool is_black_holed) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
 
   // `already_read` is the start of the stream, if that has been taken from the socket.
-  Stream(Batcher& batcher, Connection& connection, Descriptor socket, Bytes already_read,
-         EndHandler on_end);
+  Stream(Batcher& batcher, Connection& connection, Owner& owner, Descriptor&& socket,
+         Backlog&& already_read);
 
   void transmit();
   void pause_receiving(bool paused);
@@ -32,6 +40,10 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   void drain(std::string_view reason);
   // Reads only what TCP has acknowledged so far.
   void cut(std::string_view reason);
+
+  // Asks TCP at once, and tells the owner of a change.
+  void check_progress();
+  bool is_black_holed() const { return is_black_holed_; }
 
   Time opened() const { return opened_; }
   bool is_open() const { return state_ == State::kOpen; }
@@ -55,12 +67,13 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   Plan plan_read() override;
   void finish_read(const Operation& operation, Bytes shared) override;
   [[nodiscard]] bool parse(Bytes& input);
-  [[nodiscard]] bool keep_as_backlog(Bytes input);
   Reply take_frame(const wire::Header& header, Bytes payload) override;
   Reply take_frame(const wire::Header& header, const MessageRef& payload) override;
   template <typename Payload>
   Reply hand_in(const wire::Header& header, const Payload& payload);
   void handle_stall_timer();
+
+  void handle_state_timer();
 
   bool fill_burst();
   Operation plan_write() override;
@@ -76,18 +89,17 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   Network& network_;
   Connection& connection_;
   Context& context_;
+  Owner& owner_;
   Descriptor socket_;
-  EndHandler on_end_;
   State state_ = State::kOpen;
-  BoundedText<255> end_reason_;
+  bool has_end_reason_ = false;
   Time opened_;
   Ready watched_;
 
   FrameParser parser_;
   // What was read when the connection paused or memory ran out. The parser may hold some too, so
   // there can be a backlog without bytes here.
-  std::unique_ptr<std::byte[]> backlog_storage_;
-  Bytes backlog_;
+  Backlog backlog_;
   bool has_backlog_ = false;
   bool is_paused_ = false;
   bool is_counted_as_bad_ = false;
@@ -95,13 +107,14 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
 
   std::unique_ptr<Burst> burst_;
   bool waits_for_room_ = false;
+  bool is_black_holed_ = false;
   std::uint64_t bytes_written_ = 0;
   boost::container::static_vector<Mark, 8> marks_;
   std::uint64_t sequence_reached_peer_ = 0;
 
   Timer retry_timer_;
   Timer stall_timer_;
-  Timer drain_timer_;
+  Timer state_timer_;  // While open, the next look at TCP's progress; then the limit on draining.
 };
 
 }  // namespace librds::tcp

@@ -7,7 +7,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cassert>
 #include <climits>
+
+#include "rds/base/allocation.hpp"
 
 namespace librds::tcp {
 namespace {
@@ -15,7 +19,6 @@ namespace {
 // The kernel's figures for RDS: a silent peer is dropped after 30 s.
 constexpr int kKeepaliveSeconds = 5;
 constexpr int kKeepaliveProbes = 5;
-constexpr int kSilenceLimitMs = (kKeepaliveProbes + 1) * kKeepaliveSeconds * 1000;
 
 void set_option(int fd, int level, int name, int value) {
   ::setsockopt(fd, level, name, &value, sizeof value);
@@ -56,9 +59,11 @@ Status listen_failure(const Endpoint& local, int error) {
   return {error, concat("cannot listen on TCP ", local, ": ", cause)};
 }
 
+bool is_accept(const Operation& operation) { return operation.kind == Operation::Kind::kAccept; }
+
 ssize_t call_system(Operation& operation) {
   const int fd = operation.socket;
-  if (operation.kind == Operation::Kind::kAccept) {
+  if (is_accept(operation)) {
     return ::accept4(fd, &operation.peer.any, &operation.peer.length, SOCK_NONBLOCK | SOCK_CLOEXEC);
   }
   const bool is_send = operation.kind == Operation::Kind::kSend;
@@ -78,35 +83,52 @@ std::uint16_t port_of(int fd, decltype(::getsockname) get_name) {
 
 }  // namespace
 
+SystemNetwork::Slot::Slot(Reactor& reactor)
+    : watch(reactor, [this](std::uint32_t events) {
+        const bool has_ended = (events & (EPOLLERR | EPOLLHUP)) != 0;
+        observer->handle_ready(
+            {has_ended || (events & EPOLLIN) != 0, has_ended || (events & EPOLLOUT) != 0});
+      }) {
+  watch.allow_guesses();
+}
+
 // An accepted socket inherits these options from its listener.
-UniqueFd SystemNetwork::open_socket(const Address& local) const {
+Result<UniqueFd> SystemNetwork::open_socket(const Address& local) {
+  if (!reserve_slots(1)) return Status(ENOMEM, "there is no memory for a TCP socket");
   UniqueFd socket(::socket(local.is_ipv4() ? AF_INET : AF_INET6,
                            SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP));
-  if (!socket) return socket;
+  if (!socket) return system_failure("cannot create a TCP socket");
   const int fd = socket.get();
   set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, kKeepaliveSeconds);
   set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, kKeepaliveSeconds);
   set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
-  // Keepalive rests while bytes are outstanding, and TCP alone would go on trying for 15 minutes.
-  set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, kSilenceLimitMs);
   const Settings& settings = context_.settings();
   if (settings.tcp_sndbuf != 0) set_option(fd, SOL_SOCKET, SO_SNDBUF, settings.tcp_sndbuf);
   if (settings.tcp_rcvbuf != 0) set_option(fd, SOL_SOCKET, SO_RCVBUF, settings.tcp_rcvbuf);
   return socket;
 }
 
+bool SystemNetwork::reserve_slots(std::size_t count) {
+  return try_allocating([&] {
+    while (spare_slots_.size() < count) spare_slots_.try_emplace(spare_slots_.size(), reactor_);
+  });
+}
+
 int SystemNetwork::keep(UniqueFd fd) {
-  const int socket = fd.get();
-  if (std::cmp_greater_equal(socket, slots_.size())) slots_.resize(socket + 1);
-  slots_[socket].fd = std::move(fd);
+  assert(!spare_slots_.empty());
+  Slots::node_type slot = spare_slots_.extract(std::prev(spare_slots_.end()));
+  const int socket = slot.key() = fd.get();
+  slot.mapped().fd = std::move(fd);
+  slots_.insert(std::move(slot));
   return socket;
 }
 
 Result<int> SystemNetwork::listen(const Endpoint& local) {
-  UniqueFd fd = open_socket(local.address);
-  if (!fd) return listen_failure(local, errno);
+  Result<UniqueFd> opened = open_socket(local.address);
+  if (!opened.ok()) return listen_failure(local, opened.status().code());
+  UniqueFd& fd = *opened;
   // The streams of an earlier life may still be in TIME_WAIT.
   set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind_to(fd.get(), local) != 0) return listen_failure(local, errno);
@@ -116,8 +138,9 @@ Result<int> SystemNetwork::listen(const Endpoint& local) {
 }
 
 Result<int> SystemNetwork::connect(const Address& local, const Endpoint& remote) {
-  UniqueFd fd = open_socket(local);
-  if (!fd) return system_failure("cannot create a TCP socket");
+  Result<UniqueFd> opened = open_socket(local);
+  if (!opened.ok()) return opened.status();
+  UniqueFd& fd = *opened;
   // Lets streams to different peers share a port, so that their number is not limited by ports.
   set_option(fd.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
   if (bind_to(fd.get(), {local, 0}) != 0) return system_failure("cannot bind a TCP socket");
@@ -142,6 +165,27 @@ int SystemNetwork::connect_result(int socket) {
 }
 
 RDS_HOT void SystemNetwork::run(std::span<Operation> operations) {
+  if (std::ranges::any_of(operations, is_accept)) return run_accepts(operations);
+  carry_out(operations);
+}
+
+RDS_COLD void SystemNetwork::run_accepts(std::span<Operation> operations) {
+  if (!reserve_slots(std::ranges::count_if(operations, is_accept))) {
+    for (Operation& operation : operations) {
+      operation.result = -ENOMEM;
+      if (!is_accept(operation)) carry_out({&operation, 1});
+    }
+    return;
+  }
+  carry_out(operations);
+  for (Operation& operation : operations) {
+    if (!is_accept(operation) || operation.result < 0) continue;
+    UniqueFd accepted(static_cast<int>(operation.result));
+    operation.result = accepted ? keep(std::move(accepted)) : -EMFILE;
+  }
+}
+
+void SystemNetwork::carry_out(std::span<Operation> operations) {
   const bool uses_ring = operations.size() > 1 && ring_ && ring_->status().ok();
   if (uses_ring) {
     ring_->run(operations);
@@ -154,33 +198,20 @@ RDS_HOT void SystemNetwork::run(std::span<Operation> operations) {
       operation.result = result < 0 ? -errno : result;
     }
     if (operation.result == -EINTR) operation.result = -EAGAIN;
-    if (operation.kind == Operation::Kind::kAccept && operation.result >= 0) {
-      keep(UniqueFd(static_cast<int>(operation.result)));
-    }
   }
 }
 
 Status SystemNetwork::watch(int socket, Ready wanted, ReadyObserver& observer) {
-  Slot& slot = slots_[socket];
+  Slot& slot = slots_.at(socket);
   slot.observer = &observer;
   if (wanted == Ready{}) {
-    unwatch(socket);
+    slot.watch.stop();
     return {};
   }
-  if (!slot.watch) {
-    slot.watch = std::make_unique<Watch>(reactor_, [this, socket](std::uint32_t events) {
-      const bool has_ended = (events & (EPOLLERR | EPOLLHUP)) != 0;
-      slots_[socket].observer->handle_ready(
-          {has_ended || (events & EPOLLIN) != 0, has_ended || (events & EPOLLOUT) != 0});
-    });
-    slot.watch->allow_guesses();
-  }
-  return slot.watch->start(socket, (wanted.read ? +EPOLLIN : 0U) | (wanted.write ? +EPOLLOUT : 0U));
+  return slot.watch.start(socket, (wanted.read ? +EPOLLIN : 0U) | (wanted.write ? +EPOLLOUT : 0U));
 }
 
-void SystemNetwork::unwatch(int socket) {
-  if (slots_[socket].watch) slots_[socket].watch->stop();
-}
+void SystemNetwork::unwatch(int socket) { slots_.at(socket).watch.stop(); }
 
 void SystemNetwork::shutdown(int socket, Shutdown how) {
   ::shutdown(socket, how == Shutdown::kSending ? SHUT_WR : SHUT_RDWR);
@@ -191,15 +222,25 @@ void SystemNetwork::reset_on_close(int socket) {
   ::setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
-void SystemNetwork::close(int socket) {
-  slots_[socket].watch.reset();
-  slots_[socket].fd.reset();
-}
+void SystemNetwork::close(int socket) { slots_.erase(socket); }
 
 Result<std::uint64_t> SystemNetwork::unacknowledged_bytes(int socket) {
   int count = 0;
   if (::ioctl(socket, SIOCOUTQ, &count) != 0) return system_failure("cannot read a send queue");
   return static_cast<std::uint64_t>(count);
+}
+
+Progress SystemNetwork::progress(int socket) {
+  const Result<std::uint64_t> outstanding = unacknowledged_bytes(socket);
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (!outstanding.ok() || *outstanding == 0 ||
+      ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) {
+    return {};
+  }
+  // Both counts start again at each answer. Probes go to a peer whose window is closed.
+  const bool is_in_vain = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 3;
+  return {true, std::chrono::milliseconds(is_in_vain ? info.tcpi_last_ack_recv : 0)};
 }
 
 PortPair SystemNetwork::ports(int socket) {

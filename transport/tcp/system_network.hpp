@@ -2,10 +2,11 @@
 // where there is a ring, and through one plain call after another where there is not.
 #pragma once
 
+#include <map>
 #include <memory>
-#include <vector>
 
 #include "rds/core/context.hpp"
+#include "transport/tcp/descriptor_room.hpp"
 #include "transport/tcp/network.hpp"
 #include "transport/tcp/uring.hpp"
 
@@ -17,6 +18,7 @@ class SystemNetwork final : public Network {
   SystemNetwork(Context& context, Reactor& reactor, std::unique_ptr<BatchRing> ring)
       : context_(context), reactor_(reactor), ring_(std::move(ring)) {}
 
+  std::size_t room() override { return room_.count(context_.now(), slots_.size()); }
   Result<int> listen(const Endpoint& local) override;
   Result<int> connect(const Address& local, const Endpoint& remote) override;
   int connect_result(int socket) override;
@@ -28,22 +30,34 @@ class SystemNetwork final : public Network {
   void reset_on_close(int socket) override;
   void close(int socket) override;
   Result<std::uint64_t> unacknowledged_bytes(int socket) override;
+  Progress progress(int socket) override;
   PortPair ports(int socket) override;
 
  private:
   struct Slot {
-    UniqueFd fd;
-    std::unique_ptr<Watch> watch;
-    ReadyObserver* observer = nullptr;
-  };
+    explicit Slot(Reactor& reactor);
 
-  UniqueFd open_socket(const Address& local) const;
+    UniqueFd fd;
+    ReadyObserver* observer = nullptr;
+    Watch watch;
+  };
+  using Slots = std::map<int, Slot>;  // By socket
+
+  Result<UniqueFd> open_socket(const Address& local);
+  // Makes sure that `keep` can be called this many times. False if there is no memory.
+  bool reserve_slots(std::size_t count);
   int keep(UniqueFd fd);
+  void run_accepts(std::span<Operation> operations);
+  void carry_out(std::span<Operation> operations);
 
   Context& context_;
   Reactor& reactor_;
   std::unique_ptr<BatchRing> ring_;
-  std::vector<Slot> slots_;  // By descriptor.
+  DescriptorRoom room_;
+  Slots slots_;
+  // A socket that has been accepted may hold a kernel's only copy of its messages, so it must not
+  // be closed for lack of a slot. These are made beforehand.
+  Slots spare_slots_;
 };
 
 }  // namespace librds::tcp

@@ -8,14 +8,15 @@ namespace {
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(std::shared_ptr<Network> network)
-      : network_(std::move(network)), batcher_(*network_) {}
+  TcpTransport(Context& context, std::shared_ptr<Network> network)
+      : network_(std::move(network)), batcher_(*network_), budget_(context, *network_) {}
 
   Result<std::unique_ptr<Listener>> listen(Node& node) override {
     const Result<int> socket =
         network_->listen({node.address(), node.context().settings().tcp_port});
     if (!socket.ok()) return socket.status();
-    auto listener = std::make_unique<TcpListener>(batcher_, node, Descriptor(*network_, *socket));
+    auto listener =
+        std::make_unique<TcpListener>(batcher_, budget_, node, Descriptor(*network_, *socket));
     if (Status status = listener->start(); !status.ok()) return status;
     return std::unique_ptr<Listener>(std::move(listener));
   }
@@ -25,12 +26,13 @@ class TcpTransport final : public Transport {
  private:
   std::shared_ptr<Network> network_;
   Batcher batcher_;
+  SocketBudget budget_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(std::shared_ptr<Network> network) {
-  return std::make_unique<TcpTransport>(std::move(network));
+std::unique_ptr<Transport> make_transport(Context& context, std::shared_ptr<Network> network) {
+  return std::make_unique<TcpTransport>(context, std::move(network));
 }
 
 }  // namespace librds::tcp

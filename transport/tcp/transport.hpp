@@ -3,11 +3,11 @@
 
 #include <memory>
 
-#include "rds/core/transport.hpp"
+#include "rds/core/context.hpp"
 #include "transport/tcp/network.hpp"
 
 namespace librds::tcp {
 
-std::unique_ptr<Transport> make_transport(std::shared_ptr<Network> network);
+std::unique_ptr<Transport> make_transport(Context& context, std::shared_ptr<Network> network);
 
 }  // namespace librds::tcp

@@ -1,0 +1,56 @@
+// Connects to one peer, and finds it soon after a partition has ended.
+//
+// TCP repeats a request ever less often, so a single request would notice the end of a partition
+// late. The dialer keeps its first request, which a slow link needs, and beside it makes a fresh
+// one twice a second.
+#pragma once
+
+#include "rds/core/connection.hpp"
+#include "transport/tcp/socket_budget.hpp"
+
+namespace librds::tcp {
+
+class Dialer : Pinned, ReadyObserver {
+ public:
+  class Owner {
+   public:
+    // Each ends the dialling, and is called from anywhere but `stop`.
+    virtual void handle_dialled(Descriptor socket) = 0;
+    virtual void handle_dial_failure(int error) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Dialer(SocketBudget& budget, Network& network, Connection& connection, Owner& owner);
+  ~Dialer() { stop(); }
+
+  // Gives up after RDS_HANDSHAKE_TIMEOUT_MS, with ETIMEDOUT.
+  void start();
+  bool is_dialling() const { return deadline_ != kNever; }
+  // Makes a fresh request now, unless the first has only just gone out.
+  void redial_if_slow();
+  // Returns a stream that has been established and not reported, if there is one. It has to be
+  // read, because a kernel sends as soon as it has accepted.
+  Descriptor stop();
+
+ private:
+  void handle_ready(Ready ready) override;
+  void handle_timer();
+  void redial();
+  Status request(Descriptor& socket);
+  // False while no request has been answered.
+  bool report_answer();
+  void fail(int error);
+
+  SocketBudget& budget_;
+  Network& network_;
+  Connection& connection_;
+  Owner& owner_;
+  Descriptor first_;
+  Descriptor fresh_;
+  Time deadline_ = kNever;
+  Timer timer_;
+};
+
+}  // namespace librds::tcp

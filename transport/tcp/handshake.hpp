@@ -1,0 +1,67 @@
+// An accepted socket that has not yet shown a whole, well-formed first frame. Until it has, it
+// changes nothing in any connection, so stray bytes from a peer's address do no harm.
+//
+// A knock is read in the same way, only to see it end. It is to carry no bytes at all.
+#pragma once
+
+#include <boost/intrusive/set.hpp>
+
+#include "rds/core/node.hpp"
+#include "transport/tcp/backlog.hpp"
+
+namespace librds::tcp {
+
+class TcpListener;
+
+class Handshake final : Pinned,
+                        ReadyObserver,
+                        public ListHook<>,
+                        public boost::intrusive::set_base_hook<
+                            boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+ public:
+  enum class State : std::uint8_t {
+    kWaiting,
+    kStarved,  // There was no memory to read on. The listener is called again soon.
+    kComplete,
+    kFailed,
+  };
+
+  // It is made before the socket is accepted, so that nothing can fail after that.
+  explicit Handshake(TcpListener& listener);
+  ~Handshake() { leave_stage(); }
+
+  // From now on each event is a call of TcpListener::review.
+  void start(Descriptor socket, const Address& peer, bool is_knock);
+  // Reads all that has come.
+  State read();
+  void review_soon();
+  // Gives up its place among RDS_MAX_HANDSHAKES, and its calls of the listener.
+  void leave_stage();
+
+  const Address& peer() const { return peer_; }
+  // Once it is complete.
+  wire::Header header() const { return wire::decode(frame.bytes().first<wire::kHeaderSize>()); }
+
+  Descriptor socket;
+  Backlog frame;
+
+ private:
+  void handle_ready(Ready ready) override;
+  void handle_timer();
+  std::size_t bytes_due() const;
+  bool is_well_formed() const;
+  void watch();
+  State stop(State state);
+
+  TcpListener& listener_;
+  Node& node_;
+  Network& network_;
+  Address peer_;
+  State state_ = State::kWaiting;
+  bool is_knock_ = false;
+  bool is_counted_ = false;
+  Time deadline_;
+  Timer timer_;
+};
+
+}  // namespace librds::tcp

@@ -1,0 +1,56 @@
+// Shares out TCP sockets when the process is near its limit on descriptors.
+//
+// With plenty of room it does nothing. Otherwise a link that needs a socket waits its turn, and
+// idle streams are closed to make room. Links that keep failing come last and dial only a few at a
+// time, so that dead peers cannot take the sockets that living ones need.
+#pragma once
+
+#include "rds/core/context.hpp"
+#include "transport/tcp/network.hpp"
+
+namespace librds::tcp {
+
+class SocketBudget : Pinned {
+ public:
+  struct Waiting;
+  struct HasStream;
+
+  // A link. It is on a list of the budget until it unlinks itself.
+  class Member : public ListHook<Waiting>, public ListHook<HasStream> {
+   public:
+    virtual void handle_socket_granted() = 0;
+    // Returns whether the stream will close. The member then calls `count_closing`, now and after.
+    virtual bool close_if_idle() = 0;
+
+   protected:
+    ~Member() = default;
+  };
+
+  SocketBudget(Context& context, Network& network);
+
+  bool has_plenty() { return network_.room() > kPlentyOfRoom; }
+  // If this returns false, `handle_socket_granted` is called later.
+  bool grant_or_queue(Member& member, bool is_retry);
+  // Returns whether a caller may be accepted now.
+  bool make_room_for_caller();
+  bool is_closing_streams() const { return closing_ > 0; }
+
+  void add_stream(Member& member) { streams_.push_back(member); }
+  void count_closing(int change) { closing_ += change; }
+  void count_dialling(int change) { dialling_ += change; }
+
+ private:
+  bool may_grant(bool is_retry);
+  void close_idle_streams();
+  void serve_waiting();
+
+  Network& network_;
+  List<Member, Waiting> first_attempts_;
+  List<Member, Waiting> retries_;
+  List<Member, HasStream> streams_;  // The one that was looked at longest ago comes first.
+  std::size_t closing_ = 0;
+  std::size_t dialling_ = 0;
+  Timer timer_;
+};
+
+}  // namespace librds::tcp
