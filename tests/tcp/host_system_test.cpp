@@ -94,9 +94,9 @@ TEST_P(TcpSystem, ListensOnTheBoundAddressOnlyWithKeepalive) {
     RdsSocket socket(host(2));
     EXPECT_FALSE(TcpSocket::connect(host(1), listener(3)));
     TcpSocket stream = TcpSocket::connect(host(1), listener(2));
-    ASSERT_TRUE(stream.read_frame());
+    ASSERT_TRUE(stream.write(map_frame()) && stream.read_frame());
     int accepted = 0;
-    for (int fd = 0; fd < 100; ++fd) {
+    for (int fd = 0; fd < 2000; ++fd) {
       rds_peer_address peer{};
       socklen_t length = sizeof peer;
       if (::getpeername(fd, &peer.any, &length) != 0) continue;
@@ -105,7 +105,9 @@ TEST_P(TcpSystem, ListensOnTheBoundAddressOnlyWithKeepalive) {
       for (const auto& [level, name, wanted] :
            {std::tuple<int, int, int>(SOL_SOCKET, SO_KEEPALIVE, 1),
             {IPPROTO_TCP, TCP_KEEPIDLE, 5},
-            {IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000},
+            {IPPROTO_TCP, TCP_KEEPCNT, 5},
+            // TCP's own limit would also end the stream to a peer that is only stopped.
+            {IPPROTO_TCP, TCP_USER_TIMEOUT, 0},
             {IPPROTO_TCP, TCP_NODELAY, 1}}) {
         int value = 0;
         length = sizeof value;
