@@ -340,7 +340,9 @@ local function walk_send(tvb, size, starts_send, position, root, notes)
     if is_fragment or due > 0 and first.kind == "ack" and size == HEADER_SIZE then
       tree, at = add_header(root, tvb(0, HEADER_SIZE), first), HEADER_SIZE
       notes[1] = describe(first) .. (is_fragment and " fragment" or "")
-    else
+    elseif tvb(26, 4):uint() == 0 then
+      -- librds, which fills in these bytes, never leaves a frame unfinished. So if they are not 0
+      -- and more payload is due, this only looks like a header.
       due = 0
     end
     carry, lost = nil, nil

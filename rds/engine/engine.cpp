@@ -151,6 +151,10 @@ Status Engine::prepare_to_host() {
   rdma_ = make_rdma_transport(context_, reactor_);
   context_.add_transport(TransportKind::kRdma, *rdma_);
 #endif
+  // A sandbox may forbid this, which is no reason not to host.
+  if (const Status watched = address_watch_.start(); !watched.ok()) {
+    context_.log().warning(watched.text(), "; librds will not notice if one leaves");
+  }
   hosts_network_ = true;
   return {};
 }

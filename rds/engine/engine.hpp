@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "rds/core/context.hpp"
+#include "rds/engine/address_watch.hpp"
 #include "rds/engine/change_signal.hpp"
 #include "rds/engine/engine_lock.hpp"
 #include "rds/engine/reactor.hpp"
@@ -125,6 +126,7 @@ class Engine : Pinned {
   LoopTransport loop_{context_};
   TcpParts tcp_;
   std::unique_ptr<Transport> rdma_;
+  AddressWatch address_watch_{context_, reactor_};
   bool hosts_network_ = false;
   int clients_ = 0;
 

@@ -141,6 +141,8 @@ TEST_P(TcpSystem, LosesNothingToAProxyThatCutsAtEveryOffset) {
     EXPECT_TRUE(done.reaches(2));
   };
   set("RDS_LINGER_MS", "0");
+  // Every stream breaks at once, which librds would answer with ever longer pauses.
+  set("RDS_RECONNECT_MAX_DELAY_MS", "2");
   Child smaller([&] { side(1, 2); });
   Child larger([&] { side(4, 3); });
   EXPECT_TRUE(smaller.succeeds());

@@ -11,7 +11,6 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
-#include <list>
 #include <thread>
 
 #include "tests/tcp/system.hpp"
@@ -161,6 +160,37 @@ TEST_P(TcpSystem, StrangersEndOnlyTheirOwnStreamsAndCostNoMemory) {
     EXPECT_LT(heap_size(), heap_before + (8 << 20));
     EXPECT_EQ(socket.link(host(1)).reconnects, reconnects);
   });
+}
+
+TEST_P(TcpSystem, ServesMorePeersThanItHasDescriptorsAndLeavesTheProgramSome) {
+  constexpr int kPeers = 150;
+  constexpr int kLimit = 128;
+  SharedCount step;
+  Child peers([&] {
+    std::list<RdsSocket> sockets;
+    for (int i = 0; i < kPeers; ++i) sockets.emplace_back(host(i < kPeers / 2 ? i + 1 : i + 2));
+    step.add();
+    for (int round = 0; round < 2; ++round) {
+      for (RdsSocket& socket : sockets) socket.send(host(kPeers / 2 + 1), socket.receive());
+    }
+    EXPECT_TRUE(step.reaches(2));
+  });
+  ASSERT_TRUE(step.reaches(1));
+  run_alone([&] {
+    const rlimit few{kLimit, kLimit};
+    ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &few), 0);
+    RdsSocket socket(host(kPeers / 2 + 1));
+    for (const char* text : {"first", "second"}) {
+      for (int i = 0; i < kPeers; ++i) socket.send(host(i < kPeers / 2 ? i + 1 : i + 2), text);
+      for (int i = 0; i < kPeers; ++i) ASSERT_EQ(socket.receive(), text);
+    }
+    std::vector<int> own;
+    for (int i = 0; i < kLimit / 8 - 2; ++i) own.push_back(::dup(STDERR_FILENO));
+    EXPECT_EQ(std::ranges::count(own, -1), 0);
+    for (const int fd : own) ::close(fd);
+  });
+  step.add();
+  EXPECT_TRUE(peers.succeeds());
 }
 
 TEST_P(TcpSystem, WaitsCalmlyForDescriptorsAndLosesNothing) {

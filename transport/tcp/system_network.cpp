@@ -33,7 +33,8 @@ int bind_to(int fd, const Endpoint& local) {
 // a datagram socket sends nothing, and tells.
 bool is_broadcast(const Endpoint& local) {
   if (!local.address.is_ipv4()) return false;
-  const UniqueFd fd(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const UniqueFd fd =
+      open_descriptor([] { return ::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   const SocketAddress name = local.to_sockaddr();
   if (!fd || ::connect(fd.get(), &name.any, name.length) == 0 || errno != EACCES) return false;
   set_option(fd.get(), SOL_SOCKET, SO_BROADCAST, 1);
@@ -95,8 +96,10 @@ SystemNetwork::Slot::Slot(Reactor& reactor)
 // An accepted socket inherits these options from its listener.
 Result<UniqueFd> SystemNetwork::open_socket(const Address& local) {
   if (!reserve_slots(1)) return Status(ENOMEM, "there is no memory for a TCP socket");
-  UniqueFd socket(::socket(local.is_ipv4() ? AF_INET : AF_INET6,
-                           SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP));
+  UniqueFd socket = open_descriptor([&] {
+    return ::socket(local.is_ipv4() ? AF_INET : AF_INET6,
+                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP);
+  });
   if (!socket) return system_failure("cannot create a TCP socket");
   const int fd = socket.get();
   set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -177,6 +180,7 @@ RDS_COLD void SystemNetwork::run_accepts(std::span<Operation> operations) {
     }
     return;
   }
+  const StandardNumbersReserved reserved;
   carry_out(operations);
   for (Operation& operation : operations) {
     if (!is_accept(operation) || operation.result < 0) continue;

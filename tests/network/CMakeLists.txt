@@ -1,0 +1,3 @@
+if(RDS_BUILD_APPS)
+  rds_add_shell_tests()
+endif()
