@@ -8,8 +8,10 @@ namespace {
 
 // With nothing to say, a connection calls this many times less often.
 constexpr int kIdleBackoffFactor = 16;
-// The mean wait is half of the ceiling, so a crowd of any size makes 500 attempts a second.
-constexpr std::chrono::milliseconds kCeilingPerMember{4};
+// The mean wait is half of the ceiling. So however many they are, lost peers get 500 attempts a
+// second, and each other crowd 200.
+constexpr std::chrono::milliseconds kCeilingPerLostPeer{4};
+constexpr std::chrono::milliseconds kCeilingPerOtherPeer{10};
 
 }  // namespace
 
@@ -26,7 +28,8 @@ void Backoff::leave_crowd() {
 
 Duration Backoff::ceiling_of_crowd() const {
   assert(crowd_);
-  return sizes_[static_cast<int>(*crowd_)] * kCeilingPerMember;
+  return sizes_[static_cast<int>(*crowd_)] *
+         (crowd_ == Crowd::kLost ? kCeilingPerLostPeer : kCeilingPerOtherPeer);
 }
 
 bool Backoff::is_hurried() const {

@@ -5,16 +5,6 @@
 #include "rds/core/socket.hpp"
 
 namespace librds {
-namespace {
-
-// The pool gives back the blocks that it has not needed for a whole interval. It does so in steps,
-// because freeing a million at once would hold up traffic.
-constexpr std::chrono::seconds kTrimInterval{4};
-constexpr std::size_t kBytesWorthTrimming = 256 << 10;
-constexpr std::size_t kBlocksPerTrimStep = 4096;
-constexpr std::chrono::milliseconds kTrimStepPause{1};
-
-}  // namespace
 
 Context::Context(Settings settings, const Start& start, Log::Sink log_sink)
     : settings_(std::move(settings)),
@@ -22,7 +12,7 @@ Context::Context(Settings settings, const Start& start, Log::Sink log_sink)
       wall_offset_(start.wall_time - start.now.time_since_epoch()),
       random_(start.seed) {
   timers_.set_now(start.now);
-  pool_.use_clock(timers_.now());
+  pool_.use_timers(timers_);
   for (const std::string& warning : settings_.warnings) log_.warning(warning);
 }
 
@@ -102,18 +92,6 @@ RDS_HOT void Context::flush() {
     }
   } while (has_work());
   batch_ = {};
-
-  if (pool_.cached_bytes() > kBytesWorthTrimming && !trim_timer_.running()) {
-    pool_.mark_surplus();
-    trim_timer_.start(kTrimInterval);
-  }
-}
-
-void Context::trim_pool() {
-  if (!is_releasing_surplus_) pool_.mark_surplus();
-  is_releasing_surplus_ = pool_.release_surplus(kBlocksPerTrimStep);
-  if (is_releasing_surplus_) return trim_timer_.start(kTrimStepPause);
-  if (pool_.cached_bytes() > kBytesWorthTrimming) trim_timer_.start(kTrimInterval);
 }
 
 void Context::volunteer_acks() {

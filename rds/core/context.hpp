@@ -91,7 +91,6 @@ class Context : Pinned {
  private:
   Result<std::pair<Node*, TransportKind>> listen(const Address& address,
                                                  std::optional<TransportKind> wanted);
-  void trim_pool();
 
   Settings settings_;
   TimerQueue timers_;
@@ -105,8 +104,6 @@ class Context : Pinned {
   List<Socket, PendingWork> changed_sockets_;
   Batch batch_;
   Backoff::CrowdSizes crowd_sizes_{};
-  bool is_releasing_surplus_ = false;
-  Timer trim_timer_{timers_, [this] { trim_pool(); }};
   Nodes nodes_;
 };
 

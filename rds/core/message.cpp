@@ -17,6 +17,12 @@ namespace {
 constexpr std::uint32_t kSmallestCapacity = 64;
 // Enough for the messages of a few sockets with the largest buffers.
 constexpr std::size_t kMaxCachedBytes = std::size_t{512} << 20;
+// The pool gives back the blocks that it has not needed for a whole interval. It does so in steps,
+// because freeing a million at once would hold up traffic.
+constexpr std::chrono::seconds kTrimInterval{4};
+constexpr std::size_t kBytesWorthTrimming = 256 << 10;
+constexpr std::size_t kBlocksPerTrimStep = 4096;
+constexpr std::chrono::milliseconds kTrimStepPause{1};
 constexpr std::size_t kBytesWorthAskingHeap = 4 << 20;
 
 std::uint8_t size_class_of(std::uint32_t length) {
@@ -87,6 +93,25 @@ void MessagePool::recycle(Message* message) {
   ++blocks.count;
   // The link stays readable, or the leak checker could not follow it.
   ASAN_POISON_MEMORY_REGION(blocks.first + 1, size - sizeof(FreeBlock));
+  if (cached_bytes_ > kBytesWorthTrimming && trim_timer_ && !trim_timer_->running())
+    start_trimming();
+}
+
+void MessagePool::use_timers(TimerQueue& timers) {
+  now_ = &timers.now();
+  trim_timer_.emplace(timers, [this] { trim(); });
+}
+
+RDS_COLD void MessagePool::start_trimming() {
+  mark_surplus();
+  trim_timer_->start(kTrimInterval);
+}
+
+void MessagePool::trim() {
+  if (!is_releasing_surplus_) mark_surplus();
+  is_releasing_surplus_ = release_surplus(kBlocksPerTrimStep);
+  if (is_releasing_surplus_) return trim_timer_->start(kTrimStepPause);
+  if (cached_bytes_ > kBytesWorthTrimming) trim_timer_->start(kTrimInterval);
 }
 
 void MessagePool::mark_surplus() {

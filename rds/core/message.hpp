@@ -5,9 +5,11 @@
 #include <boost/intrusive/list.hpp>
 #include <boost/smart_ptr/intrusive_ptr.hpp>
 #include <cstdint>
+#include <optional>
 
 #include "rds/base/types.hpp"
 #include "rds/core/list.hpp"
+#include "rds/core/timer.hpp"
 
 namespace librds {
 
@@ -136,14 +138,11 @@ class MessagePool : Pinned {
   MessagePool() = default;
   ~MessagePool();
 
-  void use_clock(const Time& now) { now_ = &now; }
+  // From now on messages are stamped, and blocks that are no longer needed go back to the system.
+  void use_timers(TimerQueue& timers);
 
   // Null if there is no memory. The length is at most wire::kMaxReceivePayload.
   MessageRef allocate(std::uint32_t length);
-  // Ends a period. The blocks that were not needed at any time in it become surplus.
-  void mark_surplus();
-  // Returns up to `most` surplus blocks to the heap. False once there are none left.
-  bool release_surplus(std::size_t most);
 
   std::size_t live_messages() const { return live_messages_; }
   std::size_t cached_bytes() const { return cached_bytes_; }
@@ -164,6 +163,12 @@ class MessagePool : Pinned {
 
   void* take_block(std::size_t size_class);
   void recycle(Message* message);
+  void start_trimming();
+  void trim();
+  // Ends a period. The blocks that were not needed at any time in it become surplus.
+  void mark_surplus();
+  // Returns up to `most` surplus blocks to the heap. False once there are none left.
+  bool release_surplus(std::size_t most);
 
   const Time* now_ = &kNever;
   std::array<SizeClass, 16> free_{};
@@ -172,6 +177,8 @@ class MessagePool : Pinned {
   std::size_t cached_bytes_ = 0;
   std::size_t released_bytes_ = 0;  // Since the heap was last asked to give pages back
   unsigned failures_left_ = 0;
+  bool is_releasing_surplus_ = false;
+  std::optional<Timer> trim_timer_;
 };
 
 }  // namespace librds

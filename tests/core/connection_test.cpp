@@ -143,10 +143,10 @@ TEST_F(Life, ThousandsOfDeadPeersShareOneBudgetAndDoNotSlowALostOne) {
     link(peer_address(peer)).refuses_connects = true;
     send(socket, 1, kPeerPort, peer_address(peer));
   }
-  advance(20s);
+  advance(60s);
   const std::uint64_t before = counters().conn_reset;
   advance(10s);
-  EXPECT_NEAR(counters().conn_reset - before, 5000, 500);
+  EXPECT_NEAR(counters().conn_reset - before, 2000, 200);
 
   connection(peer_address(10)).handle_knock();
   wire();

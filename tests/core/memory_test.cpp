@@ -77,7 +77,13 @@ TEST_F(Memory, EverySizeFitsItsBlockAndBlocksAreReused) {
 TEST_F(Memory, ThePoolGivesItBackAfterTraffic) {
   Socket& socket = start_with_librds();
   receive_data(1, std::string(1 << 20, 'x'));
-  read_all(socket);
+  // Once the port has cleared, reading gives the core no work, and so no flush.
+  socket.consume();
+  flush();
+  receive_data(2, std::string(100'000, 'x'));
+  advance(10s);
+  for (std::uint64_t sequence = 3; sequence < 5000; ++sequence) receive_data(sequence, "");
+  while (!socket.received().empty()) socket.consume();
   EXPECT_GE(context().pool().cached_bytes(), 1U << 20);
   advance(10s);
   EXPECT_EQ(context().pool().cached_bytes(), 0U);

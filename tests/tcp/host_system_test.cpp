@@ -11,6 +11,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <list>
 #include <thread>
 
 #include "tests/tcp/system.hpp"
