@@ -1,3 +1,8 @@
+# Under a sanitizer its figures would mean nothing.
+if(RDS_SANITIZE)
+  return()
+endif()
+
 add_library(rds_bench_common OBJECT main.cpp rds_system.cpp system.cpp usage.cpp workload.cpp)
 target_link_libraries(rds_bench_common PUBLIC rds_tool_common)
 

@@ -1,11 +1,20 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# ASan's build compiles the programs of the tests labelled `unit` and `unit-threaded`, and TSan's
-# only the latter: the rest has no engine, and so no second thread.
-add_custom_target(unit_tests)
+# ASan's build compiles every test. TSan's compiles and runs only those whose label ends in
+# `-threaded`: the other unit tests have no second thread, and the shell tests add none.
 add_custom_target(threaded_tests)
-add_dependencies(unit_tests threaded_tests)
+
+# GCC 12 leaves this check off. Without it, ASan trips over its own marks on the stack when a thread
+# is cancelled.
+set(sanitizer_options ASAN_OPTIONS=string_prepend:detect_stack_use_after_return=1:)
+
+# A sanitizer makes a program several times slower.
+if(RDS_SANITIZE)
+  set(case_timeout 600)
+else()
+  set(case_timeout 180)
+endif()
 
 # rds_add_gtest(NAME [SOURCES ...] [LIBRARIES ...] [LABELS ...]): one GoogleTest program, whose
 # cases ctest runs one by one. Its sources are compiled a few at a time, because parsing GoogleTest
@@ -17,17 +26,14 @@ function(rds_add_gtest name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
-  if(unit IN_LIST arg_LABELS)
-    add_dependencies(unit_tests ${name})
-  elseif(unit-threaded IN_LIST arg_LABELS)
+  # A system test runs the real library, and so its thread.
+  list(TRANSFORM arg_LABELS REPLACE "^system$" system-threaded)
+  if(arg_LABELS MATCHES -threaded)
     add_dependencies(threaded_tests ${name})
   endif()
-  # GCC 12 leaves this check off. Without it, ASan trips over its own marks on the stack when a
-  # thread is cancelled.
-  set(asan_options ASAN_OPTIONS=string_prepend:detect_stack_use_after_return=1:)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 180 LABELS "${arg_LABELS}"
-                                  ENVIRONMENT_MODIFICATION ${asan_options})
+                       PROPERTIES TIMEOUT ${case_timeout} LABELS "${arg_LABELS}"
+                                  ENVIRONMENT_MODIFICATION ${sanitizer_options})
 endfunction()
 
 # rds_add_shell_tests(): each function test_NAME in this folder's SCRIPT_test.sh is a test.
@@ -43,7 +49,9 @@ function(rds_add_shell_tests)
       add_test(NAME ${stem}.${case}
                COMMAND ${PROJECT_SOURCE_DIR}/tests/tools/run-case ${PROJECT_BINARY_DIR} ${script}
                        ${case})
-      set_tests_properties(${stem}.${case} PROPERTIES LABELS system SKIP_RETURN_CODE 77 TIMEOUT 180)
+      set_tests_properties(${stem}.${case} PROPERTIES
+                           LABELS system SKIP_RETURN_CODE 77 TIMEOUT ${case_timeout}
+                           ENVIRONMENT_MODIFICATION SANITIZERS=set:${RDS_SANITIZE})
     endforeach()
   endforeach()
 endfunction()

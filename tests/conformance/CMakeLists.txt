@@ -23,10 +23,11 @@ endforeach()
 set(setups uring epoll)
 if(RDS_BUILD_APPS)
   list(APPEND setups attached preload)
+  add_dependencies(threaded_tests conformance-kernel rds-run)
 endif()
 foreach(setup ${setups})
   add_test(NAME conformance.tcp.${setup}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE_DIR:conformance> ${setup})
   set_tests_properties(conformance.tcp.${setup} PROPERTIES
-                       LABELS system TIMEOUT 300 SKIP_RETURN_CODE 77)
+                       LABELS system-threaded TIMEOUT 300 SKIP_RETURN_CODE 77)
 endforeach()

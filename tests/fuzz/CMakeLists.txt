@@ -20,7 +20,6 @@ endif()
 
 target_sources(fuzzers PRIVATE seeded_main.cpp)
 target_compile_options(fuzzers PRIVATE -O0)
-add_dependencies(unit_tests fuzzers)
 foreach(fuzzer ${fuzzers})
   add_test(NAME fuzz.${fuzzer} COMMAND fuzzers ${fuzzer})
   set_tests_properties(fuzz.${fuzzer} PROPERTIES LABELS unit TIMEOUT 180)

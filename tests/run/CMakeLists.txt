@@ -1,5 +1,4 @@
-# A sanitized library cannot be preloaded into an ordinary program.
-if(RDS_SANITIZE OR NOT RDS_BUILD_APPS)
+if(NOT RDS_BUILD_APPS)
   return()
 endif()
 

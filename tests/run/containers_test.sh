@@ -36,6 +36,7 @@ unprivileged_containers() {
 
 test_no_privilege_no_writes_and_separate_namespaces() {
   ((EUID == 0)) || skip "only root can act as another user"
+  export ASAN_OPTIONS=${ASAN_OPTIONS-}:log_path=stderr # No file can be written there.
   in_container unprivileged_containers
 }
 

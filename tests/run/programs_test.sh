@@ -23,6 +23,9 @@ test_program_that_is_linked_with_librds() {
   expect_status 0 rds-run traffic --both-ends --count 300 "$A" "$B"
 }
 
+# In a program built without ASan, a sanitized preload's leak check cannot see the library's thread.
+ignore_leaks() { export ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0; }
+
 qperf_on_loopback() {
   rds-run qperf &
   local client=("$SOURCE/tests/run/qperf-client" rds-run qperf --wait_server 60 --time 1 127.0.0.1)
@@ -36,10 +39,12 @@ qperf_on_loopback() {
 
 test_qperf() {
   need qperf
+  ignore_leaks
   in_container qperf_on_loopback
 }
 
 test_cpython() {
+  ignore_leaks
   /usr/bin/python3.11 -c 'import test.test_socket' || skip "libpython3.11-testsuite is not installed"
   expect_status 0 rds-run /usr/bin/python3.11 -m unittest -v \
     test.test_socket.BasicRDSTest test.test_socket.RDSTest

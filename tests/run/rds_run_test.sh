@@ -10,6 +10,10 @@ test_arguments_input_and_status() {
   expect_status 0 rds-run -- ./script
   expect out '^no interpreter$'
   rds-run sh -c 'exit 0' <&- >&- 2>&-
+}
+
+test_adds_itself_to_the_environment_once() {
+  skip_if_sanitized "ASan's runtime crashes in an ordinary program that preloads libm before it"
   LD_PRELOAD=libm.so.6 expect_status 0 rds-run rds-run printenv LD_PRELOAD LIBRDS_DEFAULT_HOST
   expect out '^libm.so.6:[^:]*/librds-preload.so$'
   expect out '^never$'

@@ -7,7 +7,6 @@ if(RDS_HAVE_RDMA)
   target_link_libraries(rds-sim PRIVATE rds_fake_fabric)
 endif()
 set_target_properties(rds-sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
-add_dependencies(unit_tests rds-sim)
 
 # The sanitizers make a seed many times dearer.
 if(RDS_SANITIZE)
