@@ -47,3 +47,11 @@ test_tools_take_any_spelling() {
   expect err 'reaches no other process'
   RDS_TRANSPORT=loop LIBRDS_TRANSPORT=tcp expect_status 0 rds-run bash -c has_transient_daemon
 }
+
+test_a_near_miss_is_logged_once_and_without_its_value() {
+  RDS_ALOW=hunter2 expect_status 0 rds-ping -c 1 -W 60 -I "$A" "$A"
+  [[ $(<err) == 'librds: warning: RDS_ALOW is ignored: '*' did you mean RDS_ALLOW?' ]] ||
+    fail "there is no such warning"
+  (($(wc -l <err) == 1)) || fail "there is more than the warning"
+  ! grep hunter2 out err || fail "the value was printed"
+}
