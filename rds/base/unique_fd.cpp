@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -50,18 +49,8 @@ int first_high_number() {
                   kFirstOrdinaryNumber);
 }
 
-// The TCP transport goes on using the number that accept gave it, so that one cannot move yet.
-bool is_accepted_stream(int fd) {
-  const int saved = errno;
-  sockaddr peer{};
-  socklen_t length = sizeof peer;
-  const bool has_peer = ::syscall(SYS_getpeername, fd, &peer, &length) == 0;
-  errno = saved;
-  return has_peer && peer.sa_family != AF_UNIX;
-}
-
 int move_to_high_number(int fd) {
-  if (fd < 0 || is_accepted_stream(fd)) return fd;
+  if (fd < 0) return fd;
   const int saved = errno;
   const int first = first_high_number();
   int moved = fd < first ? raw_fcntl(fd, F_DUPFD_CLOEXEC, first) : fd;

@@ -20,11 +20,14 @@ in_both_roles() {
   as_client "$1"
 }
 
-test_standard_numbers_stay_closed() { as_client leaves_standard_numbers; }
+test_standard_numbers_stay_closed() {
+  RDS_IO=epoll as_host leaves_standard_numbers
+  in_both_roles leaves_standard_numbers
+}
 
 test_printing_never_reaches_a_new_descriptor() { in_both_roles prints_while_others_attach; }
 
-test_new_sockets_work_after_a_bulk_close() { as_client recovers_from_bulk_close; }
+test_new_sockets_work_after_a_bulk_close() { in_both_roles recovers_from_bulk_close; }
 
 test_reused_numbers_are_left_alone() { in_both_roles reuses_every_number; }
 
