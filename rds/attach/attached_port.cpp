@@ -186,7 +186,7 @@ Status AttachedPort::send_through_host(const Outgoing& outgoing) {
   if (sent.ok()) {
     if (known_peers_.size() >= kMaxKnownPeers) known_peers_.clear();
     // The message is queued. An unknown peer only sends the next one through the host too.
-    had_memory_for([&] { known_peers_.insert(outgoing.to.address); });
+    static_cast<void>(try_allocating([&] { known_peers_.insert(outgoing.to.address); }));
   }
   return sent;
 }

@@ -47,7 +47,7 @@ Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
 }
 
 void Shadows::release(Shadow shadow, bool is_reachable) {
-  had_memory_for([&] {
+  static_cast<void>(try_allocating([&] {
     std::deque<Idle>& idle = idle_[shadow.mapping.bytes().size()];
     if (is_reachable) {
       // The host's timer can be late, so allow it twice the time.
@@ -55,7 +55,7 @@ void Shadows::release(Shadow shadow, bool is_reachable) {
     } else {
       idle.push_front({Time(), std::move(shadow)});
     }
-  });
+  }));
 }
 
 Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
@@ -77,7 +77,7 @@ Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
     return registered.status();
   }
   const std::uint64_t cookie = registered->reply.value;
-  const bool is_kept = had_memory_for([&] {
+  const bool is_kept = try_allocating([&] {
     regions_.insert_or_assign(static_cast<std::uint32_t>(cookie),
                               Region{request, std::move(*shadow), shared, std::move(agreed)});
   });

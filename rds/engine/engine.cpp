@@ -175,7 +175,7 @@ bool Engine::run_round(unsigned retries) {
     abandon();
     return false;
   }
-  if (!had_memory_for([this] { context_.fire_timers(); })) note_shortage();
+  if (!try_allocating([this] { context_.fire_timers(); })) note_shortage();
   if (reactor_.take_shortage()) note_shortage();
   if (worked) ensure_round();
   flush();
@@ -191,7 +191,7 @@ void Engine::ensure_round() {
 void Engine::flush() {
   batch_is_open_ = false;
   if (is_abandoned()) return;
-  if (!had_memory_for([this] { context_.flush(); })) note_shortage();
+  if (!try_allocating([this] { context_.flush(); })) note_shortage();
   if (timer_is_late()) arm_timer();
 }
 
@@ -258,7 +258,7 @@ void Engine::arm_timer() {
 bool Engine::prepare_to_sleep() {
   bool may_sleep = false;
   if (is_abandoned()) return false;
-  if (!had_memory_for([&] { may_sleep = reactor_.prepare_to_sleep(); })) note_shortage();
+  if (!try_allocating([&] { may_sleep = reactor_.prepare_to_sleep(); })) note_shortage();
   if (!may_sleep || context_.has_work()) return false;
   arm_timer();
   return true;

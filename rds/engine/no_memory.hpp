@@ -3,6 +3,7 @@
 
 #include <new>
 
+#include "rds/base/allocation.hpp"
 #include "rds/base/status.hpp"
 
 namespace librds {
@@ -16,17 +17,6 @@ auto or_no_memory(Body body) -> decltype(body()) {
     return body();
   } catch (const std::bad_alloc&) {
     return no_memory();
-  }
-}
-
-// Runs `body`, and returns false if an allocation fails in it.
-template <typename Body>
-bool had_memory_for(Body body) {
-  try {
-    body();
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
   }
 }
 

@@ -67,7 +67,7 @@ bool Reactor::dispatch() {
   if (guessed_ != nullptr) fetched_.push_back({guessed_, EPOLLIN});
   for (const Event& event : fetched_) {
     if (event.watch == nullptr) continue;
-    had_shortage_ |= !had_memory_for([&] {
+    had_shortage_ |= !try_allocating([&] {
       // A copy, because the call may destroy the watch.
       const std::function<void(std::uint32_t)> callback = event.watch->callback_;
       callback(event.events);
@@ -77,7 +77,7 @@ bool Reactor::dispatch() {
 
   bool worked = false;
   for (PollSource& source : sources_) {
-    had_shortage_ |= !had_memory_for([&] { worked |= source.poll(); });
+    had_shortage_ |= !try_allocating([&] { worked |= source.poll(); });
   }
   return worked;
 }

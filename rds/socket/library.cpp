@@ -151,7 +151,7 @@ Result<int> Library::open_socket(int flags) {
   Result<Descriptor::Pair> pair = open_pair(flags & SOCK_NONBLOCK, socket);
   if (!pair.ok()) return pair.status();
   const int fd = pair->their_end.give_to_program((flags & SOCK_CLOEXEC) != 0);
-  if (had_memory_for([&] { table_.add_descriptor(fd, *socket); })) return fd;
+  if (try_allocating([&] { table_.add_descriptor(fd, *socket); })) return fd;
   ::syscall(SYS_close, fd);
   socket->close();
   return no_memory();
@@ -219,9 +219,10 @@ void Library::drain() {
       }
     }
   };
-  for_each_undrained([](Socket& socket) { had_memory_for([&] { socket.request_acks(); }); });
+  for_each_undrained(
+      [](Socket& socket) { static_cast<void>(try_allocating([&] { socket.request_acks(); })); });
   while (!engine_->is_abandoned()) {
-    had_memory_for([&] { context.volunteer_acks(); });
+    static_cast<void>(try_allocating([&] { context.volunteer_acks(); }));
     engine_->flush();
     bool waits = false;
     for_each_attached([&](const OpenSocket& socket) {

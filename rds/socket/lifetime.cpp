@@ -87,7 +87,8 @@ Result<int> control_file(int fd, int command, void* argument) {
   if (copy < 0) return system_failure("cannot duplicate the descriptor");
   if (call && !call.socket().is_closed()) {
     // A duplicate works without being listed, only more slowly.
-    had_memory_for([&] { call.socket().library().table().add_descriptor(copy, call.socket()); });
+    static_cast<void>(try_allocating(
+        [&] { call.socket().library().table().add_descriptor(copy, call.socket()); }));
   }
   return copy;
 }
