@@ -12,14 +12,19 @@ kernel_on() {
 
 is_librds() { [[ $HOST != "${kernel_host-none}" ]]; }
 
+wrapper=() # A command that `run` puts in front of each program
+
 # run PROGRAM ARGUMENT...: runs this host's build of it, and keeps what it prints for `shows`.
 run() {
   local program=$1
   is_librds || program+=-kernel
-  "$program" "${@:2}" 2>&1 | tee /run/output
+  "${wrapper[@]}" "$program" "${@:2}" 2>&1 | tee /run/output
 }
 
 shows() { grep -Eq "$1" /run/output || fail "the output lacks: $1"; }
+
+# with_locked_limit KIB COMMAND...
+with_locked_limit() { prlimit --memlock=$(($1 * 1024)) setpriv --bounding-set -ipc_lock "${@:2}"; }
 
 # start_flow OPTION...: returns once traffic flows both ways. It goes on until `end_flow`.
 start_flow() {

@@ -107,6 +107,17 @@ TEST(Channel, AKernelSeesPlainChecksummedFramesWithTheLastFragmentSolicited) {
   EXPECT_EQ(wire::decode(Bytes(bench.peer.received.back()).first<48>()), wire::Header{.ack = 5});
 }
 
+TEST(Channel, AKernelIsWokenByEverySixteenthFragmentOfALongMessage) {
+  PlainBench bench;
+  std::string seen;
+  bench.a.host.tap = [&](const WorkRequest& request, Bytes) {
+    seen += request.solicited ? '!' : '.';
+  };
+  bench.a.send_next(bench.b, 35 * kFragmentSize);
+  bench.cluster.run_for(5ms);
+  EXPECT_EQ(seen, "...............!...............!..!");
+}
+
 TEST(Channel, ABadFrameDropsTheLinkAndDeliversNothing) {
   const std::map<std::string, std::function<void(RawPeer&)>> faults{
       {"less than a header", [](RawPeer& peer) { peer.send(pattern(0, 47)); }},

@@ -12,6 +12,9 @@ using namespace std::chrono_literals;
 
 // Long enough to share the doorbell, and short enough that the device starts while we build.
 constexpr std::size_t kLongestChain = 32;
+// A kernel wakes, and posts more receives, only for a solicited fragment. It may have fewer
+// receives than a message has fragments.
+constexpr std::uint32_t kSolicitEvery = 16;
 constexpr Duration kPause = 1ms;
 constexpr Duration kStallLimit = 200ms;
 // Not every device flushes what is posted after a failure. Destroying the queue pair is safe then.
@@ -118,8 +121,8 @@ void Channel::build_send() {
   const bool fenced = std::exchange(fence_due_, false);
   if (outgoing_ == Framing::kPlain) {
     const std::size_t size = writer_.write(queue_.buffer(), outgoing_);
-    // A kernel wakes only for a solicited frame.
-    return queue_.add_send(size, !writer_.busy(), fenced);
+    fragments_ = writer_.busy() ? fragments_ + 1 : 0;
+    return queue_.add_send(size, fragments_ % kSolicitEvery == 0, fenced);
   }
   const MutableBytes room = queue_.buffer().first(kMaxPackedSize);
   std::size_t size = writer_.write(room, outgoing_);

@@ -57,6 +57,7 @@ class Channel : Pinned, public ListHook<> {
   SendQueue queue_;
   FrameWriter writer_;
   Framing outgoing_ = Framing::kPlain;
+  std::uint32_t fragments_ = 0;  // Written of the current plain frame
   bool greeting_taken_ = false;
   bool fence_due_ = false;
   bool waits_for_room_ = false;

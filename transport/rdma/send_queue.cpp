@@ -10,10 +10,10 @@ SendQueue::SendQueue(QueuePair& queue_pair, SendPool& pool, std::uint32_t depth,
                      std::uint32_t signal_every)
     : queue_pair_(queue_pair),
       pool_(pool),
-      depth_(depth),
-      signal_every_(std::clamp(depth / 2, 1U, signal_every)),
+      depth_(std::min(depth, queue_pair.send_depth() - 1)),
+      signal_every_(std::clamp(depth_ / 2, 1U, signal_every)),
       max_inline_(queue_pair.max_inline()),
-      mask_(std::bit_ceil(depth) - 1),
+      mask_(std::bit_ceil(depth_) - 1),
       requests_(mask_ + 1),
       slots_(mask_ + 1) {
   spare_.reserve(kFewestBuffers + 1);

@@ -14,6 +14,7 @@ constexpr std::uint8_t kRetryForEver = 7;
 constexpr std::uint8_t kShortRnrTimer = 10;
 // 0.54 s, which is the CM's choice on RoCE in Linux 6.12. In 6.1 it is 2.1 s.
 constexpr std::uint8_t kRoceAckTimeout = 17;
+constexpr std::uint8_t kPriorities = 8;
 
 Status result_of(int returned, const char* what) {
   return returned == 0 ? Status() : system_failure(what);
@@ -86,13 +87,15 @@ Status SystemId::set_service_type(std::uint8_t tos) {
                    "cannot set the service type");
 }
 
+bool SystemId::is_roce() const {
+  ibv_port_attr port{};
+  return ibv_query_port(id_->verbs, id_->port_num, &port) == 0 &&
+         port.link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
 // On InfiniBand the subnet manager knows better. A kernel that lacks the option keeps its default.
 void SystemId::shorten_ack_timeout() {
-  ibv_port_attr port{};
-  if (ibv_query_port(id_->verbs, id_->port_num, &port) != 0 ||
-      port.link_layer != IBV_LINK_LAYER_ETHERNET) {
-    return;
-  }
+  if (!is_roce()) return;
   std::uint8_t exponent = kRoceAckTimeout;
   rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
                   sizeof exponent);
@@ -141,6 +144,12 @@ Status SystemId::move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t
   attributes.rnr_retry = kRetryForEver;
   attributes.retry_cnt = retry_count;
   if (error == 0) error = ibv_modify_qp(&pair, &attributes, mask);
+  // Ethernet has eight priorities. Most drivers ignore the level's fourth bit, but hns refuses it.
+  if (error == EINVAL && state == IBV_QPS_RTR && attributes.ah_attr.sl >= kPriorities &&
+      is_roce()) {
+    attributes.ah_attr.sl %= kPriorities;
+    error = ibv_modify_qp(&pair, &attributes, mask);
+  }
   if (error != 0) return {error, concat("cannot set up the queue pair: ", errno_text(error))};
   return {};
 }

@@ -37,6 +37,7 @@ class SystemId final : public CmId {
   Status disconnect() override;
 
  private:
+  bool is_roce() const;
   void shorten_ack_timeout();
   Status move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count);
   Status make_ready(QueuePair& queue_pair, std::uint8_t retry_count);

@@ -11,8 +11,8 @@ namespace librds::rdma {
 namespace {
 
 constexpr std::size_t kBatch = 64;
-// A device does not say how much it can inline, except by refusing a queue pair.
-constexpr std::array<std::uint32_t, 4> kInlineSizes{236, 128, 64, 0};
+// A device does not say how much it can inline, except by refusing a queue pair or granting less.
+constexpr std::array<std::uint32_t, 5> kInlineSizes{236, 128, 96, 64, 0};
 
 // The failure of the call just made, which would have locked `size` more bytes, or an unknown few.
 Status locking_failure(std::string_view what, std::size_t size = 0) {
@@ -147,7 +147,8 @@ struct VerbsSharedQueue final : ReceiveQueue {
 
 struct VerbsQueuePair final : QueuePair {
   std::uint32_t number() const override { return pair->qp_num; }
-  std::uint32_t max_inline() const override { return inline_size; }
+  std::uint32_t max_inline() const override { return granted.max_inline_data; }
+  std::uint32_t send_depth() const override { return granted.max_send_wr; }
 
   Posted post_receives(std::span<const ReceiveRequest> requests) override {
     return post_chains<ibv_recv_wr>(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
@@ -174,7 +175,7 @@ struct VerbsQueuePair final : QueuePair {
   }
 
   Owned<ibv_qp, ibv_destroy_qp> pair;
-  std::uint32_t inline_size = 0;
+  ibv_qp_cap granted{};
 };
 
 }  // namespace
@@ -265,7 +266,7 @@ Result<std::unique_ptr<QueuePair>> VerbsDevice::create_queue_pair(const QueuePai
                                         .max_inline_data = inline_size},
                                 .qp_type = IBV_QPT_RC};
     made->pair.reset(ibv_create_qp(domain_.get(), &attributes));
-    made->inline_size = inline_size;
+    made->granted = attributes.cap;
     if (made->pair) return {std::move(made)};
   }
   return locking_failure("cannot create a queue pair");

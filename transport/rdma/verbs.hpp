@@ -94,7 +94,9 @@ class QueuePair : public ReceiveQueue {
   };
 
   virtual std::uint32_t number() const = 0;
+  // What the device has granted, which can be less than was asked for.
   virtual std::uint32_t max_inline() const = 0;
+  virtual std::uint32_t send_depth() const = 0;
   virtual Posted post_sends(std::span<const WorkRequest> requests) = 0;
   // Enters the error state, in which all work is flushed.
   virtual void stop() = 0;

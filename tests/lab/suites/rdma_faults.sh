@@ -108,9 +108,6 @@ unanswered_disconnects() {
   fi
 }
 
-# with_locked_limit KIB COMMAND...
-with_locked_limit() { prlimit --memlock=$(($1 * 1024)) setpriv --bounding-set -ipc_lock "${@:2}"; }
-
 # refused WORDS COMMAND...: the command has to fail, and say this.
 refused() {
   if run "${@:2}" --ping-only "$SELF" "$PEER"; then fail 'it was not refused'; fi

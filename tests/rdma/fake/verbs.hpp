@@ -49,6 +49,7 @@ class FakeQueuePair final : public QueuePair {
 
   std::uint32_t number() const override { return number_; }
   std::uint32_t max_inline() const override;
+  std::uint32_t send_depth() const override { return shape_.send_depth; }
   Posted post_receives(std::span<const ReceiveRequest> requests) override;
   Posted post_sends(std::span<const WorkRequest> requests) override;
   void stop() override;

@@ -1,0 +1,149 @@
+# shellcheck shell=bash disable=SC2034 # The runner reads its variables.
+# librds on what real deployments have, as far as Soft-RoCE and tests/rdma/imitation can show it.
+# shellcheck source=tests/lab/rdma-helpers.sh
+source "$SOURCE/tests/lab/rdma-helpers.sh"
+
+# imitate PROFILE: for what `run` starts from now on, unless this host is a kernel peer.
+imitate() {
+  if is_librds; then wrapper+=(env "IMITATE=$1" "LD_PRELOAD=$BUILD/lib/libimitation.so"); fi
+}
+
+# messages PROFILE KERNEL_HOST [OPTION]...: small ones, which are inlined, and then large ones.
+messages() {
+  local drops=()
+  kernel_on "$2"
+  imitate "$1"
+  if [[ $HOST == a ]]; then drops=(--drops 2); fi
+  RDS_IB_PACK=0 run traffic --count 300 --max-size 180 "${@:3}" "$SELF" "$PEER"
+  barrier small
+  run traffic --count 100 --max-size 100000 --info "${drops[@]}" "${@:3}" "$SELF" "$PEER"
+  on a shows 'reconnects=[1-9]'
+}
+
+# operations PROFILE KERNEL_HOST PART...
+operations() {
+  kernel_on "$2"
+  imitate "$1"
+  on a run one-sided initiator "$SELF" "$PEER" "${@:3}"
+  on b run one-sided owner "$SELF" "$PEER"
+  barrier transferred
+}
+
+# client_and_server CASE [COUNT]
+client_and_server() {
+  on a run rdma-cases "$1" "$SELF" "$PEER" "${@:2}"
+  on b run rdma-cases serve "$SELF"
+}
+
+# with PROFILE COMMAND...
+with() { imitate "$1" && "${@:2}"; }
+
+# with_8_mib COMMAND...: on a device that locks its queues
+with_8_mib() {
+  wrapper=(with_locked_limit 8192)
+  with mlx5 "$@"
+}
+
+# The kernel posts more receives only when it wakes, and 1 MiB takes 256 of them.
+kernel_with_few_buffers() {
+  kernel_on b
+  on b sysctl -qw net.rds.ib.max_recv_wr=128
+  barrier set
+  run traffic --count 150 --timeout 30 "$SELF" "$PEER"
+}
+
+# setuid_at_both DROPS
+setuid_at_both() {
+  on a run rdma-cases after_setuid "$SELF" "$PEER" "$1"
+  on b run rdma-cases serve "$SELF" setuid
+}
+
+# rejected_attempts COUNT [RECEIVE_BUFFERS]
+rejected_attempts() {
+  export RDS_IB_MAX_RECV_WR=${2-1024} RDS_RECONNECT_MAX_DELAY_MS=1
+  on b export RDS_MAX_PEERS=1 RDS_LOG=error
+  with_8_mib client_and_server rejected "$1"
+}
+
+# A second device, on a port of a bridge to the link. eth0 keeps the first.
+add_second_device() {
+  ip -batch - <<END
+link add bridge type bridge
+link add port type veth peer name eth1
+link add first_port type veth peer name eth2
+link set port master bridge mtu 9000 up
+link set first_port master bridge mtu 9000 up
+link set eth1 mtu 9000 up
+link set eth2 mtu 9000 up
+link set eth0 master bridge
+link set bridge up
+END
+  rdma link add rxe1 type rxe netdev eth1
+  rdma link add rxe2 type rxe netdev eth2
+}
+
+# move_address FROM TO: as a failover script does, it then tells the neighbours.
+move_address() {
+  ip address del "$SELF/24" dev "$1"
+  ip address add "$SELF/24" dev "$2"
+  busybox arping -q -U -c 1 -w 1 -I "$2" "$SELF" || true
+}
+
+has_logged() { grep -Eq "$1" /run/output; }
+
+move_there_and_back() {
+  move_address eth1 eth2
+  eventually 30 has_logged 'is listening on rxe2'
+  eventually 30 has_been_up 2
+  move_address eth2 eth1
+  eventually 30 has_logged 'is listening on rxe1'
+  eventually 30 has_been_up 3
+}
+
+has_been_up() { (($(grep -c ' is up' /run/output) >= $1)); }
+
+# moved_address KERNEL_HOST
+moved_address() {
+  kernel_on "$1"
+  on a add_second_device
+  on a move_address eth0 eth1
+  barrier bridged
+  RDS_LOG=info start_flow --max-size 65536 --max-stall 30000
+  on a move_there_and_back
+  end_flow
+  barrier ended
+  on a remove_second_device
+}
+
+remove_second_device() {
+  rdma link del rxe1
+  rdma link del rxe2
+  move_address eth1 eth0
+  ip link del bridge
+  ip link del port
+  ip link del first_port
+}
+
+# faults PROFILE HOST...: the hosts whose device has them.
+faults() {
+  if [[ ${*:2} == *$HOST* ]]; then imitate "$1"; fi
+  client_and_server through_faults 3
+}
+
+for profile in hfi1 hns mlx5 irdma smallest reset queue_errors refuses_srq; do
+  case $profile in
+    hfi1 | hns | smallest) scenario "${profile}_librds" messages "$profile" none ;;
+    *) thorough scenario "${profile}_librds" messages "$profile" none ;;
+  esac
+  thorough scenario "${profile}_kernel" messages "$profile" b
+  # The other two break connections at moments of their own, which one-sided does not expect.
+  case $profile in
+    reset | queue_errors) continue ;;
+    irdma | refuses_srq) parts=(sizes errors) ;;
+    *) parts=(sizes errors exact atomics) ;;
+  esac
+  thorough scenario "${profile}_one_sided" operations "$profile" none "${parts[@]}"
+  thorough scenario "${profile}_one_sided_kernel" operations "$profile" b sizes errors
+done
+thorough scenario hns_service_level_13 messages hns none --tos 13
+scenario kernel_with_few_buffers kernel_with_few_buffers
