@@ -24,7 +24,7 @@ RawPeer::RawPeer(Cluster& cluster, Process& replaced)
 
 bool RawPeer::drive() {
   if (!listener_) return false;
-  for (Event event; fabric_->next_event(event); fabric_->acknowledge_event()) {
+  for (Event event; fabric_->next_event(event);) {
     events_.push_back(std::exchange(event, {}));
   }
   for (Completion done; completions_ && completions_->poll({&done, 1}) == 1;) {

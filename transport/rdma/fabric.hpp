@@ -122,10 +122,8 @@ class Fabric : Pinned {
   virtual Result<std::unique_ptr<Device>> open_device(const Address& address) = 0;
   virtual Result<std::unique_ptr<CmId>> create_id() = 0;
 
-  // False if there is none. Each has to be acknowledged before any id is destroyed, and stays
-  // usable after that. It does not throw: a request that there is no memory for is rejected.
+  // False if there is none. It does not throw: a request that there is no memory for is rejected.
   virtual bool next_event(Event& event) = 0;
-  virtual void acknowledge_event() = 0;
   // Whether next_event is worth calling. It makes no system call.
   virtual bool has_events() const = 0;
 };

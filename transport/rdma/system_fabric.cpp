@@ -1,15 +1,11 @@
 // The fabric on rdma-core: finding devices, noticing their removal, and reading events.
 #include <dirent.h>
 #include <fcntl.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "rds/base/allocation.hpp"
 #include "rds/engine/transports.hpp"
-#include "transport/rdma/connect_data.hpp"
 #include "transport/rdma/system_id.hpp"
 #include "transport/rdma/system_verbs.hpp"
 #include "transport/rdma/transport.hpp"
@@ -43,26 +39,6 @@ Status not_on_a_device(const Address& address, std::string_view cause) {
 }
 
 bool is_shortage(int code) { return code == EMFILE || code == ENFILE || code == ENOMEM; }
-
-Event::Kind kind_of(rdma_cm_event_type type) {
-  switch (type) {
-    case RDMA_CM_EVENT_ADDR_RESOLVED: return Event::Kind::kAddressResolved;
-    case RDMA_CM_EVENT_ADDR_ERROR: return Event::Kind::kAddressError;
-    case RDMA_CM_EVENT_ROUTE_RESOLVED: return Event::Kind::kRouteResolved;
-    case RDMA_CM_EVENT_ROUTE_ERROR: return Event::Kind::kRouteError;
-    case RDMA_CM_EVENT_CONNECT_REQUEST: return Event::Kind::kConnectRequest;
-    case RDMA_CM_EVENT_CONNECT_RESPONSE: return Event::Kind::kConnectResponse;
-    case RDMA_CM_EVENT_ESTABLISHED: return Event::Kind::kEstablished;
-    case RDMA_CM_EVENT_REJECTED: return Event::Kind::kRejected;
-    case RDMA_CM_EVENT_CONNECT_ERROR: return Event::Kind::kConnectError;
-    case RDMA_CM_EVENT_UNREACHABLE: return Event::Kind::kUnreachable;
-    case RDMA_CM_EVENT_DISCONNECTED: return Event::Kind::kDisconnected;
-    case RDMA_CM_EVENT_TIMEWAIT_EXIT: return Event::Kind::kTimewaitExit;
-    case RDMA_CM_EVENT_ADDR_CHANGE: return Event::Kind::kAddressChange;
-    case RDMA_CM_EVENT_DEVICE_REMOVAL: return Event::Kind::kDeviceRemoval;
-    default: return Event::Kind::kOther;
-  }
-}
 
 // Holds an id that is bound to the device. It hears of the device's removal, and it keeps alive
 // the context that librdmacm has opened. A forked child keeps that context, which has none of our
@@ -105,9 +81,7 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
 class SystemFabric final : public Fabric {
  public:
   SystemFabric(Context& context, Reactor& reactor)
-      : context_(context),
-        reactor_(reactor),
-        watch_(reactor, [this](std::uint32_t) { readable_ = true; }) {}
+      : context_(context), reactor_(reactor), channel_(context, reactor) {}
 
   Result<DeviceName> find_device(const Address& address) override {
     const auto id = bind_to_device(address);
@@ -132,40 +106,28 @@ class SystemFabric final : public Fabric {
   }
 
   bool has_events() const override {
-    return readable_ || std::ranges::any_of(devices_, &AnchoredDevice::has_events);
+    return channel_.has_events() || std::ranges::any_of(devices_, &AnchoredDevice::has_events);
   }
 
   bool next_event(Event& event) override {
     for (AnchoredDevice& device : devices_) {
       if (device.next_event(event)) return true;
     }
-    readable_ = readable_ && rdma_get_cm_event(channel_.get(), &fetched_) == 0;
-    if (readable_) translate(*fetched_, event);
-    return readable_;
-  }
-
-  void acknowledge_event() override {
-    if (fetched_ != nullptr) rdma_ack_cm_event(std::exchange(fetched_, nullptr));
+    if (!channel_.next_event(event)) return false;
+    if (event.kind != Event::Kind::kDeviceRemoval || event.id == nullptr) return true;
+    for (AnchoredDevice& device : devices_) {
+      if (&device.cm_context() != static_cast<SystemId*>(event.id)->verbs()) continue;
+      device.handle_removal();
+      event.device = &device;
+    }
+    return true;
   }
 
  private:
-  Status open_channel() {
-    Owned<rdma_event_channel, rdma_destroy_event_channel> channel(rdma_create_event_channel());
-    if (!channel) return system_failure("cannot open /dev/infiniband/rdma_cm");
-    Status status = make_nonblocking(channel->fd);
-    if (status.ok()) status = watch_.start(channel->fd, EPOLLIN);
-    if (!status.ok()) return status;
-    mark_ = CloseOnFork(channel->fd);
-    channel_ = std::move(channel);
-    return {};
-  }
-
   Result<std::unique_ptr<SystemId>> create_system_id() {
-    rdma_cm_id* id = nullptr;
-    if (rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP) != 0) {
-      return system_failure("cannot create an RDMA id");
-    }
-    return std::make_unique<SystemId>(SystemId::Native(id));
+    auto id = std::make_unique<SystemId>(channel_);
+    if (const Status status = id->create(); !status.ok()) return status;
+    return id;
   }
 
   Result<std::unique_ptr<SystemId>> bind_to_device(const Address& address) {
@@ -177,7 +139,7 @@ class SystemFabric final : public Fabric {
                              "this machine has none; load its driver and ib_uverbs, add a software "
                              "one (rdma link add rxe0 type rxe netdev eth0)");
     }
-    if (Status status = channel_ ? Status() : open_channel(); !status.ok()) {
+    if (Status status = channel_.open(); !status.ok()) {
       if (is_shortage(status.code())) return status;
       return not_on_a_device(
           address, concat("none can be used (", status.text(),
@@ -196,39 +158,9 @@ class SystemFabric final : public Fabric {
     return id;
   }
 
-  void translate(const rdma_cm_event& from, Event& to) {
-    to.kind = kind_of(from.event);
-    to.status = from.status;
-    if (to.kind == Event::Kind::kConnectRequest) {
-      SystemId::Native request(from.id);
-      if (!try_allocating([&] { to.request = std::make_unique<SystemId>(std::move(request)); })) {
-        SystemId(std::move(request)).reject(encode(Refusal::kNotNow));
-        to.kind = Event::Kind::kOther;
-      }
-      to.id = static_cast<SystemId*>(from.listen_id->context);
-    } else {
-      to.id = static_cast<SystemId*>(from.id->context);
-    }
-    if (const rdma_conn_param& connection = from.param.conn;
-        to.kind != Event::Kind::kOther && connection.private_data != nullptr) {
-      to.data_size = connection.private_data_len;
-      std::memcpy(to.data.data(), connection.private_data, to.data_size);
-    }
-    if (to.kind != Event::Kind::kDeviceRemoval) return;
-    for (AnchoredDevice& device : devices_) {
-      if (&device.cm_context() != from.id->verbs) continue;
-      device.handle_removal();
-      to.device = &device;
-    }
-  }
-
   Context& context_;
   Reactor& reactor_;
-  Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
-  CloseOnFork mark_;
-  Watch watch_;
-  bool readable_ = false;
-  rdma_cm_event* fetched_ = nullptr;
+  CmChannel channel_;
   List<AnchoredDevice> devices_;
 };
 

@@ -16,10 +16,6 @@ constexpr std::uint8_t kShortRnrTimer = 10;
 constexpr std::uint8_t kRoceAckTimeout = 17;
 constexpr std::uint8_t kPriorities = 8;
 
-Status result_of(int returned, const char* what) {
-  return returned == 0 ? Status() : system_failure(what);
-}
-
 int milliseconds_in(Duration duration) {
   return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(duration).count());
 }
@@ -62,9 +58,49 @@ ibv_path_record record_of(const ibv_sa_path_rec& path, std::uint8_t service_leve
 
 }  // namespace
 
+SystemId::SystemId(CmChannel& channel, rdma_cm_id* request) : channel_(channel), id_(request) {
+  if (id_ != nullptr) id_->context = this;
+  channel_.add(*this);
+}
+
+SystemId::~SystemId() {
+  if (id_ == nullptr) return;
+  // If the id cannot be destroyed, its events have to find nobody.
+  id_->context = nullptr;
+  listens_on_.reset();
+  channel_.call([&] { return rdma_destroy_id(id_); });
+}
+
+Status SystemId::run(const char* failure, auto command) {
+  return channel_.call(command) == 0 ? Status() : system_failure(failure);
+}
+
+Status SystemId::create() {
+  return run("cannot create an RDMA id",
+             [&] { return rdma_create_id(channel_.native(), &id_, this, RDMA_PS_TCP); });
+}
+
+bool SystemId::move_to(rdma_event_channel& channel) {
+  if (id_ == nullptr) return true;
+  // An id whose device has gone cannot move, and ends with its old channel.
+  if (rdma_migrate_id(id_, &channel) != 0) id_->channel = &channel;
+  if (!listens_on_) return true;
+  // A listener's waiting requests would stay with the old channel, where they cannot be answered.
+  // Destroying it rejects them, and their senders try again.
+  rdma_cm_id* fresh = nullptr;
+  if (rdma_create_id(&channel, &fresh, this, RDMA_PS_TCP) != 0) {
+    is_deaf_ = true;
+    return false;
+  }
+  rdma_destroy_id(std::exchange(id_, fresh));
+  SocketAddress name = listens_on_->to_sockaddr();
+  is_deaf_ = rdma_bind_addr(id_, &name.any) != 0 || rdma_listen(id_, kBacklog) != 0;
+  return !is_deaf_;
+}
+
 Status SystemId::bind(const Endpoint& local) {
   SocketAddress name = local.to_sockaddr();
-  return result_of(rdma_bind_addr(id_.get(), &name.any), "cannot bind an RDMA id");
+  return run("cannot bind an RDMA id", [&] { return rdma_bind_addr(id_, &name.any); });
 }
 
 Status SystemId::listen(const Endpoint& local) {
@@ -72,19 +108,22 @@ Status SystemId::listen(const Endpoint& local) {
   // The address is known to be on a device, so this is a wildcard listener that has the port.
   if (status.code() == EADDRNOTAVAIL) return {EADDRINUSE, "the RDMA port is taken"};
   if (!status.ok()) return status;
-  return result_of(rdma_listen(id_.get(), kBacklog), "cannot listen for RDMA connections");
+  status = run("cannot listen for RDMA connections", [&] { return rdma_listen(id_, kBacklog); });
+  if (status.ok()) listens_on_ = local;
+  return status;
 }
 
 Status SystemId::resolve_address(const Address& local, const Endpoint& peer, Duration limit) {
   SocketAddress from = Endpoint{local}.to_sockaddr();
   SocketAddress to = peer.to_sockaddr();
-  return result_of(rdma_resolve_addr(id_.get(), &from.any, &to.any, milliseconds_in(limit)),
-                   "cannot resolve the peer's address");
+  return run("cannot resolve the peer's address",
+             [&] { return rdma_resolve_addr(id_, &from.any, &to.any, milliseconds_in(limit)); });
 }
 
 Status SystemId::set_service_type(std::uint8_t tos) {
-  return result_of(rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos),
-                   "cannot set the service type");
+  return run("cannot set the service type", [&] {
+    return rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof tos);
+  });
 }
 
 bool SystemId::is_roce() const {
@@ -97,14 +136,16 @@ bool SystemId::is_roce() const {
 void SystemId::shorten_ack_timeout() {
   if (!is_roce()) return;
   std::uint8_t exponent = kRoceAckTimeout;
-  rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
-                  sizeof exponent);
+  channel_.call([&] {
+    return rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
+                           sizeof exponent);
+  });
 }
 
 Status SystemId::resolve_route(Duration limit) {
   shorten_ack_timeout();
-  return result_of(rdma_resolve_route(id_.get(), milliseconds_in(limit)),
-                   "cannot resolve a route to the peer");
+  return run("cannot resolve a route to the peer",
+             [&] { return rdma_resolve_route(id_, milliseconds_in(limit)); });
 }
 
 Status SystemId::copy_route(const CmId& resolved, std::uint8_t service_level) {
@@ -113,9 +154,9 @@ Status SystemId::copy_route(const CmId& resolved, std::uint8_t service_level) {
   ibv_path_data path{
       .flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL,
       .path = record_of(*route.path_rec, service_level)};
-  return result_of(
-      rdma_set_option(id_.get(), RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof path),
-      "cannot set the service level");
+  return run("cannot set the service level", [&] {
+    return rdma_set_option(id_, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof path);
+  });
 }
 
 CmId::Route SystemId::route() const {
@@ -128,11 +169,11 @@ CmId::Route SystemId::route() const {
   return route;
 }
 
-Status SystemId::move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count) {
+Status SystemId::advance(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count) {
   ibv_qp& pair = native(queue_pair);
   ibv_qp_attr attributes{.qp_state = state};
   int mask = 0;
-  if (rdma_init_qp_attr(id_.get(), &attributes, &mask) != 0) {
+  if (channel_.call([&] { return rdma_init_qp_attr(id_, &attributes, &mask); }) != 0) {
     return system_failure("cannot set up the queue pair");
   }
   ibv_device_attr has{};
@@ -157,36 +198,41 @@ Status SystemId::move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t
 Status SystemId::make_ready(QueuePair& queue_pair, std::uint8_t retry_count) {
   // INIT again, because the access rights are known only now.
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    if (Status status = move_to(state, queue_pair, retry_count); !status.ok()) return status;
+    if (Status status = advance(state, queue_pair, retry_count); !status.ok()) return status;
   }
   return {};
 }
 
-Status SystemId::prepare(QueuePair& queue_pair) { return move_to(IBV_QPS_INIT, queue_pair, 0); }
+Status SystemId::prepare(QueuePair& queue_pair) { return advance(IBV_QPS_INIT, queue_pair, 0); }
 
 Status SystemId::connect(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
   rdma_conn_param parameters = parameters_for(queue_pair, private_data, retry_count);
-  return result_of(rdma_connect(id_.get(), &parameters), "cannot send a connect request");
+  return run("cannot send a connect request", [&] { return rdma_connect(id_, &parameters); });
 }
 
 Status SystemId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {
   if (Status status = make_ready(queue_pair, retry_count); !status.ok()) return status;
-  return result_of(rdma_establish(id_.get()), "cannot confirm the peer's reply");
+  return run("cannot confirm the peer's reply", [&] { return rdma_establish(id_); });
 }
 
 Status SystemId::accept(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
   shorten_ack_timeout();
   if (Status status = make_ready(queue_pair, retry_count); !status.ok()) return status;
   rdma_conn_param parameters = parameters_for(queue_pair, private_data, retry_count);
-  return result_of(rdma_accept(id_.get(), &parameters), "cannot accept the peer's request");
+  return run("cannot accept the peer's request", [&] { return rdma_accept(id_, &parameters); });
 }
 
 void SystemId::reject(Bytes private_data) {
-  rdma_reject(id_.get(), private_data.data(), static_cast<std::uint8_t>(private_data.size()));
+  const auto size = static_cast<std::uint8_t>(private_data.size());
+  channel_.call([&] { return rdma_reject(id_, private_data.data(), size); });
 }
 
-void SystemId::notify_established() { rdma_notify(id_.get(), IBV_EVENT_COMM_EST); }
+void SystemId::notify_established() {
+  channel_.call([&] { return rdma_notify(id_, IBV_EVENT_COMM_EST); });
+}
 
-Status SystemId::disconnect() { return result_of(rdma_disconnect(id_.get()), "cannot disconnect"); }
+Status SystemId::disconnect() {
+  return run("cannot disconnect", [&] { return rdma_disconnect(id_); });
+}
 
 }  // namespace librds::rdma

@@ -4,18 +4,23 @@
 // it can belong to our own context, and have our retry count and RNR timer from its first packet.
 #pragma once
 
-#include <rdma/rdma_cma.h>
+#include <optional>
 
 #include "transport/rdma/fabric.hpp"
-#include "transport/rdma/system_verbs.hpp"
+#include "transport/rdma/system_channel.hpp"
 
 namespace librds::rdma {
 
-class SystemId final : public CmId {
+class SystemId final : public CmId, public ListHook<> {
  public:
-  using Native = Owned<rdma_cm_id, rdma_destroy_id>;
+  // Takes a request's id. Without one, call `create`.
+  explicit SystemId(CmChannel& channel, rdma_cm_id* request = nullptr);
+  ~SystemId() override;
+  Status create();
 
-  explicit SystemId(Native id) : id_(std::move(id)) { id_->context = this; }
+  // Returns false if it was listening and no longer is. Then `take_deafness` is true, once.
+  bool move_to(rdma_event_channel& channel);
+  bool take_deafness() { return std::exchange(is_deaf_, false); }
 
   // librdmacm's context of the device that the id is bound to, or null.
   ibv_context* verbs() const { return id_->verbs; }
@@ -37,12 +42,16 @@ class SystemId final : public CmId {
   Status disconnect() override;
 
  private:
+  Status run(const char* failure, auto command);
   bool is_roce() const;
   void shorten_ack_timeout();
-  Status move_to(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count);
+  Status advance(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count);
   Status make_ready(QueuePair& queue_pair, std::uint8_t retry_count);
 
-  Native id_;
+  CmChannel& channel_;
+  rdma_cm_id* id_;
+  std::optional<Endpoint> listens_on_;
+  bool is_deaf_ = false;
 };
 
 }  // namespace librds::rdma

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "transport/rdma/soft_doorbell.hpp"
+
 namespace librds::rdma {
 namespace {
 
@@ -158,7 +160,8 @@ struct VerbsQueuePair final : QueuePair {
 
   Posted post_sends(std::span<const WorkRequest> requests) override {
     return post_chains<ibv_send_wr>(requests, [&](ibv_send_wr* chain, ibv_send_wr** refused) {
-      return ibv_post_send(pair.get(), chain, refused);
+      const int error = ibv_post_send(pair.get(), chain, refused);
+      return error == EACCES && *refused == nullptr ? ring_soft_doorbell(*pair) : error;
     });
   }
 

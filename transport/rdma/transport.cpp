@@ -45,8 +45,6 @@ bool RdmaTransport::poll() {
   for (int count = 0; count < kEventsPerPoll && fabric_->has_events(); ++count) {
     Event event;
     if (!fabric_->next_event(event)) break;
-    // At once, because destroying an id waits for this.
-    fabric_->acknowledge_event();
     worked = true;
     dispatch(event);
   }

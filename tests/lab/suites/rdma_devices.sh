@@ -147,3 +147,5 @@ for profile in hfi1 hns mlx5 irdma smallest reset queue_errors refuses_srq; do
 done
 thorough scenario hns_service_level_13 messages hns none --tos 13
 scenario kernel_with_few_buffers kernel_with_few_buffers
+scenario setuid_keeps_connections setuid_at_both 0
+scenario setuid_and_reconnects setuid_at_both 6

@@ -39,8 +39,6 @@ FakeId::FakeId(Host& host) : host_(host), serial_(host.network().next_serial()) 
 
 FakeId::~FakeId() {
   const test::TestCode test_code;
-  if (host_.unacknowledged_ > 0)
-    host_.network().violation("an id was destroyed before an event was acknowledged");
   switch (state_) {
     case State::kRequestSent: send(Message::Kind::kReject, {}, kRejectTimeout); break;
     case State::kRequestReceived:

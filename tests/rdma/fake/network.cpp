@@ -62,11 +62,8 @@ class FakeFabric final : public Fabric {
     const test::TestCode test_code;
     if (!has_events()) return false;
     event = std::move(host_.events_.extract(host_.events_.begin()).mapped());
-    ++host_.unacknowledged_;
     return true;
   }
-
-  void acknowledge_event() override { --host_.unacknowledged_; }
 
  private:
   Host& host_;

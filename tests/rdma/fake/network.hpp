@@ -150,7 +150,6 @@ class Host : Pinned {
   std::map<Call, Failure> failures_;
   bool wants_device_ = true;
   bool removing_ = false;
-  unsigned unacknowledged_ = 0;
   std::map<std::uint64_t, FakeId*> ids_;
   std::vector<FakeDevice*> devices_;
   std::map<std::uint32_t, FakeQueuePair*> queue_pairs_;
