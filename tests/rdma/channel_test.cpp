@@ -285,6 +285,54 @@ TEST(Channel, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
   EXPECT_EQ(cluster.a.host.resources.completion_queues, 4);
 }
 
+TEST(Channel, ABurstsBuffersAreGivenBackUnderLightTraffic) {
+  Cluster cluster;
+  std::vector<Process*> peers{&cluster.b};
+  for (int host = 3; host < 8; ++host)
+    peers.push_back(&cluster.add_process(concat("10.0.0.", host)));
+  cluster.start();
+  const auto send_to_all = [&](std::size_t size) {
+    for (const Process* peer : peers) cluster.a.send_next(peer->address(), size);
+    ASSERT_TRUE(cluster.deliver_all());
+  };
+  send_to_all(1);
+  const std::size_t& locked = cluster.a.host.resources.locked_bytes;
+  const std::size_t before = locked;
+  send_to_all(1'000'001);
+  EXPECT_GT(locked, before + (4 << 20));
+  for (int tick = 0; tick < 30; ++tick) {
+    cluster.a.send_next(cluster.b.address(), 10'000);
+    cluster.run_for(100ms);
+  }
+  EXPECT_EQ(locked, before);
+}
+
+TEST(Channel, ABurstLeavesRoomForTheLargestRegion) {
+  Cluster cluster;
+  cluster.a.host.locked_memory_limit = 2600 << 10;
+  cluster.connect();
+  cluster.b.is_frozen = true;
+  for (int count = 0; count < 3; ++count) cluster.a.send_next(cluster.b.address(), 1 << 20);
+  cluster.run_for(10ms);
+  std::vector<std::byte> memory(3 << 19);
+  EXPECT_TRUE(cluster.a.socket->register_region({memory}).ok());
+  cluster.b.is_frozen = false;
+  EXPECT_TRUE(cluster.deliver_all());
+}
+
+TEST(Channel, RejectedAttemptsUseUpNothing) {
+  Cluster cluster;
+  Process& refusing = cluster.add_process("10.0.0.3");
+  refusing.settings.allow = {*AddressRange::parse("192.168.0.0/16")};
+  cluster.a.settings.reconnect_max_delay = 1ms;
+  cluster.connect();
+  const std::size_t before = cluster.a.host.resources.locked_bytes;
+  cluster.a.send_next(refusing.address());
+  EXPECT_TRUE(cluster.run_until([&] { return cluster.a.counters().ib_rejected >= 200; }, 300s));
+  EXPECT_EQ(cluster.a.host.resources.locked_bytes, before);
+  EXPECT_EQ(cluster.a.host.resources.shared_queues, 1);
+}
+
 TEST(Channel, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
   Cluster cluster;
   cluster.a.host.locked_memory_limit = 12 << 10;

@@ -49,6 +49,7 @@ class RdmaMedium final : public Medium {
       fake::Host& host = *hosts_.emplace_back(&network_.add_host(address));
       if (dice_.chance(25)) host.limits.shared_queue_depth = 0;
       if (dice_.chance(10)) host.limits.has_atomics = false;
+      if (dice_.chance(10)) host.limits.completions = 128;
       host.service_level = dice_.chance(10) ? 3 : 0;
       if (dice_.chance(50)) set_delays(host.faults);
     }

@@ -1,10 +1,14 @@
 #include "transport/rdma/adapter.hpp"
 
+#include <algorithm>
+
 namespace librds::rdma {
 namespace {
 
 // Polling finds a completion sooner than an event does, but each polled group slows the others.
 constexpr std::chrono::milliseconds kPolledWhileIdle{10};
+// The first connection may lock this fraction of what the limit has left, and later ones less.
+constexpr std::size_t kFirstShares = 16;
 
 }  // namespace
 
@@ -15,18 +19,33 @@ Status Adapter::open() {
   return status.ok() ? add_group() : status;
 }
 
+std::size_t Adapter::share_of_new_connection() const {
+  std::size_t shares = kFirstShares;
+  for (const QueueGroup& group : groups_) shares += group.size();
+  return device_->lockable_bytes() / shares;
+}
+
+QueueGroup* Adapter::first_that_admits() {
+  const auto found = std::ranges::find_if(groups_, &QueueGroup::admits);
+  return found == groups_.end() ? nullptr : &*found;
+}
+
+bool Adapter::is_spent(const QueueGroup& group) {
+  return group.size() == 0 && (!group.admits() || &group != first_that_admits());
+}
+
 Status Adapter::add_group() {
   auto group = std::make_unique<QueueGroup>(context_, *device_, send_pool_, awake_);
-  Status status = group->open();
+  Status status = group->open(share_of_new_connection());
   if (status.ok()) groups_.push_back(*group.release());
   return status;
 }
 
 Result<Channel*> Adapter::create_channel(CmId& id, EventTarget& owner) {
-  if (groups_.empty() || !groups_.back().admits()) {
+  if (first_that_admits() == nullptr) {
     if (const Status status = add_group(); !status.ok()) return status;
   }
-  return groups_.back().create_channel(id, owner);
+  return first_that_admits()->create_channel(id, owner, share_of_new_connection());
 }
 
 void Adapter::handle_queue_pair_error(const Event& event) {
@@ -46,7 +65,7 @@ bool Adapter::poll() {
   for (auto next = awake_.begin(); next != awake_.end();) {
     worked |= next->poll();
     QueueGroup& group = *next++;
-    if (group.is_spent()) {
+    if (is_spent(group)) {
       delete &group;
     } else if (&awake_.front() != &awake_.back() &&
                context_.now() - group.last_busy() > kPolledWhileIdle && group.prepare_to_sleep()) {
@@ -62,7 +81,7 @@ void Adapter::drain() {
 
 bool Adapter::prepare_to_sleep() {
   bool may_sleep = true;
-  for (QueueGroup& group : awake_) may_sleep &= !group.is_spent() && group.prepare_to_sleep();
+  for (QueueGroup& group : awake_) may_sleep &= !is_spent(group) && group.prepare_to_sleep();
   return may_sleep;
 }
 

@@ -27,6 +27,9 @@ class Adapter : Pinned, public ListHook<>, public std::enable_shared_from_this<A
   bool prepare_to_sleep();
 
  private:
+  std::size_t share_of_new_connection() const;
+  QueueGroup* first_that_admits();
+  bool is_spent(const QueueGroup& group);
   Status add_group();
 
   Context& context_;

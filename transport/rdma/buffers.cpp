@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "transport/rdma/shortage.hpp"
 
@@ -12,6 +12,10 @@ namespace {
 
 constexpr std::uint32_t kSendSlabBuffers = 64;
 constexpr std::chrono::seconds kGrowthPause{1};
+constexpr std::chrono::seconds kTrimInterval{1};
+// A burst leaves this much of the locked-memory limit, for new connections and the largest
+// transfer.
+constexpr std::size_t kLeftByBursts = 3 << 19;
 
 }  // namespace
 
@@ -50,30 +54,70 @@ Slab::~Slab() {
   if (start_ != nullptr) ::munmap(start_, count_ * kStride);
 }
 
+SendPool::SendPool(Context& context, Device& device)
+    : context_(context), device_(device), trim_timer_(context.timers(), [this] { trim(); }) {}
+
 Status SendPool::reserve(std::size_t count) {
-  while (free_.size() < count) {
+  while (free_ < count) {
     auto slab = Slab::create(device_, kSendSlabBuffers);
     if (!slab.ok()) return slab.status();
-    // With room for every buffer, giving one back never allocates.
-    free_.reserve(std::bit_ceil(total_ + (*slab)->count()));
-    const Slab& added = *slabs_.emplace_back(std::move(*slab));
-    total_ += added.count();
-    for (std::size_t index = added.count(); index-- > 0;) free_.push_back(added[index]);
+    const auto vacant =
+        std::ranges::find_if(shelves_, [](const Shelf& each) { return !each.slab; });
+    const auto place = static_cast<std::uint32_t>(vacant - shelves_.begin());
+    Shelf& shelf = vacant != shelves_.end() ? *vacant : shelves_.emplace_back();
+    shelf.free.reserve((*slab)->count());
+    shelf.slab = std::move(*slab);
+    for (std::size_t index = shelf.slab->count(); index-- > 0;) {
+      Buffer buffer = (*shelf.slab)[index];
+      buffer.slab = place;
+      ++total_;
+      give_back(buffer);
+    }
   }
   return {};
 }
 
-bool SendPool::take(Buffer& buffer) {
-  if (free_.empty()) {
-    if (context_.now() < next_growth_) return false;
-    if (!or_no_memory([&] { return reserve(1); }).ok()) {
-      next_growth_ = context_.now() + kGrowthPause;
-      return false;
-    }
+bool SendPool::grow_for_burst() {
+  if (context_.now() < next_growth_) return false;
+  if (device_.lockable_bytes() >= kLeftByBursts + kSendSlabBuffers * Slab::kStride &&
+      or_no_memory([&] { return reserve(1); }).ok()) {
+    return true;
   }
-  buffer = free_.back();
-  free_.pop_back();
+  next_growth_ = context_.now() + kGrowthPause;
+  return false;
+}
+
+bool SendPool::take(Buffer& buffer) {
+  if (free_ == 0 && !grow_for_burst()) return false;
+  while (shelves_[first_stocked_].free.empty()) ++first_stocked_;
+  Shelf& shelf = shelves_[first_stocked_];
+  buffer = shelf.free.back();
+  shelf.free.pop_back();
+  shelf.was_used = true;
+  --free_;
   return true;
+}
+
+void SendPool::give_back(const Buffer& buffer) {
+  Shelf& shelf = shelves_[buffer.slab];
+  shelf.free.push_back(buffer);
+  ++free_;
+  first_stocked_ = std::min<std::size_t>(first_stocked_, buffer.slab);
+  if (buffer.slab > 0 && shelf.is_unused() && !trim_timer_.running())
+    trim_timer_.start(kTrimInterval);
+}
+
+void SendPool::trim() {
+  for (Shelf& shelf : std::span(shelves_).subspan(1)) {
+    if (!shelf.is_unused()) continue;
+    if (std::exchange(shelf.was_used, false)) {
+      trim_timer_.start(kTrimInterval);
+      continue;
+    }
+    total_ -= shelf.free.size();
+    free_ -= shelf.free.size();
+    shelf = {};
+  }
 }
 
 }  // namespace librds::rdma

@@ -44,13 +44,13 @@ wire::Header stand_in_for(const wire::Header& header, Bytes payload, const Conne
 
 }  // namespace
 
-Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, EventTarget& owner)
+Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::uint32_t send_depth,
+                 EventTarget& owner)
     : group_(group),
       context_(group.context()),
       queue_pair_(std::move(queue_pair)),
       owner_(&owner),
-      queue_(*queue_pair_, group.send_pool(), group.send_depth(),
-             context_.settings().ib_max_unsignaled_wr),
+      queue_(*queue_pair_, group.send_pool(), send_depth, context_.settings().ib_max_unsignaled_wr),
       reader_(context_.pool()),
       timer_(context_.timers(), [this] { handle_timer(); }) {}
 

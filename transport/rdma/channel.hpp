@@ -19,11 +19,16 @@ class Channel : Pinned, public ListHook<> {
  public:
   // The owner is sent kFirstData, to which it answers with `start` or `close`, and
   // kQueuePairError, to which it answers with `close`.
-  Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, EventTarget& owner);
+  Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::uint32_t send_depth,
+          EventTarget& owner);
 
   QueuePair& queue_pair() const { return *queue_pair_; }
   QueueGroup& group() const { return group_; }
+  std::uint32_t send_depth() const { return queue_.depth(); }
 
+  // The queue pair is about to be told its peer, and from then on can take receive buffers.
+  void note_paired() { is_paired_ = true; }
+  bool is_paired() const { return is_paired_; }
   void start(Connection& connection) { connection_ = &connection; }
   void transmit();
   // The device has let go of every transfer when this returns. The group destroys the channel
@@ -53,6 +58,7 @@ class Channel : Pinned, public ListHook<> {
   std::unique_ptr<QueuePair> queue_pair_;
   EventTarget* owner_;
   Connection* connection_ = nullptr;
+  bool is_paired_ = false;
 
   SendQueue queue_;
   FrameWriter writer_;

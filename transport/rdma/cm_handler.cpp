@@ -283,7 +283,7 @@ Status Attempt::create_channel() {
   info_.service_level = route.service_level;
   info_.local_gid = route.local_gid;
   info_.remote_gid = route.remote_gid;
-  info_.max_send_wr = channel_->group().send_depth();
+  info_.max_send_wr = channel_->send_depth();
   info_.max_recv_wr = channel_->group().receive_depth();
   info_.max_send_sge = 1;
   return {};
@@ -306,6 +306,7 @@ void Attempt::accept(std::unique_ptr<CmId> request, std::uint16_t version) {
   Status status = create_channel();
   if (status.ok()) {
     const auto data = encode(make_connect_data(listener_.node().address(), peer_, version, tos_));
+    channel_->note_paired();
     status = id_->accept(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count);
   }
   if (!status.ok()) id_->reject(encode(Refusal::kNotNow));
@@ -319,6 +320,7 @@ void Attempt::handle_response(const Event& event) {
     return drop(concat("the peer replied with version ", version_text(info_.version),
                        ", and the oldest that librds speaks is 3.1"));
   }
+  channel_->note_paired();
   if (check(id_->establish(channel_->queue_pair(), context_.settings().ib_retry_count))) come_up();
 }
 

@@ -1,6 +1,7 @@
 #include "transport/rdma/queue_group.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace librds::rdma {
@@ -10,7 +11,18 @@ namespace {
 constexpr std::uint64_t kReceiveBit = std::uint64_t{1} << 63;
 constexpr std::uint32_t kMostUnsharedBuffers = 256;
 constexpr std::uint32_t kFirstPlaces = 4;
+// Queues shrink to the locked-memory limit, but no further than this.
+constexpr std::uint32_t kShallowestQueue = 16;
+// What mlx5 locks for a completion, and for a request together with its completion.
+constexpr std::size_t kCompletionBytes = 64;
+constexpr std::size_t kRequestBytes = 512 + kCompletionBytes;
 constexpr std::chrono::milliseconds kRepostPause{10};
+
+// A power of two if it is less than `wanted`, because devices round up to one.
+std::uint32_t depth_within(std::size_t bytes, std::size_t each, std::uint32_t wanted) {
+  return std::min<std::size_t>(
+      wanted, std::max<std::size_t>(std::bit_floor(bytes / each), kShallowestQueue));
+}
 
 }  // namespace
 
@@ -20,17 +32,26 @@ QueueGroup::QueueGroup(Context& context, Device& device, SendPool& send_pool,
       device_(device),
       send_pool_(send_pool),
       awake_(awake),
-      send_depth_(std::min({context.settings().ib_max_send_wr, device.limits().queue_depth - 1,
-                            device.limits().completions / 2 - 1})),
       repost_timer_(context.timers(), [this] { repost(); }) {}
 
-Status QueueGroup::open() {
+Status QueueGroup::open(std::size_t share) {
   const Device::Limits& limits = device_.limits();
-  const bool shares = limits.shared_queue_depth > 0;
-  const std::uint32_t wanted = std::min(
-      {context_.settings().ib_max_recv_wr, limits.completions / 2,
-       shares ? limits.shared_queue_depth : std::min(limits.queue_depth, kMostUnsharedBuffers)});
-  auto slab = Slab::create(device_, wanted);
+  const std::uint32_t most = std::min(context_.settings().ib_max_recv_wr, limits.completions / 2);
+  std::uint32_t wanted = std::min(most, limits.shared_queue_depth);
+  // The rest of the limit is for queues, send buffers and the program's regions.
+  const std::size_t affordable =
+      std::max<std::size_t>(device_.lockable_bytes() / 8 * 5 / Slab::kStride, kFewestBuffers);
+  if (wanted > 0) {
+    auto queue = device_.create_shared_queue(std::min<std::size_t>(wanted, affordable));
+    if (!queue.ok()) return queue.status();
+    shared_queue_ = std::move(*queue);
+  }
+  if (!shared_queue_) {
+    wanted = depth_within(share, Slab::kStride,
+                          std::min({most, limits.queue_depth, kMostUnsharedBuffers}));
+  }
+
+  auto slab = Slab::create(device_, std::min<std::size_t>(wanted, affordable));
   if (!slab.ok()) return slab.status();
   buffers_ = std::move(*slab);
   if (receive_depth() < wanted) {
@@ -40,54 +61,76 @@ Status QueueGroup::open() {
   }
   to_post_.reserve(receive_depth());
   for (std::size_t index = 0; index < receive_depth(); ++index) queue_receive(index);
-  admissions_left_ = shares ? receive_depth() / 2 : 1;
-  if (const auto place = find_place(); !place.ok()) return place.status();
-  if (!shares) return {};
-
-  auto queue = device_.create_shared_queue(receive_depth());
-  if (!queue.ok()) return queue.status();
-  shared_queue_ = std::move(*queue);
-  const int error = post_receives(*shared_queue_);
+  admissions_left_ = shared_queue_ ? receive_depth() / 2 : 1;
+  if (const auto place = find_place(send_depth_within(share) + 1); !place.ok())
+    return place.status();
+  const int error = shared_queue_ ? post_receives(*shared_queue_) : 0;
   return error == 0 ? Status() : Status(error, concat("cannot post receives: ", errno_text(error)));
 }
 
-Result<QueueGroup::Completions*> QueueGroup::find_place() {
+// Each queue has one more slot, for the drain marker.
+std::uint32_t QueueGroup::send_depth_within(std::size_t share) const {
+  const Device::Limits& limits = device_.limits();
+  return depth_within(share, kRequestBytes,
+                      std::min({context_.settings().ib_max_send_wr, limits.queue_depth - 1,
+                                limits.completions / 2 - 1}));
+}
+
+Result<QueueGroup::Completions*> QueueGroup::find_place(std::uint32_t sends) {
+  std::size_t reserved = 0;
   for (const auto& completions : completions_) {
-    if (completions->places > 0) return completions.get();
+    if (receive_depth() + completions->reserved + sends <= completions->size)
+      return completions.get();
+    reserved += completions->reserved;
   }
   // Each is as big as all before it together, so that there are few to poll.
-  const std::uint32_t each = send_depth_ + 1;
-  const std::uint32_t places =
-      std::min({std::max<std::uint32_t>(kFirstPlaces, members_.size()), admissions_left_,
-                (device_.limits().completions - receive_depth()) / each});
-  const std::uint32_t size = receive_depth() + places * each;
+  const std::size_t wanted = std::min(std::max(std::size_t{kFirstPlaces} * sends, reserved),
+                                      std::size_t{admissions_left_} * sends);
+  // A device rounds up to a power of two, and keeps one entry for itself.
+  const auto rounded = [&](std::size_t entries) {
+    return std::bit_ceil(receive_depth() + entries + 1);
+  };
+  const std::size_t affordable = std::bit_floor(device_.lockable_bytes() / 16 / kCompletionBytes);
+  const auto size = static_cast<std::uint32_t>(std::min<std::size_t>(
+      std::clamp(affordable, rounded(sends), rounded(wanted)) - 1, device_.limits().completions));
   auto queue = device_.create_completion_queue(size, [this] { wake(); });
   if (!queue.ok()) return queue.status();
-  completions_.push_back(
-      std::make_unique<Completions>(Completions{std::move(*queue), size, places}));
+  completions_.push_back(std::make_unique<Completions>(Completions{std::move(*queue), size}));
   return completions_.back().get();
 }
 
-Result<Channel*> QueueGroup::create_channel(CmId& id, EventTarget& owner) {
+Result<Channel*> QueueGroup::create_channel(CmId& id, EventTarget& owner, std::size_t share) {
   // A new completion queue has to be armed, and a group that this call uses up has to be removed.
   wake();
   if (const Status status = send_pool_.reserve(kFewestBuffers); !status.ok()) return status;
-  const auto place = find_place();
+  const std::uint32_t send_depth = send_depth_within(share);
+  const std::uint32_t sends = send_depth + 1;
+  const auto place = find_place(sends);
   if (!place.ok()) return place.status();
   auto made = device_.create_queue_pair(
-      {(*place)->queue.get(), shared_queue_.get(), send_depth_ + 1, receive_depth()});
+      {(*place)->queue.get(), shared_queue_.get(), sends, receive_depth()});
   if (!made.ok()) return made.status();
   QueuePair& queue_pair = **made;
   if (const Status status = id.prepare(queue_pair); !status.ok()) return status;
 
-  --admissions_left_;
-  if (const int error = shared_queue_ ? 0 : post_receives(queue_pair); error != 0) {
-    return Status(error, concat("cannot post receives: ", errno_text(error)));
+  if (!shared_queue_) {
+    // The buffers go to this queue pair, whatever becomes of it.
+    admissions_left_ = 0;
+    if (const int error = post_receives(queue_pair); error != 0) {
+      return Status(error, concat("cannot post receives: ", errno_text(error)));
+    }
   }
-  auto channel = std::make_unique<Channel>(*this, std::move(*made), owner);
-  const Member& member = members_[queue_pair.number()] = {std::move(channel), *place};
-  --member.completions->places;
+  auto channel = std::make_unique<Channel>(*this, std::move(*made), send_depth, owner);
+  const Member& member = members_[queue_pair.number()] = {std::move(channel), *place, sends};
+  member.completions->reserved += sends;
+  if (shared_queue_) --admissions_left_;
   return member.channel.get();
+}
+
+void QueueGroup::remove(Channel& channel) {
+  const auto member = members_.extract(channel.queue_pair().number());
+  member.mapped().completions->reserved -= member.mapped().reserved;
+  if (shared_queue_ && !channel.is_paired()) ++admissions_left_;
 }
 
 void QueueGroup::handle_drained(Channel& channel) {
@@ -120,13 +163,12 @@ void QueueGroup::drain() {
         if (handle_batch(*completions) < kBatch) break;
       }
     }
-    if (leaving.empty() && drained_.empty()) return;
-    while (!leaving.empty()) {
-      const std::uint32_t queue_pair = leaving.front().queue_pair().number();
-      ++members_.at(queue_pair).completions->places;
-      members_.erase(queue_pair);
-    }
+    if (leaving.empty() && drained_.empty()) break;
+    while (!leaving.empty()) remove(leaving.front());
   } while (true);
+  std::erase_if(completions_, [first = completions_.front().get()](const auto& completions) {
+    return completions->reserved == 0 && completions.get() != first;
+  });
 }
 
 bool QueueGroup::prepare_to_sleep() {

@@ -2,8 +2,8 @@
 //
 // A queue pair that dies in the middle of a SEND can take a shared buffer with it, and Soft-RoCE
 // never reports which. So a group admits, over its whole life, half as many queue pairs as it has
-// buffers; later ones start a new group, and the old one goes with its last member. Without shared
-// receive queues, each queue pair is a group of its own.
+// buffers; later ones start a new group, and the old one goes with its last member. One that never
+// had a peer does not count. Without a shared receive queue, each queue pair is a group of its own.
 #pragma once
 
 #include <array>
@@ -21,17 +21,17 @@ struct Awake;  // Tags the list of groups that are polled. The others wait for a
 class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
  public:
   QueueGroup(Context& context, Device& device, SendPool& send_pool, List<QueueGroup, Awake>& awake);
-  Status open();
+  // `share` is how much locked memory a new connection should make do with.
+  Status open(std::size_t share);
 
   Context& context() const { return context_; }
   Device& device() const { return device_; }
   SendPool& send_pool() const { return send_pool_; }
-  std::uint32_t send_depth() const { return send_depth_; }
   std::uint32_t receive_depth() const { return buffers_->count(); }
 
   bool admits() const { return admissions_left_ > 0; }
-  bool is_spent() const { return !admits() && members_.empty(); }
-  Result<Channel*> create_channel(CmId& id, EventTarget& owner);
+  std::size_t size() const { return members_.size(); }
+  Result<Channel*> create_channel(CmId& id, EventTarget& owner, std::size_t share);
   Channel* find_channel(std::uint32_t queue_pair) const;
   void handle_drained(Channel& channel);
 
@@ -55,16 +55,19 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   struct Completions {
     std::unique_ptr<CompletionQueue> queue;
     std::uint32_t size = 0;
-    std::uint32_t places = 0;  // For more queue pairs
+    std::uint32_t reserved = 0;  // For its queue pairs' sends. The receives need room too.
     std::size_t fetched = 0;
     std::array<Completion, kBatch> batch;
   };
   struct Member {
     std::unique_ptr<Channel> channel;
     Completions* completions;
+    std::uint32_t reserved;
   };
 
-  Result<Completions*> find_place();
+  std::uint32_t send_depth_within(std::size_t share) const;
+  Result<Completions*> find_place(std::uint32_t sends);
+  void remove(Channel& channel);
   std::size_t handle_batch(Completions& completions);
   void queue_receive(std::size_t index);
   int post_receives(ReceiveQueue& queue);
@@ -75,7 +78,6 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   SendPool& send_pool_;
   List<QueueGroup, Awake>& awake_;
   Time last_busy_;
-  std::uint32_t send_depth_;
   std::uint32_t admissions_left_ = 0;
   std::unique_ptr<Slab> buffers_;
   std::vector<std::unique_ptr<Completions>> completions_;

@@ -17,8 +17,8 @@ SendQueue::SendQueue(QueuePair& queue_pair, SendPool& pool, std::uint32_t depth,
       requests_(mask_ + 1),
       slots_(mask_ + 1) {
   spare_.reserve(kFewestBuffers + 1);
-  for (Buffer buffer; buffers_held_ < kFewestBuffers && pool_.take(buffer); ++buffers_held_) {
-    spare_.push_back(buffer);
+  for (Buffer& buffer : own_) {
+    if (pool_.take(buffer)) spare_.push_back(buffer);
   }
 }
 
@@ -33,7 +33,6 @@ bool SendQueue::has_room() {
   Buffer buffer;
   if (!pool_.take(buffer)) return false;
   spare_.push_back(buffer);
-  ++buffers_held_;
   return true;
 }
 
@@ -41,7 +40,8 @@ void SendQueue::add_send(std::size_t size, bool solicited, bool fenced) {
   const Buffer buffer = slots_[added_ & mask_].buffer = spare_.back();
   spare_.pop_back();
   const bool is_inline = size <= max_inline_;
-  if (!is_inline) ++unsignaled_buffers_;
+  // A borrowed buffer that waited for a later completion could keep its whole slab from release.
+  if (!is_inline) unsignaled_buffers_ += buffer.slab > 0 && !is_own(buffer) ? kFewestBuffers : 1;
   add({.local = buffer.bytes().first(size),
        .local_key = buffer.key,
        .solicited = solicited,
@@ -72,6 +72,10 @@ void SendQueue::signal_last() {
 }
 
 int SendQueue::post() {
+  if (!spare_.empty() && !is_own(spare_.front())) {
+    pool_.give_back(spare_.front());
+    spare_.erase(spare_.begin());
+  }
   // Or the buffers that are this queue's own could all wait for a completion that never comes.
   if (unposted() > 0 && unsignaled_buffers_ >= kFewestBuffers) signal_last();
   while (unposted() > 0) {
@@ -87,12 +91,15 @@ int SendQueue::post() {
   return 0;
 }
 
+bool SendQueue::is_own(const Buffer& buffer) const {
+  return std::ranges::find(own_, buffer.start, &Buffer::start) != own_.end();
+}
+
 void SendQueue::release_buffer(Slot& slot) {
   const Buffer buffer = std::exchange(slot.buffer, {});
   if (buffer.start == nullptr) return;
-  if (buffers_held_ <= kFewestBuffers) return spare_.push_back(buffer);
+  if (is_own(buffer)) return spare_.push_back(buffer);
   pool_.give_back(buffer);
-  --buffers_held_;
 }
 
 const Transfer* SendQueue::complete(std::uint64_t id) {

@@ -4,6 +4,7 @@
 // ask for none, and are covered by that of a later one.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -19,6 +20,7 @@ class SendQueue : Pinned {
   SendQueue(QueuePair& queue_pair, SendPool& pool, std::uint32_t depth, std::uint32_t signal_every);
   ~SendQueue();
 
+  std::uint32_t depth() const { return depth_; }
   // Whether a request can be added. If not, and all is posted, a completion is on its way.
   bool has_room();
   // Where to build the next SEND.
@@ -55,6 +57,7 @@ class SendQueue : Pinned {
   bool is_in_flight(std::uint64_t id) const { return id >= completed_ && id < posted_; }
   void add(const WorkRequest& request);
   void signal_last();
+  bool is_own(const Buffer& buffer) const;
   void release_buffer(Slot& slot);
 
   QueuePair& queue_pair_;
@@ -73,8 +76,9 @@ class SendQueue : Pinned {
   std::uint32_t unsignaled_ = 0;
   std::uint32_t unsignaled_buffers_ = 0;
   std::uint32_t transfers_ = 0;
+  std::array<Buffer, kFewestBuffers> own_;
+  // Own buffers that are not in use, or else one that is borrowed until the next post.
   std::vector<Buffer> spare_;
-  std::uint32_t buffers_held_ = 0;
 };
 
 }  // namespace librds::rdma

@@ -9,6 +9,7 @@
 #include "rds/base/unique_fd.hpp"
 #include "rds/engine/reactor.hpp"
 #include "transport/rdma/fabric.hpp"
+#include "transport/rdma/locked_memory.hpp"
 
 namespace librds::rdma {
 
@@ -32,6 +33,7 @@ class VerbsDevice : public Device {
 
   const DeviceName& name() const override { return name_; }
   const Limits& limits() const override { return limits_; }
+  std::size_t lockable_bytes() const override { return lockable_bytes_of_process(); }
   Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                         MemoryRegion::Access access,
                                                         std::uint32_t remote_address) override;

@@ -117,6 +117,8 @@ class Device : Pinned {
   virtual ~Device() = default;
   virtual const DeviceName& name() const = 0;
   virtual const Limits& limits() const = 0;
+  // How many more bytes the process may lock, or SIZE_MAX. It costs a few system calls.
+  virtual std::size_t lockable_bytes() const = 0;
 
   // Peers address a remote region's first byte as `remote_address`. The locked-memory limit gives
   // ENOMEM, with words that name it.

@@ -149,3 +149,9 @@ thorough scenario hns_service_level_13 messages hns none --tos 13
 scenario kernel_with_few_buffers kernel_with_few_buffers
 scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
+scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64
+thorough scenario burst_is_given_back with_8_mib client_and_server connections 4
+scenario rejected_attempts rejected_attempts 100 64
+scenario_timeout=1200
+thorough scenario 10000_rejected_attempts rejected_attempts 10000
+scenario_timeout=120

@@ -182,6 +182,11 @@ FakeDevice::~FakeDevice() {
   host.discard_events([this](const Event& event) { return event.device == this; });
 }
 
+std::size_t FakeDevice::lockable_bytes() const {
+  if (host.locked_memory_limit == SIZE_MAX) return SIZE_MAX;
+  return host.locked_memory_limit - std::min(host.resources.locked_bytes, host.locked_memory_limit);
+}
+
 Result<std::unique_ptr<MemoryRegion>> FakeDevice::register_memory(MutableBytes memory,
                                                                   MemoryRegion::Access access,
                                                                   std::uint32_t remote_address) {

@@ -20,6 +20,7 @@ class FakeDevice final : public Device {
 
   const DeviceName& name() const override { return name_; }
   const Limits& limits() const override { return limits_; }
+  std::size_t lockable_bytes() const override;
   Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                         MemoryRegion::Access access,
                                                         std::uint32_t remote_address) override;
