@@ -239,6 +239,28 @@ TEST(Recovery, AListenerSurvivesABondFailover) {
   expect_one_connection(cluster);
 }
 
+TEST(Recovery, AnAddressThatMovesIsFollowedSoonerThanTheDeviceWouldGiveUp) {
+  for (const auto& [port, leaves_interface] : {std::pair{2, false}, {2, true}, {1, true}}) {
+    Cluster cluster;
+    cluster.connect();
+    send_both_ways(cluster, 20, 30'000);
+    cluster.run_for(20us);
+    cluster.a.host.move_address(port, leaves_interface);
+    ASSERT_TRUE(cluster.deliver_all(1s));
+    expect_one_connection(cluster);
+    EXPECT_NE(cluster.a.host.listening_id(), nullptr);
+  }
+}
+
+TEST(Recovery, AChangeThatLeavesTheAddressInPlaceBreaksNothingEvenIfTheCheckFails) {
+  Cluster cluster;
+  cluster.connect();
+  cluster.a.host.fail_next(fake::Call::kFindPort, EMFILE, 2);
+  cluster.a.host.move_address(1, false);
+  cluster.run_for(2s);
+  EXPECT_EQ(cluster.a.counters().conn_reset, 0);
+}
+
 TEST(Polling, IdlePeersAreNotPolledAndAreStillHeard) {
   Cluster cluster;
   // Each connection then has a completion queue of its own.

@@ -89,7 +89,7 @@ class RdmaMedium final : public Medium {
   void inject_fault(const Address& a, const Address& /*b*/) override {
     fake::Host& host = *network_.find_host(a);
     if (dice_.chance(40)) host.restore_device();
-    switch (dice_.below(14)) {
+    switch (dice_.below(15)) {
       case 0:
         world_.trace("FAULT rdma: the queue pairs of ", a, " break");
         return host.break_queue_pairs();
@@ -101,6 +101,7 @@ class RdmaMedium final : public Medium {
       case 6: return inject_event(host);
       case 7:
       case 8: return change_habits(host);
+      case 9: world_.trace("FAULT rdma: the address ", a, " may move"); return move_address(host);
       default:
         host.faults.break_after = dice_.below(dice_.one_of({3, 10, 40}));
         world_.trace("FAULT rdma: a queue pair of ", a, " breaks after ", *host.faults.break_after,
@@ -134,6 +135,11 @@ class RdmaMedium final : public Medium {
          {&faults.event_delay, &faults.receive_completion_delay, &faults.send_completion_delay}) {
       *delay = world_.plan.network_delay * dice_.one_of({0, 1, 10});
     }
+  }
+
+  void move_address(fake::Host& host) {
+    const std::uint8_t port = dice_.between(1, 2);
+    host.move_address(port, dice_.chance(50));
   }
 
   void fail_call(fake::Host& host) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "rds/base/address.hpp"
 #include "transport/rdma/verbs.hpp"
@@ -34,7 +35,7 @@ struct Event {
     kUnreachable,
     kDisconnected,
     kTimewaitExit,
-    kAddressChange,
+    kAddressChange,  // Without an id, any address may have moved.
     kDeviceRemoval,  // Without an id, it names the device, which may also just have failed.
     kOther,
     // From a device, without an id
@@ -52,6 +53,7 @@ struct Event {
   CmId* id = nullptr;             // For a request, the listener's.
   std::unique_ptr<CmId> request;  // The new id of a request
   const Device* device = nullptr;
+  std::optional<Address> removed;  // From its interface, for a change without an id
   std::uint32_t queue_pair = 0;
   Text words;  // What happened to a device or a queue pair
   std::uint8_t data_size = 0;
@@ -113,12 +115,21 @@ class CmId : Pinned {
   EventTarget* target = nullptr;
 };
 
+struct DevicePort {
+  DeviceName device;
+  std::uint8_t number = 0;
+
+  friend bool operator==(const DevicePort& a, const DevicePort& b) {
+    return a.device == b.device.view() && a.number == b.number;
+  }
+};
+
 class Fabric : Pinned {
  public:
   virtual ~Fabric() = default;
 
-  // The name of the device that has the address, or else EADDRNOTAVAIL.
-  virtual Result<DeviceName> find_device(const Address& address) = 0;
+  // The port that has the address, or else EADDRNOTAVAIL.
+  virtual Result<DevicePort> find_port(const Address& address) = 0;
   virtual Result<std::unique_ptr<Device>> open_device(const Address& address) = 0;
   virtual Result<std::unique_ptr<CmId>> create_id() = 0;
 

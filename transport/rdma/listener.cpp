@@ -12,6 +12,8 @@ namespace librds::rdma {
 namespace {
 
 constexpr std::chrono::milliseconds kListenPause{250};
+// One move raises several events.
+constexpr std::chrono::milliseconds kSettlingTime{20};
 // An unanswered disconnect holds its id for over a minute, and a peer could cause any number.
 constexpr std::size_t kMostDisconnecting = 256;
 
@@ -38,12 +40,14 @@ class RdmaListener::Region final : public Registration {
 RdmaListener::RdmaListener(RdmaTransport& transport, Node& node)
     : transport_(transport),
       node_(node),
-      listen_timer_(node.context().timers(), [this] { listen_again(); }) {}
+      listen_timer_(node.context().timers(), [this] { id_ ? check_port() : listen_again(); }) {}
 
 RdmaListener::~RdmaListener() { attempts_.clear_and_dispose(std::default_delete<Attempt>()); }
 
 Status RdmaListener::start() {
-  auto adapter = transport_.open_adapter(node_.address());
+  const auto port = transport_.fabric().find_port(node_.address());
+  if (!port.ok()) return port.status();
+  auto adapter = transport_.open_adapter(node_.address(), port->device);
   if (!adapter.ok()) return adapter.status();
   auto id = transport_.fabric().create_id();
   if (!id.ok()) return id.status();
@@ -57,6 +61,7 @@ Status RdmaListener::start() {
   }
   if (*adapter != adapter_) release_adapter();
   adapter_ = std::move(*adapter);
+  port_ = *port;
   id_ = std::move(*id);
   id_->target = this;
   status_ = {};
@@ -75,6 +80,18 @@ void RdmaListener::listen_again() {
   // Until the device is back, its loss remains the best explanation.
   if (status.code() != EADDRNOTAVAIL) status_ = status;
   listen_timer_.start(kListenPause);
+}
+
+void RdmaListener::handle_address_change(const std::optional<Address>& removed) {
+  if (!id_) return;
+  if (removed == node_.address()) return stop_listening("the address has left its interface");
+  if (!listen_timer_.running()) listen_timer_.start(kSettlingTime);
+}
+
+void RdmaListener::check_port() {
+  const auto port = or_no_memory([&] { return transport_.fabric().find_port(node_.address()); });
+  if (!port.ok() && port.status().code() != EADDRNOTAVAIL) return listen_timer_.start(kListenPause);
+  if (!port.ok() || *port != port_) stop_listening("the address has moved to another port");
 }
 
 void RdmaListener::stop_listening(std::string_view reason) {

@@ -1,5 +1,5 @@
 // One node's presence on the fabric: its listening id, its attempts and its registered memory.
-// When its device goes it lets go of everything, and listens again once a device has the address.
+// When its device goes or its address moves, it listens again on the device that has the address.
 #pragma once
 
 #include <map>
@@ -32,6 +32,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
 
   // The listening id's events. It is in cm_handler.cpp.
   void handle_event(Event& event) override;
+  void handle_address_change(const std::optional<Address>& removed);
   void handle_device_lost(std::string_view reason);
 
   // For links and attempts.
@@ -46,16 +47,18 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   void stop_listening(std::string_view reason);
   void release_adapter();
   void listen_again();
+  void check_port();
 
   RdmaTransport& transport_;
   Node& node_;
   Status status_;
   std::shared_ptr<Adapter> adapter_;
+  DevicePort port_;
   std::unique_ptr<CmId> id_;
   List<Attempt> attempts_;                      // Owns its members.
   List<Attempt, Disconnecting> disconnecting_;  // Oldest first
   std::map<std::uint32_t, Region*> regions_;
-  Timer listen_timer_;
+  Timer listen_timer_;  // Until the next try at listening, or else the next check of the port
 };
 
 }  // namespace librds::rdma

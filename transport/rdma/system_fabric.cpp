@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "rds/engine/transports.hpp"
+#include "transport/rdma/address_watch.hpp"
 #include "transport/rdma/system_id.hpp"
 #include "transport/rdma/system_verbs.hpp"
 #include "transport/rdma/transport.hpp"
@@ -81,12 +82,12 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
 class SystemFabric final : public Fabric {
  public:
   SystemFabric(Context& context, Reactor& reactor)
-      : context_(context), reactor_(reactor), channel_(context, reactor) {}
+      : context_(context), reactor_(reactor), channel_(context, reactor), addresses_(reactor) {}
 
-  Result<DeviceName> find_device(const Address& address) override {
+  Result<DevicePort> find_port(const Address& address) override {
     const auto id = bind_to_device(address);
     if (!id.ok()) return id.status();
-    return (*id)->route().device;
+    return DevicePort{(*id)->route().device, (*id)->port_number()};
   }
 
   Result<std::unique_ptr<Device>> open_device(const Address& address) override {
@@ -96,6 +97,9 @@ class SystemFabric final : public Fabric {
     if (const Status status = device->open(*device->cm_context().device); !status.ok())
       return status;
     devices_.push_back(*device);
+    if (const Status status = addresses_.open(); !status.ok()) {
+      context_.log().warning(status.text(), ", so one that moves may not be followed");
+    }
     return {std::move(device)};
   }
 
@@ -106,13 +110,15 @@ class SystemFabric final : public Fabric {
   }
 
   bool has_events() const override {
-    return channel_.has_events() || std::ranges::any_of(devices_, &AnchoredDevice::has_events);
+    return channel_.has_events() || addresses_.has_events() ||
+           std::ranges::any_of(devices_, &AnchoredDevice::has_events);
   }
 
   bool next_event(Event& event) override {
     for (AnchoredDevice& device : devices_) {
       if (device.next_event(event)) return true;
     }
+    if (addresses_.next_event(event)) return true;
     if (!channel_.next_event(event)) return false;
     if (event.kind != Event::Kind::kDeviceRemoval || event.id == nullptr) return true;
     for (AnchoredDevice& device : devices_) {
@@ -161,6 +167,7 @@ class SystemFabric final : public Fabric {
   Context& context_;
   Reactor& reactor_;
   CmChannel channel_;
+  AddressWatch addresses_;
   List<AnchoredDevice> devices_;
 };
 

@@ -24,6 +24,7 @@ class SystemId final : public CmId, public ListHook<> {
 
   // librdmacm's context of the device that the id is bound to, or null.
   ibv_context* verbs() const { return id_->verbs; }
+  std::uint8_t port_number() const { return id_->port_num; }
   Status bind(const Endpoint& local);
 
   Status listen(const Endpoint& local) override;

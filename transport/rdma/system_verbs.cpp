@@ -317,6 +317,12 @@ bool VerbsDevice::next_event(Event& event) {
                .queue_pair = from.element.qp->qp_num,
                .words = concat(words)};
       break;
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_GID_CHANGE:
+      matters = true;
+      event = {.kind = Event::Kind::kAddressChange};
+      break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL: report_loss(concat("failed: ", words)); break;

@@ -25,11 +25,10 @@ Result<std::unique_ptr<Listener>> RdmaTransport::listen(Node& node) {
   return {std::move(listener)};
 }
 
-Result<std::shared_ptr<Adapter>> RdmaTransport::open_adapter(const Address& address) {
-  const auto name = fabric_->find_device(address);
-  if (!name.ok()) return name.status();
+Result<std::shared_ptr<Adapter>> RdmaTransport::open_adapter(const Address& address,
+                                                             const DeviceName& name) {
   for (Adapter& adapter : adapters_) {
-    if (adapter.device().name() == name->view()) return adapter.shared_from_this();
+    if (adapter.device().name() == name.view()) return adapter.shared_from_this();
   }
   auto device = fabric_->open_device(address);
   if (!device.ok()) return device.status();
@@ -62,6 +61,10 @@ void RdmaTransport::dispatch(Event& event) {
   if (EventTarget* target = event.id != nullptr ? event.id->target : nullptr) {
     target->catch_up();
     return target->handle_event(event);
+  }
+  if (event.kind == Event::Kind::kAddressChange && event.id == nullptr) {
+    for (RdmaListener& listener : listeners_) listener.handle_address_change(event.removed);
+    return;
   }
   for (Adapter& adapter : adapters_) {
     if (&adapter.device() != event.device) continue;

@@ -23,7 +23,7 @@ class RdmaTransport final : public Transport, public PollSource {
   // For listeners and attempts.
   Fabric& fabric() const { return *fabric_; }
   // An adapter lasts for as long as a listener holds it.
-  Result<std::shared_ptr<Adapter>> open_adapter(const Address& address);
+  Result<std::shared_ptr<Adapter>> open_adapter(const Address& address, const DeviceName& name);
   void handle_device_removal(Adapter& adapter, std::string_view words);
 
  private:

@@ -65,14 +65,16 @@ rejected_attempts() {
   with_8_mib client_and_server rejected "$1"
 }
 
-# A second device, on a port of a bridge to the link. eth0 keeps the first.
-add_second_device() {
+# Two more devices, each on an interface that is bridged to the link.
+add_two_devices() {
+  # Otherwise each interface would answer for the address of another.
+  sysctl -qw net.ipv4.conf.all.arp_ignore=1
   ip -batch - <<END
 link add bridge type bridge
-link add port type veth peer name eth1
-link add first_port type veth peer name eth2
-link set port master bridge mtu 9000 up
-link set first_port master bridge mtu 9000 up
+link add port1 type veth peer name eth1
+link add port2 type veth peer name eth2
+link set port1 master bridge mtu 9000 up
+link set port2 master bridge mtu 9000 up
 link set eth1 mtu 9000 up
 link set eth2 mtu 9000 up
 link set eth0 master bridge
@@ -105,23 +107,23 @@ has_been_up() { (($(grep -c ' is up' /run/output) >= $1)); }
 # moved_address KERNEL_HOST
 moved_address() {
   kernel_on "$1"
-  on a add_second_device
+  on a add_two_devices
   on a move_address eth0 eth1
   barrier bridged
   RDS_LOG=info start_flow --max-size 65536 --max-stall 30000
   on a move_there_and_back
   end_flow
   barrier ended
-  on a remove_second_device
+  on a remove_two_devices
 }
 
-remove_second_device() {
+remove_two_devices() {
   rdma link del rxe1
   rdma link del rxe2
   move_address eth1 eth0
   ip link del bridge
-  ip link del port
-  ip link del first_port
+  ip link del port1
+  ip link del port2
 }
 
 # faults PROFILE HOST...: the hosts whose device has them.
@@ -155,3 +157,6 @@ scenario rejected_attempts rejected_attempts 100 64
 scenario_timeout=1200
 thorough scenario 10000_rejected_attempts rejected_attempts 10000
 scenario_timeout=120
+# Last, because a failure would leave the address on the bridge.
+scenario moved_address moved_address none
+thorough scenario moved_address_kernel moved_address b

@@ -81,6 +81,7 @@ Status FakeId::listen(const Endpoint& /*local*/) {
   if (Status status = begin(Call::kListen, State::kIdle); !status.ok()) return status;
   if (host_.port_is_taken || host_.listening_id() != nullptr) return {EADDRINUSE, "it is taken"};
   state_ = State::kListening;
+  port_ = host_.port_;
   return {};
 }
 

@@ -25,9 +25,12 @@ class FakeId final : public CmId {
   void notify_established() override;
   Status disconnect() override;
 
-  bool is_listening() const { return state_ == State::kListening; }
+  bool is_listening() const { return state_ == State::kListening && port_ == host_.port_; }
   void raise(Event::Kind kind, int status = 0, Bytes private_data = {});
   void handle_device_removal();
+  void stop_hearing_requests() {
+    if (state_ == State::kListening) state_ = State::kOver;
+  }
 
  private:
   enum class State : std::uint8_t {
@@ -75,6 +78,7 @@ class FakeId final : public CmId {
   Host& host_;
   const std::uint64_t serial_;
   State state_ = State::kIdle;
+  std::uint8_t port_ = 0;  // On which it listens
   Route route_;
   std::uint64_t peer_serial_ = 0;
   std::uint64_t own_queue_pair_ = 0;

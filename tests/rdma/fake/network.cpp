@@ -10,7 +10,8 @@
 namespace librds::rdma::fake {
 
 const char* name_of(Call call) {
-  static constexpr std::array<const char*, kCalls> kNames{"open_device",
+  static constexpr std::array<const char*, kCalls> kNames{"find_port",
+                                                          "open_device",
                                                           "create_id",
                                                           "listen",
                                                           "resolve_address",
@@ -35,9 +36,11 @@ class FakeFabric final : public Fabric {
  public:
   explicit FakeFabric(Host& host) : host_(host) {}
 
-  Result<DeviceName> find_device(const Address& address) override {
+  Result<DevicePort> find_port(const Address& address) override {
     const test::TestCode test_code;
-    if (address == host_.address() && host_.has_device()) return DeviceName(kDeviceName);
+    if (Status status = host_.attempt(Call::kFindPort); !status.ok()) return status;
+    if (address == host_.address() && host_.has_device())
+      return DevicePort{kDeviceName, host_.port_};
     return Status(EADDRNOTAVAIL, concat(address, " is not on an RDMA device"));
   }
 
@@ -112,6 +115,19 @@ void Host::remove_device() {
     queue_event({.kind = Event::Kind::kDeviceRemoval, .device = device}, earliest);
   }
   for (const auto& [number, queue_pair] : queue_pairs_) queue_pair->stop();
+}
+
+void Host::move_address(std::uint8_t to_port, bool leaves_interface) {
+  if (std::exchange(port_, to_port) != to_port || leaves_interface) {
+    for (const auto& [number, queue_pair] : queue_pairs_) queue_pair->lose_peer();
+  }
+  if (leaves_interface) {
+    for (const auto& [serial, id] : ids_) id->stop_hearing_requests();
+  }
+  Time earliest;
+  queue_event({.kind = Event::Kind::kAddressChange,
+               .removed = leaves_interface ? std::optional(address_) : std::nullopt},
+              earliest);
 }
 
 std::vector<CmId*> Host::ids() const {

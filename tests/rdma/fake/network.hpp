@@ -27,6 +27,7 @@ class Network;
 
 // The calls that can be made to fail.
 enum class Call : std::uint8_t {
+  kFindPort,
   kOpenDevice,
   kCreateId,
   kListen,
@@ -108,6 +109,8 @@ class Host : Pinned {
   void remove_device();
   void restore_device() { wants_device_ = true; }
   bool has_device() const;
+  // As a failover does. What was connected or listening through the old port hears nothing more.
+  void move_address(std::uint8_t to_port, bool leaves_interface);
 
   // Oldest first.
   std::vector<CmId*> ids() const;
@@ -148,6 +151,7 @@ class Host : Pinned {
   Network& network_;
   Address address_;
   std::map<Call, Failure> failures_;
+  std::uint8_t port_ = 1;
   bool wants_device_ = true;
   bool removing_ = false;
   std::map<std::uint64_t, FakeId*> ids_;

@@ -59,6 +59,7 @@ class FakeQueuePair final : public QueuePair {
   // Never reused, unlike the number.
   std::uint64_t serial() const { return serial_; }
   void connect(Host* peer, std::uint64_t peer_serial, std::uint8_t retry_count);
+  void lose_peer() { peer_host_ = nullptr; }
   // Stops, with an asynchronous event.
   void break_down();
   void handle_polled(std::uint64_t count) { freed_ = count; }

@@ -1,0 +1,29 @@
+// Hears of addresses that leave an interface. A listener is tied to the interface that had its
+// address, and the connection manager reports only a bond's failover.
+#pragma once
+
+#include "rds/base/unique_fd.hpp"
+#include "rds/engine/reactor.hpp"
+#include "transport/rdma/fabric.hpp"
+
+namespace librds::rdma {
+
+class AddressWatch : Pinned {
+ public:
+  explicit AddressWatch(Reactor& reactor)
+      : watch_(reactor, [this](std::uint32_t) { is_readable_ = true; }) {}
+
+  // Does nothing if it is open.
+  Status open();
+
+  // As in Fabric.
+  bool has_events() const { return is_readable_; }
+  bool next_event(Event& event);
+
+ private:
+  UniqueFd socket_;
+  Watch watch_;
+  bool is_readable_ = false;
+};
+
+}  // namespace librds::rdma
