@@ -285,6 +285,15 @@ TEST(Channel, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
   EXPECT_EQ(cluster.a.host.resources.completion_queues, 4);
 }
 
+TEST(Channel, ADeviceThatRefusesASharedQueueIsUsedWithoutOne) {
+  Cluster cluster;
+  cluster.a.host.fail_next(fake::Call::kCreateSharedQueue, EOPNOTSUPP, 100);
+  cluster.connect();
+  exchange_mixed(cluster, 24);
+  EXPECT_EQ(cluster.a.host.resources.shared_queues, 0);
+  EXPECT_EQ(resets(cluster), 0);
+}
+
 TEST(Channel, ABurstsBuffersAreGivenBackUnderLightTraffic) {
   Cluster cluster;
   std::vector<Process*> peers{&cluster.b};

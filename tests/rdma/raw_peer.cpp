@@ -59,7 +59,7 @@ void RawPeer::post_receive(std::size_t index) {
 
 void RawPeer::make_queue_pair() {
   queue_pair_.reset();
-  completions_ = std::move(*device_->create_completion_queue(4096, [] {}));
+  completions_ = std::move(*device_->create_completion_queue(4096));
   queue_pair_ =
       std::move(*device_->create_queue_pair({completions_.get(), nullptr, 2048, kRawBuffers}));
   EXPECT_TRUE(id_->prepare(*queue_pair_).ok());

@@ -166,6 +166,19 @@ TEST_F(TransferTest, TransfersTakeTurnsUnderTheLockedMemoryLimit) {
   EXPECT_EQ(notes_received(), 5);
 }
 
+TEST_F(TransferTest, ARegionOutlivesTheFailureOfAQueue) {
+  for (const bool is_for_receives : {false, true}) {
+    const std::uint64_t resets = b_.counters().conn_reset;
+    b_.host.break_shared_queue(is_for_receives);
+    cluster_.run_for(2s);
+    EXPECT_GT(b_.counters().conn_reset, resets);
+    EXPECT_EQ(carry_out(transfer(Transfer::Kind::kRead, {local_})), TransferStatus::kSuccess);
+    EXPECT_EQ(notes_received(), 1);
+    EXPECT_EQ(b_.host.resources.shared_queues, 1);
+  }
+  EXPECT_EQ(b_.counters().ib_device_removed, 0);
+}
+
 TEST_F(TransferTest, ARegionIsInertOnceItsDeviceHasGoneAndItsKeyIsNotReused) {
   b_.host.remove_device();
   cluster_.run_for(1s);

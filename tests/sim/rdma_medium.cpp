@@ -89,7 +89,7 @@ class RdmaMedium final : public Medium {
   void inject_fault(const Address& a, const Address& /*b*/) override {
     fake::Host& host = *network_.find_host(a);
     if (dice_.chance(40)) host.restore_device();
-    switch (dice_.below(15)) {
+    switch (dice_.below(16)) {
       case 0:
         world_.trace("FAULT rdma: the queue pairs of ", a, " break");
         return host.break_queue_pairs();
@@ -102,6 +102,9 @@ class RdmaMedium final : public Medium {
       case 7:
       case 8: return change_habits(host);
       case 9: world_.trace("FAULT rdma: the address ", a, " may move"); return move_address(host);
+      case 10:
+        world_.trace("FAULT rdma: a shared queue of ", a, " breaks");
+        return host.break_shared_queue(dice_.chance(50));
       default:
         host.faults.break_after = dice_.below(dice_.one_of({3, 10, 40}));
         world_.trace("FAULT rdma: a queue pair of ", a, " breaks after ", *host.faults.break_after,

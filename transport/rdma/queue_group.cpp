@@ -43,8 +43,13 @@ Status QueueGroup::open(std::size_t share) {
       std::max<std::size_t>(device_.lockable_bytes() / 8 * 5 / Slab::kStride, kFewestBuffers);
   if (wanted > 0) {
     auto queue = device_.create_shared_queue(std::min<std::size_t>(wanted, affordable));
-    if (!queue.ok()) return queue.status();
-    shared_queue_ = std::move(*queue);
+    if (queue.ok()) {
+      shared_queue_ = std::move(*queue);
+      shared_queue_->wake = [this] { wake(); };
+    } else {
+      context_.log().info(device_.name(), " gives a connection receive buffers of its own: ",
+                          queue.status().text());
+    }
   }
   if (!shared_queue_) {
     wanted = depth_within(share, Slab::kStride,
@@ -93,8 +98,9 @@ Result<QueueGroup::Completions*> QueueGroup::find_place(std::uint32_t sends) {
   const std::size_t affordable = std::bit_floor(device_.lockable_bytes() / 16 / kCompletionBytes);
   const auto size = static_cast<std::uint32_t>(std::min<std::size_t>(
       std::clamp(affordable, rounded(sends), rounded(wanted)) - 1, device_.limits().completions));
-  auto queue = device_.create_completion_queue(size, [this] { wake(); });
+  auto queue = device_.create_completion_queue(size);
   if (!queue.ok()) return queue.status();
+  (*queue)->wake = [this] { wake(); };
   completions_.push_back(std::make_unique<Completions>(Completions{std::move(*queue), size}));
   return completions_.back().get();
 }
@@ -143,7 +149,25 @@ Channel* QueueGroup::find_channel(std::uint32_t queue_pair) const {
   return found == members_.end() ? nullptr : found->second.channel.get();
 }
 
+const char* QueueGroup::new_failure() const {
+  if (is_retired_) return nullptr;
+  for (const auto& completions : completions_) {
+    if (const char* failure = completions->queue->failure()) return failure;
+  }
+  return shared_queue_ ? shared_queue_->failure() : nullptr;
+}
+
+// A completion queue that fails can take any of the receive buffers with it, so the whole group
+// goes.
+void QueueGroup::retire(const char* failure) {
+  is_retired_ = true;
+  const Text reason = concat("a queue of the RDMA device ", device_.name(), " failed: ", failure);
+  context_.log().warning(reason, "; the connections that used it are made again");
+  for (const auto& [number, member] : members_) member.channel->fail(reason);
+}
+
 bool QueueGroup::poll() {
+  if (const char* failure = new_failure()) retire(failure);
   bool worked = !drained_.empty();
   for (const auto& completions : completions_) worked |= handle_batch(*completions) > 0;
   if (!drained_.empty()) drain();
@@ -181,7 +205,7 @@ bool QueueGroup::prepare_to_sleep() {
     }
     may_sleep &= completions->fetched == 0;
   }
-  return may_sleep;
+  return may_sleep && new_failure() == nullptr;
 }
 
 std::size_t QueueGroup::handle_batch(Completions& completions) {

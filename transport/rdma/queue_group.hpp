@@ -29,7 +29,7 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   SendPool& send_pool() const { return send_pool_; }
   std::uint32_t receive_depth() const { return buffers_->count(); }
 
-  bool admits() const { return admissions_left_ > 0; }
+  bool admits() const { return admissions_left_ > 0 && !is_retired_; }
   std::size_t size() const { return members_.size(); }
   Result<Channel*> create_channel(CmId& id, EventTarget& owner, std::size_t share);
   Channel* find_channel(std::uint32_t queue_pair) const;
@@ -68,6 +68,8 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   std::uint32_t send_depth_within(std::size_t share) const;
   Result<Completions*> find_place(std::uint32_t sends);
   void remove(Channel& channel);
+  const char* new_failure() const;
+  void retire(const char* failure);
   std::size_t handle_batch(Completions& completions);
   void queue_receive(std::size_t index);
   int post_receives(ReceiveQueue& queue);
@@ -79,9 +81,10 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   List<QueueGroup, Awake>& awake_;
   Time last_busy_;
   std::uint32_t admissions_left_ = 0;
+  bool is_retired_ = false;
   std::unique_ptr<Slab> buffers_;
   std::vector<std::unique_ptr<Completions>> completions_;
-  std::unique_ptr<ReceiveQueue> shared_queue_;
+  std::unique_ptr<SharedReceiveQueue> shared_queue_;
   std::vector<ReceiveRequest> to_post_;  // Has room for every buffer.
   std::map<std::uint32_t, Member> members_;
   List<Channel> drained_;

@@ -1,5 +1,6 @@
 #include "transport/rdma/system_verbs.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -104,12 +105,10 @@ struct VerbsRegion final : MemoryRegion {
 };
 
 struct VerbsCompletionQueue final : CompletionQueue {
-  explicit VerbsCompletionQueue(VerbsDevice& owner) : device(owner) {}
-
   std::size_t poll(std::span<Completion> into) override {
     std::array<ibv_wc, kBatch> found;
     const int count = ibv_poll_cq(queue.get(), std::min(into.size(), kBatch), found.data());
-    if (count < 0) device.report_loss("failed: a completion queue cannot be read");
+    if (count < 0) fail("a completion queue cannot be read");
     for (int index = 0; index < count; ++index) {
       const ibv_wc& from = found[index];
       Completion& to =
@@ -128,16 +127,14 @@ struct VerbsCompletionQueue final : CompletionQueue {
     if (armed) return;
     // For any completion: fragments that are not solicited could use up every buffer.
     armed = ibv_req_notify_cq(queue.get(), 0) == 0;
-    if (!armed) device.report_loss("failed: a completion queue cannot be armed");
+    if (!armed) fail("a completion queue cannot be armed");
   }
 
-  VerbsDevice& device;
   Owned<ibv_cq, ibv_destroy_cq> queue;
-  std::function<void()> wake;
   bool armed = false;
 };
 
-struct VerbsSharedQueue final : ReceiveQueue {
+struct VerbsSharedQueue final : SharedReceiveQueue {
   Posted post_receives(std::span<const ReceiveRequest> requests) override {
     return post_chains<ibv_recv_wr>(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
       return ibv_post_srq_recv(queue.get(), chain, refused);
@@ -182,6 +179,14 @@ struct VerbsQueuePair final : QueuePair {
 };
 
 }  // namespace
+
+// RDMAV_ALLOW_DISASSOC_DESTROY sets this flag, but is read only once, and the environment is not
+// ours.
+bool allow_destroying_after_reset() {
+  auto* flag = static_cast<bool*>(::dlsym(RTLD_DEFAULT, "verbs_allow_disassociate_destroy"));
+  if (flag != nullptr) *flag = true;
+  return flag != nullptr;
+}
 
 Status make_nonblocking(int fd) {
   const int flags = ::fcntl(fd, F_GETFL);
@@ -237,20 +242,20 @@ Result<std::unique_ptr<MemoryRegion>> VerbsDevice::register_memory(MutableBytes 
   return {std::move(made)};
 }
 
-Result<std::unique_ptr<CompletionQueue>> VerbsDevice::create_completion_queue(
-    std::uint32_t size, std::function<void()> wake) {
-  auto made = std::make_unique<VerbsCompletionQueue>(*this);
-  made->wake = std::move(wake);
+Result<std::unique_ptr<CompletionQueue>> VerbsDevice::create_completion_queue(std::uint32_t size) {
+  auto made = std::make_unique<VerbsCompletionQueue>();
   made->queue.reset(ibv_create_cq(context_.get(), size, made.get(), channel_.get(), 0));
   if (!made->queue) return locking_failure("cannot create a completion queue");
   return {std::move(made)};
 }
 
-Result<std::unique_ptr<ReceiveQueue>> VerbsDevice::create_shared_queue(std::uint32_t depth) {
+Result<std::unique_ptr<SharedReceiveQueue>> VerbsDevice::create_shared_queue(std::uint32_t depth) {
   auto made = std::make_unique<VerbsSharedQueue>();
-  ibv_srq_init_attr attributes{.attr = {.max_wr = depth, .max_sge = 1}};
+  ibv_srq_init_attr attributes{.srq_context = made.get(), .attr = {.max_wr = depth, .max_sge = 1}};
   made->queue.reset(ibv_create_srq(domain_.get(), &attributes));
   if (!made->queue) return locking_failure("cannot create a shared receive queue");
+  if (attributes.attr.max_wr < depth)
+    return Status(EINVAL, "the shared receive queue is too short");
   return {std::move(made)};
 }
 
@@ -324,7 +329,11 @@ bool VerbsDevice::next_event(Event& event) {
       event = {.kind = Event::Kind::kAddressChange};
       break;
     case IBV_EVENT_CQ_ERR:
+      static_cast<VerbsCompletionQueue*>(from.element.cq->cq_context)->fail(words);
+      break;
     case IBV_EVENT_SRQ_ERR:
+      static_cast<VerbsSharedQueue*>(from.element.srq->srq_context)->fail(words);
+      break;
     case IBV_EVENT_DEVICE_FATAL: report_loss(concat("failed: ", words)); break;
     default: break;
   }

@@ -3,8 +3,8 @@
 
 #include <infiniband/verbs.h>
 
-#include <functional>
 #include <memory>
+#include <type_traits>
 
 #include "rds/base/unique_fd.hpp"
 #include "rds/engine/reactor.hpp"
@@ -13,9 +13,19 @@
 
 namespace librds::rdma {
 
+// After a device's reset, libibverbs refuses with EIO to free what was on it, unless it is told to.
+// Returns false if this version of it cannot be told.
+bool allow_destroying_after_reset();
+
 template <auto destroy>
 struct Destroyer {
-  void operator()(auto* object) const { destroy(object); }
+  void operator()(auto* object) const {
+    if constexpr (std::is_void_v<decltype(destroy(object))>) {
+      destroy(object);
+    } else if (destroy(object) == EIO && allow_destroying_after_reset()) {
+      destroy(object);
+    }
+  }
 };
 template <typename Object, auto destroy>
 using Owned = std::unique_ptr<Object, Destroyer<destroy>>;
@@ -37,9 +47,8 @@ class VerbsDevice : public Device {
   Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                         MemoryRegion::Access access,
                                                         std::uint32_t remote_address) override;
-  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(
-      std::uint32_t size, std::function<void()> wake) override;
-  Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
+  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) override;
+  Result<std::unique_ptr<SharedReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
   // As in Fabric. Events wait in the kernel until they are asked for, so none needs memory here.

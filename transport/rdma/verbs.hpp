@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "rds/base/status.hpp"
 #include "rds/base/types.hpp"
@@ -69,7 +70,22 @@ class MemoryRegion : Pinned {
   virtual std::uint32_t remote_key() const = 0;
 };
 
-class CompletionQueue : Pinned {
+// A queue that several queue pairs use. It can fail while its device works on.
+class SharedQueue {
+ public:
+  // Null, or the words for its failure, after which it has called its `wake`.
+  const char* failure() const { return failure_; }
+  void fail(const char* words) {
+    if (std::exchange(failure_, words) == nullptr) wake();
+  }
+
+  std::function<void()> wake;
+
+ private:
+  const char* failure_ = nullptr;
+};
+
+class CompletionQueue : Pinned, public SharedQueue {
  public:
   virtual ~CompletionQueue() = default;
   virtual std::size_t poll(std::span<Completion> into) = 0;
@@ -83,12 +99,14 @@ class ReceiveQueue : Pinned {
   virtual Posted post_receives(std::span<const ReceiveRequest> requests) = 0;
 };
 
+class SharedReceiveQueue : public ReceiveQueue, public SharedQueue {};
+
 // A reliable-connected queue pair, with one scatter entry for each request.
 class QueuePair : public ReceiveQueue {
  public:
   struct Shape {
     CompletionQueue* completions = nullptr;
-    ReceiveQueue* shared_receives = nullptr;  // Or null for a receive queue of its own.
+    SharedReceiveQueue* shared_receives = nullptr;  // Or null for a receive queue of its own.
     std::uint32_t send_depth = 0;
     std::uint32_t receive_depth = 0;
   };
@@ -125,9 +143,8 @@ class Device : Pinned {
   virtual Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                                 MemoryRegion::Access access,
                                                                 std::uint32_t remote_address) = 0;
-  virtual Result<std::unique_ptr<CompletionQueue>> create_completion_queue(
-      std::uint32_t size, std::function<void()> wake) = 0;
-  virtual Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) = 0;
+  virtual Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) = 0;
+  virtual Result<std::unique_ptr<SharedReceiveQueue>> create_shared_queue(std::uint32_t depth) = 0;
   virtual Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) = 0;
 };
 

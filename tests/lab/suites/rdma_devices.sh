@@ -134,7 +134,7 @@ faults() {
 
 for profile in hfi1 hns mlx5 irdma smallest reset queue_errors refuses_srq; do
   case $profile in
-    hfi1 | hns | smallest) scenario "${profile}_librds" messages "$profile" none ;;
+    hfi1 | hns | smallest | refuses_srq) scenario "${profile}_librds" messages "$profile" none ;;
     *) thorough scenario "${profile}_librds" messages "$profile" none ;;
   esac
   thorough scenario "${profile}_kernel" messages "$profile" b
@@ -151,6 +151,8 @@ thorough scenario hns_service_level_13 messages hns none --tos 13
 scenario kernel_with_few_buffers kernel_with_few_buffers
 scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
+scenario resets_leak_nothing faults reset a
+scenario queue_errors_spare_regions faults queue_errors a b
 scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64
 thorough scenario burst_is_given_back with_8_mib client_and_server connections 4
 scenario rejected_attempts rejected_attempts 100 64

@@ -105,6 +105,10 @@ void Host::break_queue_pairs() {
   for (const auto& [number, queue_pair] : queue_pairs_) queue_pair->break_down();
 }
 
+void Host::break_shared_queue(bool is_for_receives) {
+  if (!queue_pairs_.empty()) queue_pairs_.begin()->second->break_shared_queue(is_for_receives);
+}
+
 bool Host::has_device() const { return wants_device_ && (!removing_ || devices_.empty()); }
 
 void Host::remove_device() {

@@ -105,6 +105,8 @@ class Host : Pinned {
   // `count` calls fail, after `skip` more have succeeded.
   void fail_next(Call call, int code, unsigned count = 1, unsigned skip = 0);
   void break_queue_pairs();
+  // The completion queue or the shared receive queue of the queue pair with the lowest number.
+  void break_shared_queue(bool is_for_receives);
   // The device is back only once all that was made on it has been destroyed.
   void remove_device();
   void restore_device() { wants_device_ = true; }

@@ -49,8 +49,7 @@ class FakeCompletionQueue final : public CompletionQueue {
     Time visible;
   };
 
-  FakeCompletionQueue(FakeDevice& device, std::uint32_t size, std::function<void()> wake)
-      : device_(device), size_(size), wake_(std::move(wake)) {
+  FakeCompletionQueue(FakeDevice& device, std::uint32_t size) : device_(device), size_(size) {
     ++device_.queues;
     ++device_.host.resources.completion_queues;
   }
@@ -78,6 +77,7 @@ class FakeCompletionQueue final : public CompletionQueue {
 
   std::size_t poll(std::span<Completion> into) override {
     ++device_.host.statistics.polls;
+    if (failure() != nullptr) return 0;
     std::size_t count = 0;
     for (std::deque<Entry>* entries : {&receives_, &sends_}) {
       while (count < into.size() && !entries->empty() &&
@@ -119,19 +119,18 @@ class FakeCompletionQueue final : public CompletionQueue {
  private:
   Network& network() const { return device_.host.network(); }
   void notify() {
-    if (std::exchange(armed_, false)) wake_();
+    if (std::exchange(armed_, false)) wake();
   }
 
   FakeDevice& device_;
   std::uint32_t size_;
-  std::function<void()> wake_;
   bool armed_ = false;
   std::shared_ptr<FakeCompletionQueue*> self_ = std::make_shared<FakeCompletionQueue*>(this);
   std::deque<Entry> sends_;
   std::deque<Entry> receives_;
 };
 
-class FakeSharedQueue final : public ReceiveQueue {
+class FakeSharedQueue final : public SharedReceiveQueue {
  public:
   FakeSharedQueue(FakeDevice& device, std::uint32_t depth) : device_(device), depth_(depth) {
     ++device_.queues;
@@ -198,15 +197,14 @@ Result<std::unique_ptr<MemoryRegion>> FakeDevice::register_memory(MutableBytes m
   return {std::make_unique<FakeRegion>(*this, ++last_key_, memory, access, remote_address)};
 }
 
-Result<std::unique_ptr<CompletionQueue>> FakeDevice::create_completion_queue(
-    std::uint32_t size, std::function<void()> wake) {
+Result<std::unique_ptr<CompletionQueue>> FakeDevice::create_completion_queue(std::uint32_t size) {
   const test::TestCode test_code;
   if (Status status = host.attempt(Call::kCreateCompletionQueue); !status.ok()) return status;
   if (size > limits_.completions) return Status(EINVAL, "too many completions");
-  return {std::make_unique<FakeCompletionQueue>(*this, size, std::move(wake))};
+  return {std::make_unique<FakeCompletionQueue>(*this, size)};
 }
 
-Result<std::unique_ptr<ReceiveQueue>> FakeDevice::create_shared_queue(std::uint32_t depth) {
+Result<std::unique_ptr<SharedReceiveQueue>> FakeDevice::create_shared_queue(std::uint32_t depth) {
   const test::TestCode test_code;
   if (Status status = host.attempt(Call::kCreateSharedQueue); !status.ok()) return status;
   if (depth > limits_.shared_queue_depth) return Status(EINVAL, "too deep a shared queue");
@@ -344,6 +342,14 @@ void FakeQueuePair::break_down() {
                      .queue_pair = number_,
                      .words = concat("it broke")},
                     earliest);
+}
+
+void FakeQueuePair::break_shared_queue(bool is_for_receives) {
+  if (is_for_receives && shared_ != nullptr) {
+    shared_->receives.clear();
+    return shared_->fail("it broke");
+  }
+  completions_.fail("it overran");
 }
 
 void FakeQueuePair::flush() {

@@ -24,9 +24,8 @@ class FakeDevice final : public Device {
   Result<std::unique_ptr<MemoryRegion>> register_memory(MutableBytes memory,
                                                         MemoryRegion::Access access,
                                                         std::uint32_t remote_address) override;
-  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(
-      std::uint32_t size, std::function<void()> wake) override;
-  Result<std::unique_ptr<ReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
+  Result<std::unique_ptr<CompletionQueue>> create_completion_queue(std::uint32_t size) override;
+  Result<std::unique_ptr<SharedReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
   bool allows_local(MutableBytes bytes, std::uint32_t key, bool writes) const;
@@ -62,6 +61,7 @@ class FakeQueuePair final : public QueuePair {
   void lose_peer() { peer_host_ = nullptr; }
   // Stops, with an asynchronous event.
   void break_down();
+  void break_shared_queue(bool is_for_receives);
   void handle_polled(std::uint64_t count) { freed_ = count; }
 
  private:
