@@ -41,7 +41,8 @@ std::optional<Address> address_of(const AddressNotice& notice, std::size_t size)
 
 Status AddressWatch::open() {
   if (socket_) return {};
-  UniqueFd made(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+  UniqueFd made = open_descriptor(
+      [] { return ::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE); });
   const sockaddr_nl groups{.nl_family = AF_NETLINK,
                            .nl_groups = RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
   if (!made || ::bind(made.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups) != 0) {

@@ -19,7 +19,8 @@ std::size_t lockable_bytes_of_process() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return SIZE_MAX;
   std::array<char, 4096> status{};
-  const UniqueFd file(::open("/proc/self/status", O_RDONLY | O_CLOEXEC));
+  const UniqueFd file =
+      open_descriptor([] { return ::open("/proc/self/status", O_RDONLY | O_CLOEXEC); });
   if (!file || ::read(file.get(), status.data(), status.size() - 1) <= 0) return SIZE_MAX;
   const auto field = [&](const char* name, int base) -> std::uint64_t {
     const char* found = std::strstr(status.data(), name);

@@ -45,6 +45,7 @@ CmChannel::CmChannel(Context& context, Reactor& reactor)
 void CmChannel::add(SystemId& id) { ids_.push_back(id); }
 
 Status CmChannel::replace() {
+  const StandardNumbersReserved reserved;
   decltype(channel_) fresh(rdma_create_event_channel());
   if (!fresh) return system_failure("cannot open /dev/infiniband/rdma_cm");
   Status status = make_nonblocking(fresh->fd);

@@ -57,7 +57,8 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
     if (!removed_) return;
     // The removal of a software device waits until every context is closed, and librdmacm never
     // closes that of the machine's only device. It does close these numbers later, so they stay.
-    const UniqueFd nothing(::open("/dev/null", O_RDWR | O_CLOEXEC));
+    const UniqueFd nothing =
+        open_descriptor([] { return ::open("/dev/null", O_RDWR | O_CLOEXEC); });
     for (const int fd : {cm_context().cmd_fd, cm_context().async_fd}) {
       ::dup3(nothing.get(), fd, O_CLOEXEC);
     }
@@ -140,6 +141,8 @@ class SystemFabric final : public Fabric {
     if (is_loopback(address)) {
       return not_on_a_device(address, "no loopback address is; bind one that `rdma link` shows");
     }
+    // Binding makes librdmacm open the device.
+    const StandardNumbersReserved reserved;
     if (!machine_has_devices()) {
       return not_on_a_device(address,
                              "this machine has none; load its driver and ib_uverbs, add a software "

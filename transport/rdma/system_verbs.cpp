@@ -203,6 +203,7 @@ VerbsDevice::VerbsDevice(Reactor& reactor)
 Status VerbsDevice::open(ibv_device& device) {
   name_ = ibv_get_device_name(&device);
   const Text failure = concat("cannot open the RDMA device ", name_);
+  const StandardNumbersReserved reserved;
   context_.reset(ibv_open_device(&device));
   if (context_) domain_.reset(ibv_alloc_pd(context_.get()));
   if (domain_) channel_.reset(ibv_create_comp_channel(context_.get()));

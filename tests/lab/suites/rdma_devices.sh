@@ -110,7 +110,7 @@ moved_address() {
   on a add_two_devices
   on a move_address eth0 eth1
   barrier bridged
-  RDS_LOG=info start_flow --max-size 65536 --max-stall 30000
+  RDS_LOG=info start_flow --max-size 8192 --window 8 --max-stall 30000
   on a move_there_and_back
   end_flow
   barrier ended
@@ -125,6 +125,19 @@ remove_two_devices() {
   ip link del port1
   ip link del port2
 }
+
+# The server's socket takes descriptor 0, and rdma-core must not get 1 or 2.
+standard_numbers_stay_free() {
+  if [[ $HOST == b ]]; then
+    rdma-cases serve "$SELF" <&- >&- 2>&- &
+    eventually 60 is_listening_process $!
+    # A placeholder may fill them for a moment.
+    eventually 10 test ! -e /proc/$!/fd/1 -a ! -e /proc/$!/fd/2
+  fi
+  barrier opened
+}
+
+is_listening_process() { [[ $(rdma resource show cm_id) == *LISTEN*"pid $1 "* ]]; }
 
 # faults PROFILE HOST...: the hosts whose device has them.
 faults() {
@@ -151,6 +164,7 @@ thorough scenario hns_service_level_13 messages hns none --tos 13
 scenario kernel_with_few_buffers kernel_with_few_buffers
 scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
+scenario standard_numbers_stay_free standard_numbers_stay_free
 scenario resets_leak_nothing faults reset a
 scenario queue_errors_spare_regions faults queue_errors a b
 scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64
