@@ -114,6 +114,48 @@ TEST_F(TransferTest, AtomicsReturnTheOldValue) {
   EXPECT_EQ(value, 7);
 }
 
+TEST_F(TransferTest, SmallOnesGatherAndScatterWithoutRegistering) {
+  a_.host.fail_next(fake::Call::kRegisterMemory, EFAULT, 100);
+  const MutableBytes all = local_;
+  const std::vector<MutableBytes> pieces{all.subspan(10'000, 4000), {}, all.first(96)};
+  Block wanted = remote_;
+  std::ranges::copy(pieces[2], std::ranges::copy(pieces[0], &wanted[5]).out);
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, pieces, 5)), TransferStatus::kSuccess);
+  EXPECT_EQ(remote_, wanted);
+
+  wanted = local_;
+  std::copy_n(&remote_[9000], 4000, &wanted[10'000]);
+  std::copy_n(&remote_[13'000], 96, wanted.begin());
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kRead, pieces, 9000)), TransferStatus::kSuccess);
+  EXPECT_EQ(local_, wanted);
+}
+
+TEST_F(TransferTest, AWriteSendsWhatAFencedReadBeforeItBroughtWhateverTheirSizes) {
+  a_.host.faults.send_completion_delay = 1ms;
+  for (const std::size_t read_size : {100, 5000}) {
+    for (const std::size_t write_size : {100, 5000}) {
+      std::ranges::fill(local_, std::byte{});
+      Transfer read = transfer(Transfer::Kind::kRead, {MutableBytes(local_).first(read_size)});
+      read.fence = true;
+      submit(read);
+      submit(transfer(Transfer::Kind::kWrite, {MutableBytes(local_).first(write_size)}, 10'000));
+      for (int each = 0; each < 2; ++each) EXPECT_EQ(await_status(), TransferStatus::kSuccess);
+      EXPECT_EQ(std::memcmp(&remote_[10'000], remote_.data(), 100), 0)
+          << read_size << " " << write_size;
+    }
+  }
+}
+
+TEST_F(TransferTest, ASmallReadThatIsDroppedLeavesTheCallersMemoryAlone) {
+  a_.host.faults.send_completion_delay = 1s;
+  submit(transfer(Transfer::Kind::kRead, {MutableBytes(local_).first(100)}));
+  cluster_.run_for(1ms);
+  a_.connection(b_.address())->drop("a test");
+  EXPECT_EQ(await_status(), TransferStatus::kDropped);
+  cluster_.run_for(2s);
+  EXPECT_EQ(local_, pattern(2, 20'000));
+}
+
 TEST_F(TransferTest, ABadKeyOrRangeIsARemoteErrorAndLaterMessagesArrive) {
   Transfer bad_key = transfer(Transfer::Kind::kWrite, {local_});
   bad_key.key += 100;
@@ -152,7 +194,7 @@ TEST_F(TransferTest, ABegunTransferIsDroppedAndItsMemoryReleasedAtOnce) {
 TEST_F(TransferTest, MemoryThatCannotBeRegisteredFailsOnlyItsOwnTransfer) {
   a_.host.fail_next(fake::Call::kRegisterMemory, EFAULT, 1, 1);
   const MutableBytes all = local_;
-  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, {all.first(9), all.last(9)})),
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, {all.first(9), all.last(9000)})),
             TransferStatus::kOtherError);
   EXPECT_EQ(notes_received(), 0);
   EXPECT_EQ(remote_, pattern(1, 20'000));

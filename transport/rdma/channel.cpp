@@ -30,6 +30,14 @@ WorkRequest::Opcode opcode_of(Transfer::Kind kind) {
   return WorkRequest::Opcode::kCompareSwap;
 }
 
+WorkRequest request_for(const Transfer& transfer, std::uint64_t remote_address) {
+  return {.opcode = opcode_of(transfer.kind),
+          .remote_key = transfer.key,
+          .remote_address = remote_address,
+          .compare_or_add = transfer.compare_or_add,
+          .swap = transfer.swap};
+}
+
 // The message of a transfer that could not be made would tell the peer that it had been. This takes
 // its number, so that it is acknowledged, to a port that nobody can bind.
 wire::Header stand_in_for(const wire::Header& header, Bytes payload, const Connection& connection) {
@@ -91,7 +99,10 @@ void Channel::wait_for_room() {
 bool Channel::build() {
   while (queue_.unposted() < kLongestChain && queue_.has_room()) {
     if (transfer_ != nullptr) {
-      if (!build_piece()) return false;
+      if (!build_transfer()) {
+        wait_for_room();
+        return false;
+      }
     } else if (writer_.busy()) {
       build_send();
     } else if (!take_frame()) {
@@ -133,40 +144,58 @@ void Channel::build_send() {
   queue_.add_send(size, true, fenced);
 }
 
-// Returns false if it has to wait for memory, or for an earlier transfer to release locked memory.
-bool Channel::build_piece() {
+// Returns false if it has to wait for memory, or for an earlier transfer.
+bool Channel::build_transfer() {
+  if (!regions_.empty()) {
+    build_piece();
+    return true;
+  }
   const Transfer& transfer = *transfer_;
-  if (regions_.empty()) {
-    Status status;
-    if (!try_allocating([&] { status = register_pieces(); }) ||
-        (status.code() == ENOMEM && queue_.has_transfers())) {
-      regions_.clear();
-      wait_for_room();
-      return false;
-    }
-    if (!status.ok()) {
-      regions_.clear();
-      context_.log().warning(*connection_, ": a transfer failed: ", status.text());
-      if (writer_.busy())
-        writer_.start(stand_in_for(writer_.header(), writer_.payload(), *connection_), nullptr);
-      transfer_ = nullptr;
-      connection_->handle_transfer_done(transfer, TransferStatus::kOtherError);
-      return true;
-    }
-    next_piece_ = 0;
-    next_remote_address_ = transfer.remote_address;
+  if (const Device& device = group_.device();
+      transfer.is_atomic() && !device.limits().has_atomics) {
+    fail_transfer({EOPNOTSUPP, concat("the device ", device.name(), " has no atomic operations")});
+    return true;
+  }
+  const bool is_copied = transfer.size() <= kFragmentSize;
+  if (queue_.has_to_wait_for_fence(transfer, is_copied)) return false;
+  if (is_copied) {
+    queue_.add_copied(request_for(transfer, transfer.remote_address), transfer);
+    transfer_ = nullptr;
     if (transfer.kind == Transfer::Kind::kFetchAdd) ++context_.counters().ib_atomic_fadd;
     if (transfer.kind == Transfer::Kind::kCompareSwap) ++context_.counters().ib_atomic_cswp;
+    return true;
   }
 
+  Status status;
+  const bool had_memory = try_allocating([&] { status = register_pieces(); });
+  if (had_memory && status.ok()) {
+    next_piece_ = 0;
+    next_remote_address_ = transfer.remote_address;
+    return true;
+  }
+  regions_.clear();
+  if (!had_memory || (status.code() == ENOMEM && queue_.has_transfers())) return false;
+  fail_transfer(status);
+  return true;
+}
+
+void Channel::fail_transfer(const Status& cause) {
+  context_.log().warning(*connection_, ": a transfer failed: ", cause.text());
+  if (writer_.busy()) {
+    writer_.start(stand_in_for(writer_.header(), writer_.payload(), *connection_), nullptr);
+  }
+  connection_->handle_transfer_done(*std::exchange(transfer_, nullptr),
+                                    TransferStatus::kOtherError);
+}
+
+void Channel::build_piece() {
+  const Transfer& transfer = *transfer_;
   std::unique_ptr<MemoryRegion> region = std::move(regions_[next_piece_]);
-  const WorkRequest request{.local = region ? transfer.local[next_piece_] : MutableBytes(),
-                            .local_key = region ? region->local_key() : 0,
-                            .opcode = opcode_of(transfer.kind),
-                            .remote_key = transfer.key,
-                            .remote_address = next_remote_address_,
-                            .compare_or_add = transfer.compare_or_add,
-                            .swap = transfer.swap};
+  WorkRequest request = request_for(transfer, next_remote_address_);
+  if (region) {
+    request.local = transfer.local[next_piece_];
+    request.local_key = region->local_key();
+  }
   next_remote_address_ += request.local.size();
   const bool is_last = ++next_piece_ == regions_.size();
   if (region || is_last) queue_.add_piece(request, std::move(region), transfer, is_last);
@@ -174,18 +203,14 @@ bool Channel::build_piece() {
     regions_.clear();
     transfer_ = nullptr;
   }
-  return true;
 }
 
 // All at once, so that a transfer which cannot be made has no effect. An empty piece has no region.
 Status Channel::register_pieces() {
   Device& device = group_.device();
-  if (transfer_->is_atomic() && !device.limits().has_atomics) {
-    return {EOPNOTSUPP, concat("the device ", device.name(), " has no atomic operations")};
-  }
   const auto access = transfer_->kind == Transfer::Kind::kWrite ? MemoryRegion::Access::kLocalRead
                                                                 : MemoryRegion::Access::kLocalWrite;
-  regions_.resize(std::max<std::size_t>(transfer_->local.size(), 1));
+  regions_.resize(transfer_->local.size());
   for (std::size_t index = 0; index < transfer_->local.size(); ++index) {
     if (transfer_->local[index].empty()) continue;
     auto region = device.register_memory(transfer_->local[index], access, 0);

@@ -47,8 +47,10 @@ class Channel : Pinned, public ListHook<> {
   bool build();
   bool take_frame();
   void build_send();
-  bool build_piece();
+  bool build_transfer();
+  void build_piece();
   Status register_pieces();
+  void fail_transfer(const Status& cause);
   void hand_in(Bytes send);
   void fail_soon(std::string_view reason);
   void handle_timer();

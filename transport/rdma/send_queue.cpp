@@ -53,9 +53,34 @@ void SendQueue::add_piece(const WorkRequest& request, std::unique_ptr<MemoryRegi
                           const Transfer& transfer, bool is_last) {
   slots_[added_ & mask_] = {{}, std::move(region), &transfer, is_last};
   add(request);
-  if (!is_last) return;
+  if (is_last) end_transfer(transfer, false);
+}
+
+void SendQueue::add_copied(WorkRequest request, const Transfer& transfer) {
+  const Buffer buffer = spare_.back();
+  spare_.pop_back();
+  request.local = buffer.bytes().first(transfer.size());
+  request.local_key = buffer.key;
+  if (transfer.kind == Transfer::Kind::kWrite) {
+    std::byte* next = buffer.start;
+    for (const MutableBytes piece : transfer.local) next = std::ranges::copy(piece, next).out;
+  }
+  slots_[added_ & mask_] = {buffer, nullptr, &transfer, true};
+  add(request);
+  end_transfer(transfer, true);
+}
+
+void SendQueue::end_transfer(const Transfer& transfer, bool is_copied) {
   ++transfers_;
   signal_last();
+  if (!transfer.fence || transfer.kind == Transfer::Kind::kWrite) return;
+  fenced_ = added_;
+  fenced_is_copied_ = is_copied;
+}
+
+bool SendQueue::has_to_wait_for_fence(const Transfer& next, bool is_copied) const {
+  return completed_ < fenced_ &&
+         (fenced_is_copied_ || (is_copied && next.kind == Transfer::Kind::kWrite));
 }
 
 void SendQueue::add(const WorkRequest& request) {
@@ -105,7 +130,15 @@ void SendQueue::release_buffer(Slot& slot) {
 const Transfer* SendQueue::complete(std::uint64_t id) {
   if (!is_in_flight(id)) return nullptr;
   const Transfer* ended = slots_[id & mask_].ends_transfer ? transfer_of(id) : nullptr;
-  if (ended != nullptr) --transfers_;
+  if (ended != nullptr) {
+    --transfers_;
+    const std::byte* next = slots_[id & mask_].buffer.start;
+    if (next != nullptr && ended->kind != Transfer::Kind::kWrite) {
+      for (const MutableBytes piece : ended->local) {
+        next = std::ranges::copy_n(next, std::ssize(piece), piece.begin()).in;
+      }
+    }
+  }
   for (; completed_ <= id; ++completed_) {
     Slot& slot = slots_[completed_ & mask_];
     release_buffer(slot);

@@ -26,6 +26,8 @@ class SendQueue : Pinned {
   // Where to build the next SEND.
   MutableBytes buffer() const { return spare_.back().bytes(); }
   void add_send(std::size_t size, bool solicited, bool fenced);
+  // For a transfer that fits a buffer: its bytes are copied, so that none has to be registered.
+  void add_copied(WorkRequest request, const Transfer& transfer);
   void add_piece(const WorkRequest& request, std::unique_ptr<MemoryRegion> region,
                  const Transfer& transfer, bool is_last);
 
@@ -40,6 +42,9 @@ class SendQueue : Pinned {
   // The transfer that a request is part of, if any.
   const Transfer* transfer_of(std::uint64_t id) const;
   bool has_transfers() const { return transfers_ > 0; }
+  // A transfer may use what an earlier, fenced one has read. The device sees to that order only if
+  // neither of them is copied.
+  bool has_to_wait_for_fence(const Transfer& next, bool is_copied) const;
 
   // For a stopped queue pair: lets go of the callers' memory, and posts a marker that is flushed
   // after all else. Returns whether there is anything to wait for.
@@ -56,6 +61,7 @@ class SendQueue : Pinned {
 
   bool is_in_flight(std::uint64_t id) const { return id >= completed_ && id < posted_; }
   void add(const WorkRequest& request);
+  void end_transfer(const Transfer& transfer, bool is_copied);
   void signal_last();
   bool is_own(const Buffer& buffer) const;
   void release_buffer(Slot& slot);
@@ -73,6 +79,8 @@ class SendQueue : Pinned {
   std::uint64_t posted_ = 0;
   std::uint64_t added_ = 0;
   std::uint64_t signaled_ = 0;  // Up to the last that asks for a completion
+  std::uint64_t fenced_ = 0;    // Up to the last fenced read or atomic
+  bool fenced_is_copied_ = false;
   std::uint32_t unsignaled_ = 0;
   std::uint32_t unsignaled_buffers_ = 0;
   std::uint32_t transfers_ = 0;

@@ -165,6 +165,7 @@ scenario kernel_with_few_buffers kernel_with_few_buffers
 scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
 scenario standard_numbers_stay_free standard_numbers_stay_free
+scenario small_operations_register_nothing with mlx5 client_and_server small_operations
 scenario resets_leak_nothing faults reset a
 scenario queue_errors_spare_regions faults queue_errors a b
 scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64
