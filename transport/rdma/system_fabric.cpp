@@ -1,5 +1,6 @@
 // The fabric on rdma-core: finding devices, noticing their removal, and reading events.
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -32,6 +33,16 @@ bool machine_has_devices() {
   const bool found = entry != nullptr;
   ::closedir(folder);
   return found;
+}
+
+// Unless the kernel copies pinned pages at a fork, the parent's next write parts a page from the
+// device. libibverbs can keep such pages from the child instead, if it is told before its first
+// use.
+bool make_forks_safe() {
+  // It came with rdma-core 35.
+  const auto ask = reinterpret_cast<int (*)()>(::dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized"));
+  constexpr int kForkIsUnsafe = 0;
+  return (ask != nullptr && ask() != kForkIsUnsafe) || ibv_fork_init() == 0;
 }
 
 Status not_on_a_device(const Address& address, std::string_view cause) {
@@ -94,6 +105,11 @@ class SystemFabric final : public Fabric {
   Result<std::unique_ptr<Device>> open_device(const Address& address) override {
     auto id = bind_to_device(address);
     if (!id.ok()) return id.status();
+    if (!make_forks_safe()) {
+      context_.log().warning(
+          "on this kernel a fork can damage RDMA traffic, and the program has used libibverbs too "
+          "early for librds to prevent that; set RDMAV_FORK_SAFE=1 if the program forks");
+    }
     auto device = std::make_unique<AnchoredDevice>(context_, reactor_, std::move(*id));
     if (const Status status = device->open(*device->cm_context().device); !status.ok())
       return status;

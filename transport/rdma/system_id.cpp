@@ -144,8 +144,17 @@ void SystemId::shorten_ack_timeout() {
 
 Status SystemId::resolve_route(Duration limit) {
   shorten_ack_timeout();
-  return run("cannot resolve a route to the peer",
-             [&] { return rdma_resolve_route(id_, milliseconds_in(limit)); });
+  // For an InfiniBand transport librdmacm first asks ibacm, and blocks until that answers. Shown
+  // another transport, it goes straight to the kernel, which asks ibacm without blocking us.
+  ibv_device device = *id_->verbs->device;
+  device.transport_type = IBV_TRANSPORT_UNKNOWN;
+  ibv_context shown{.device = &device};
+  return run("cannot resolve a route to the peer", [&] {
+    ibv_context* real = std::exchange(id_->verbs, &shown);
+    const int result = rdma_resolve_route(id_, milliseconds_in(limit));
+    id_->verbs = real;
+    return result;
+  });
 }
 
 Status SystemId::copy_route(const CmId& resolved, std::uint8_t service_level) {

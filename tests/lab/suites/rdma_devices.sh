@@ -166,6 +166,8 @@ scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
 scenario standard_numbers_stay_free standard_numbers_stay_free
 scenario small_operations_register_nothing with mlx5 client_and_server small_operations
+scenario late_ibacm client_and_server late_ibacm
+scenario fork_on_an_old_kernel with old_fork client_and_server forks
 scenario resets_leak_nothing faults reset a
 scenario queue_errors_spare_regions faults queue_errors a b
 scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64
