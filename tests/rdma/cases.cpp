@@ -1,14 +1,16 @@
 // What the lab checks of RDMA besides traffic: privileges, limits and leaks.
 //
-//   rdma-cases serve LOCAL [setuid]        echoes until a case has ended
-//   rdma-cases CASE LOCAL PEER [COUNT]     with the cases in `main`
+//   rdma-cases serve LOCAL [setuid|short_of_memory]   echoes until a case has ended
+//   rdma-cases CASE LOCAL PEER [COUNT]                with the cases in `main`
 #include <dlfcn.h>
 #include <rds/testing.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <future>
@@ -26,6 +28,10 @@ using Clock = std::chrono::steady_clock;
 constexpr std::uint16_t kPort = 4200;
 constexpr auto kPatience = 60s;
 constexpr std::size_t kRegionWords = 8192;
+
+// For operator new, which then fails at random in the library's own thread.
+std::atomic<bool> memory_is_short;
+std::atomic<int> failed_allocations;
 
 void require(bool condition, const std::string& complaint) {
   if (!condition) throw std::runtime_error(complaint);
@@ -54,21 +60,31 @@ long open_descriptors() {
 void drop_root() { require(::setuid(65534) == 0, "setuid failed"); }
 
 // Word n of its region holds n.
-void serve(const char* local, bool drops_root) {
+void serve(const char* local, const std::string& mode) {
   std::vector<std::uint64_t> words(kRegionWords);
   std::iota(words.begin(), words.end(), 0);
   rds::Socket socket({local, kPort});
   const rds::Region region = socket.register_memory(words);
-  if (drops_root) drop_root();
+  if (mode == "setuid") drop_root();
+  memory_is_short = mode == "short_of_memory";
   while (true) {
-    const rds::Message request = socket.receive();
-    if (request.text() == "end") return;
+    // A call that waited would do the library's thread's work.
+    if (pollfd readable{socket.fd(), POLLIN}; memory_is_short) ::poll(&readable, 1, -1);
+    std::error_code error;
+    const rds::Message request = socket.receive({.wait = !memory_is_short}, error);
+    if (error == std::errc::resource_unavailable_try_again) continue;
+    require(!error, rds::last_error());
+    if (request.text() == "end") break;
     if (request.text() == "hello") {
       socket.send(request.from, request.data, {.operation = rds::Share{region.cookie()}});
     } else if (!request.data.empty()) {
       socket.send(request.from, request.data);
     }
   }
+  if (!memory_is_short.exchange(false)) return;
+  // The scenario counts what is left, and then ends the process.
+  std::cout << failed_allocations << " allocations failed" << std::endl;
+  ::pause();
 }
 
 class Client {
@@ -94,21 +110,30 @@ class Client {
   // Each thread has credentials of its own after setuid, so two take turns.
   void after_setuid() {
     greet();
-    const std::uint64_t resets = counter("conn_reset");
+    const std::uint64_t before = counter("conn_established");
     drop_root();
     echo(socket_, 100'000);
     rds::Socket fresh = open(1);
     echo(fresh, 100'000);
-    if (count_ == 0) require(counter("conn_reset") == resets, "setuid broke a connection");
+    if (count_ == 0)
+      require(counter("conn_established") == before + 1, "setuid broke a connection");
     for (int round = 0; round < count_; ++round) {
       const auto reconnect = [&] {
         require(rds_test_drop(local_, peer_) == 0, "cannot drop the connection");
         echo(socket_, 100'000);
-        read(kRegionWords, false);
+        read(kRegionWords);
       };
       std::async(round % 2 == 0 ? std::launch::async : std::launch::deferred, reconnect).get();
     }
-    require(counter("conn_reset") >= resets + count_, "the connection was not dropped");
+    require(counter("conn_established") > before + count_, "the connection was not dropped");
+  }
+
+  void reconnects() {
+    greet();
+    for (int round = 0; round < count_; ++round) {
+      require(rds_test_drop(local_, peer_) == 0, "cannot drop the connection");
+      echo(socket_, 10'000);
+    }
   }
 
   // As a daemon that has more than it can do, the stub takes calls and answers none.
@@ -130,7 +155,7 @@ class Client {
     std::vector<rds::Socket> sockets;
     for (int tos = 0; tos < count_; ++tos) echo(sockets.emplace_back(open(tos)), 100);
     const long before = kib_of("VmPin:");
-    const std::string burst = text(200'000);
+    const std::string burst = text(2'000'000 / count_);
     for (rds::Socket& socket : sockets) socket.send(server(), burst);
     for (rds::Socket& socket : sockets) {
       require(socket.receive().text() == burst, "an echo was damaged");
@@ -174,7 +199,7 @@ class Client {
     require(registrations != nullptr, "this case needs a profile");
     greet();
     const unsigned before = registrations();
-    read(512, false);
+    read(512);
     for (std::uint64_t round = 0; round < 20; ++round) {
       std::uint64_t old = 0;
       require(operate(rds::FetchAdd{cookie_, 3, &old, 8}) == rds::Completion::kSuccess &&
@@ -192,11 +217,11 @@ class Client {
     const auto end = Clock::now() + kPatience;
     while (counter("conn_established") < before + count_) {
       require(Clock::now() < end, "too few faults came");
-      read(kRegionWords, true);
+      try_to_read(kRegionWords);
       echo(socket_, 5000);
     }
-    read(kRegionWords, false);
-    require(open_descriptors() == descriptors, "a descriptor has leaked");
+    await([&] { return try_to_read(kRegionWords); }, "every read is dropped");
+    await([&] { return open_descriptors() == descriptors; }, "a descriptor has leaked");
   }
 
   // The child outlives the parent's next use of every buffer.
@@ -205,7 +230,7 @@ class Client {
     const pid_t child = ::fork();
     if (child == 0) ::_exit(::pause());
     echo(socket_, 500'000);
-    read(kRegionWords, false);
+    read(kRegionWords);
     ::kill(child, SIGKILL);
     ::waitpid(child, nullptr, 0);
   }
@@ -238,12 +263,15 @@ class Client {
     return socket_.receive().completions.at(0).status;
   }
 
-  void read(std::size_t count, bool may_be_dropped) {
+  void read(std::size_t count) { require(try_to_read(count), "a read was dropped"); }
+
+  bool try_to_read(std::size_t count) {
     std::vector<std::uint64_t> words(count);
     const rds::Completion::Status status = operate(rds::Read{cookie_, words});
-    if (may_be_dropped && status == rds::Completion::kDropped) return;
+    if (status == rds::Completion::kDropped) return false;
     require(status == rds::Completion::kSuccess, "a read gave status " + std::to_string(status));
     for (std::size_t at = 0; at < count; ++at) require(words[at] == at, "a read was damaged");
+    return true;
   }
 
   const char* local_;
@@ -256,10 +284,28 @@ class Client {
 
 }  // namespace
 
+// The library has to see these in place of the C++ runtime's.
+#pragma GCC visibility push(default)
+
+void* operator new(std::size_t size) {
+  static std::minstd_rand random;
+  const bool fails = memory_is_short && ::syscall(SYS_gettid) != ::getpid() && random() % 10 == 0;
+  failed_allocations += fails ? 1 : 0;
+  void* block = fails ? nullptr : std::malloc(std::max<std::size_t>(size, 1));
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+[[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete(void* block, std::size_t /*size*/) noexcept {
+  std::free(block);
+}
+
+#pragma GCC visibility pop
+
 int main(int count, char** words) try {
-  require(count >= 3, "usage: rdma-cases serve LOCAL [setuid] | CASE LOCAL PEER [COUNT]");
+  require(count >= 3, "usage: rdma-cases serve LOCAL [MODE] | CASE LOCAL PEER [COUNT]");
   if (words[1] == std::string("serve")) {
-    serve(words[2], count > 3);
+    serve(words[2], count > 3 ? words[3] : "");
     return 0;
   }
   const std::map<std::string, void (Client::*)()> cases{
@@ -269,7 +315,8 @@ int main(int count, char** words) try {
       {"rejected", &Client::rejected},
       {"small_operations", &Client::small_operations},
       {"through_faults", &Client::through_faults},
-      {"forks", &Client::forks}};
+      {"forks", &Client::forks},
+      {"reconnects", &Client::reconnects}};
   require(count >= 4 && cases.contains(words[1]), "there is no such case");
   Client client(words[2], words[3], count > 4 ? std::stoi(words[4]) : 0);
   (client.*cases.at(words[1]))();

@@ -139,6 +139,21 @@ standard_numbers_stay_free() {
 
 is_listening_process() { [[ $(rdma resource show cm_id) == *LISTEN*"pid $1 "* ]]; }
 
+# At the end the server has its listener, the id that holds its device, and at most one attempt.
+short_of_memory() {
+  export RDS_RECONNECT_MAX_DELAY_MS=20
+  if [[ $HOST == a ]]; then
+    run rdma-cases reconnects "$SELF" "$PEER" 20
+  else
+    : >/run/output
+    run rdma-cases serve "$SELF" short_of_memory &
+    eventually 100 has_logged '^[1-9][0-9]+ allocations failed'
+    eventually 20 holds_few_objects
+  fi
+}
+
+holds_few_objects() { [[ $(rdma_resources) =~ \ qp\ [12]\ cm_id\ [23]\  ]]; }
+
 # faults PROFILE HOST...: the hosts whose device has them.
 faults() {
   if [[ ${*:2} == *$HOST* ]]; then imitate "$1"; fi
@@ -168,6 +183,7 @@ scenario standard_numbers_stay_free standard_numbers_stay_free
 scenario small_operations_register_nothing with mlx5 client_and_server small_operations
 scenario late_ibacm client_and_server late_ibacm
 scenario fork_on_an_old_kernel with old_fork client_and_server forks
+scenario short_of_memory short_of_memory
 scenario resets_leak_nothing faults reset a
 scenario queue_errors_spare_regions faults queue_errors a b
 scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64

@@ -86,6 +86,15 @@ Made* refuse(int code) {
   return nullptr;
 }
 
+// libibverbs reads events from async_fd, and names it to the kernel with each new queue.
+auto with_real_events(ibv_context& verbs, auto call) {
+  const int real = contexts.at(&verbs).real_events;
+  const int shown = std::exchange(verbs.async_fd, real >= 0 ? real : verbs.async_fd);
+  const auto result = call();
+  verbs.async_fd = shown;
+  return result;
+}
+
 // ---- Objects, and the memory that they lock ----
 
 void release(ibv_mr* charge) {
@@ -114,7 +123,7 @@ Made* create(ibv_context* verbs, std::size_t queue_bytes, auto make) {
       return refuse<Made>(ENOMEM);
     }
   }
-  Made* made = make();
+  Made* made = with_real_events(*verbs, make);
   if (made == nullptr) {
     const int code = errno;
     release(object.charge);
@@ -273,16 +282,12 @@ int ibv_query_device(ibv_context* verbs, ibv_device_attr* has) {
 
 int ibv_get_async_event(ibv_context* verbs, ibv_async_event* event) {
   Context& context = contexts.at(verbs);
-  if (context.real_events < 0) return REAL(ibv_get_async_event)(verbs, event);
-  if (eventfd_t count = 0; ::eventfd_read(context.own_events, &count) == 0 && context.due_event) {
+  if (eventfd_t count = 0; context.due_event && ::eventfd_read(context.own_events, &count) == 0) {
     *event = *context.due_event;
     context.owes_ack = true;
     return 0;
   }
-  std::swap(verbs->async_fd, context.real_events);
-  const int result = REAL(ibv_get_async_event)(verbs, event);
-  std::swap(verbs->async_fd, context.real_events);
-  return result;
+  return with_real_events(*verbs, [&] { return REAL(ibv_get_async_event)(verbs, event); });
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {
