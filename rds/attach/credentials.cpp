@@ -49,7 +49,8 @@ bool Credentials::is_trusted(std::optional<gid_t> group) const {
 Result<std::optional<gid_t>> find_group(const std::string& name) {
   if (name.empty()) return std::optional<gid_t>();
   if (const std::optional<gid_t> group = look_up_group(name)) return group;
-  return Status(EINVAL, concat("RDS_ATTACH_GROUP=", name, " is not valid: there is no such group"));
+  return Status(EINVAL,
+                concat("RDS_ATTACH_GROUP='", name, "' is not valid: there is no such group"));
 }
 
 }  // namespace librds::attach
