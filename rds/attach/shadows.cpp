@@ -27,7 +27,7 @@ void merge(Bytes from, MutableBytes agreed, MutableBytes to) {
 }  // namespace
 
 Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
-  size = std::bit_ceil(std::max(size, kPageSize));
+  size = std::bit_ceil(std::max(size, page_size()));
   std::deque<Idle>& idle = idle_[size];
   if (!idle.empty() && idle.front().usable_from <= clock_now()) {
     Shadow shadow = std::move(idle.front().shadow);
@@ -60,7 +60,8 @@ void Shadows::release(Shadow shadow, bool is_reachable) {
 
 Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
   // At the same offset in its page, so that the cookie is the one the kernel would give.
-  const std::uint32_t offset = reinterpret_cast<std::uintptr_t>(request.memory.data()) % kPageSize;
+  const std::uint32_t offset =
+      reinterpret_cast<std::uintptr_t>(request.memory.data()) % page_size();
   const auto size = static_cast<std::uint32_t>(request.memory.size());
   Result<Shadow> shadow = acquire(offset + size);
   if (!shadow.ok()) return shadow.status();

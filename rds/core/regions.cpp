@@ -8,7 +8,7 @@ namespace {
 
 // A cookie has 32 bits for the offset, so a region is addressed from the start of its first page.
 std::uint32_t offset_of(MutableBytes memory) {
-  return reinterpret_cast<std::uintptr_t>(memory.data()) % kPageSize;
+  return reinterpret_cast<std::uintptr_t>(memory.data()) % page_size();
 }
 
 }  // namespace

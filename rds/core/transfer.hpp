@@ -1,6 +1,8 @@
 // A one-sided operation that precedes a message.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -9,7 +11,8 @@
 
 namespace librds {
 
-inline constexpr std::size_t kPageSize = 4096;
+// A device wants a region's two addresses at the same offset in a page of the system's own size.
+inline std::size_t page_size() { return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE)); }
 
 // The values of RDS_RDMA_SUCCESS and its kin.
 enum class TransferStatus : std::uint8_t {

@@ -5,7 +5,7 @@ namespace librds {
 namespace {
 
 // 1 MiB at any alignment.
-constexpr std::uint64_t kMaxRegionPages = 257;
+std::uint64_t widest_region() { return (1 << 20) + page_size(); }
 
 }  // namespace
 
@@ -16,12 +16,12 @@ Result<std::uint64_t> register_region(Call& call, const rds_get_mr_args& argumen
     return Status(EOPNOTSUPP, "memory regions need a socket on the RDMA transport");
   }
   const rds_iovec& range = arguments.vec;
-  if (range.addr + range.bytes + kPageSize < range.addr || range.bytes == 0 ||
+  if (range.addr + range.bytes + page_size() < range.addr || range.bytes == 0 ||
       range.bytes > UINT32_MAX) {
     return Status(EINVAL, "the region is empty, wraps around, or is 4 GiB or more");
   }
-  if (range.addr % kPageSize + range.bytes > kMaxRegionPages * kPageSize) {
-    return Status(EMSGSIZE, "a region spans at most 257 pages");
+  if (range.addr % page_size() + range.bytes > widest_region()) {
+    return Status(EMSGSIZE, "a region spans at most 1 MiB and one page");
   }
   if (range.addr == 0) return kNullPointer;
 

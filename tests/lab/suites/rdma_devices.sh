@@ -176,6 +176,7 @@ for profile in hfi1 hns mlx5 irdma smallest reset queue_errors refuses_srq; do
   thorough scenario "${profile}_one_sided_kernel" operations "$profile" b sizes errors
 done
 thorough scenario hns_service_level_13 messages hns none --tos 13
+scenario pages_of_64_kib operations pages_64k none sizes exact atomics
 scenario kernel_with_few_buffers kernel_with_few_buffers
 scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
