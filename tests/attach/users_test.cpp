@@ -76,7 +76,7 @@ TEST_F(Users, AGroupThatDoesNotExistIsAnError) {
   Process client([&](const Line&) {
     set_setting("RDS_ATTACH_GROUP", "no such group");
     EXPECT_EQ(TestSocket().bind({a_, 4000}), EINVAL);
-    EXPECT_TRUE(last_error_has("RDS_ATTACH_GROUP=no such group"));
+    EXPECT_TRUE(last_error_has("RDS_ATTACH_GROUP='no such group'"));
   });
   EXPECT_TRUE(client.succeeds());
 }
