@@ -123,6 +123,8 @@ void Connection::handle_link_down(std::string_view reason, Failure failure) {
 void Connection::handle_knock() { connect_soon(); }
 
 RDS_COLD void Connection::connect_soon() {
+  // An attempt that began with nothing waiting for it is hurried from now on.
+  if (state_ == State::kConnecting || state_ == State::kGreeting) join_crowd();
   if (state_ != State::kDown || !node_.has_address()) return;
   connect_due_ = true;
   context_.schedule(*this);
@@ -247,8 +249,9 @@ bool Connection::close_if_idle() {
   const bool stays_away =
       history_.kind == PeerKind::kLibrds &&
       (has_feature(wire::Feature::kControlFrames) || link_->traits().opens_link);
-  if (state_ != State::kUp || was_closed_idle_ || !stays_away || needs_link() ||
-      !notices_.empty() || context_.now() - watch_.last_heard() < kIdleAfter) {
+  // No knock gets through a gateway, so the peer outside it could never have the link back.
+  if (state_ != State::kUp || was_closed_idle_ || !stays_away || nat_check_.has_seen_nat() ||
+      needs_link() || !notices_.empty() || context_.now() - watch_.last_heard() < kIdleAfter) {
     return false;
   }
   ++context_.counters().conn_closed_idle;
@@ -337,10 +340,8 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
     context_.log().warning(*this, " is reachable again");
   context_.log().info(*this, " is up; the peer is ", greeting ? "librds" : "plain RDS");
 
-  if (traits.kernels_use_probes && !has_feature(wire::Feature::kTcpAcks) &&
-      kernel_acks_.start_link()) {
-    introduce();
-  }
+  if (traits.kernels_use_probes && !has_feature(wire::Feature::kTcpAcks)) kernel_acks_.start_link();
+  if (kernel_acks_.needs_introduction()) introduce();
   pause_if_full();
   request_transmit();
 }

@@ -139,7 +139,7 @@ class Connection : Pinned,
   void volunteer_ack();
   // Breaks the link at the next flush. It comes back by itself.
   void drop(std::string_view reason);
-  // Starts the next attempt now, if one is due later.
+  // Starts the next attempt now if one is due later, and hurries one that is under way.
   void connect_soon();
   // The machine has lost or regained the node's address.
   void handle_address_change();

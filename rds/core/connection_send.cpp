@@ -29,7 +29,7 @@ void Connection::enqueue(MessageRef message) {
   Context::Batch& batch = context_.batch();
   batch.bytes += wire::kHeaderSize + message->length;
   batch.is_urgent |= was_idle || message->transfer != nullptr;
-  const bool first_to_wait = state_ == State::kDown && !has_user_messages();
+  const bool first_to_wait = state_ != State::kUp && !has_user_messages();
   unsent_.push_back(std::move(message));
   if (first_to_wait) connect_soon();
   request_transmit();
@@ -51,7 +51,8 @@ void Connection::introduce() {
   // answer from an earlier life of ours.
   per_link_.ack_request_due = true;
   MessageRef pong = make_ping_or_pong(wire::kPingPort, wire::kProbePort);
-  if (!pong) return;
+  if (!pong) return ack_timer_.start(kAckTick);
+  kernel_acks_.handle_introduced();
   if (is_resending()) return unsent_.push_back(std::move(pong));
   unsent_.push_front(std::move(pong));
 }
@@ -285,6 +286,7 @@ void Connection::check_probe() {
 
 void Connection::handle_ack_timer() {
   // Whatever found no memory gets another try.
+  if (kernel_acks_.needs_introduction()) introduce();
   if (per_link_.map_due || per_link_.ack_request_due) request_transmit();
   if (unacked_.empty()) return;
   await_peer();

@@ -12,11 +12,6 @@ constexpr std::chrono::milliseconds kPongPatience{10'000};
 
 }  // namespace
 
-bool KernelAcks::start_link() {
-  source_ = AckSource::kPongs;
-  return !std::exchange(is_introduced_, true);
-}
-
 bool KernelAcks::end_link() {
   probe_reached_peer_ = kNever;
   if (std::exchange(source_, AckSource::kAckField) != AckSource::kStream) return false;

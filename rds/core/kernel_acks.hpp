@@ -19,9 +19,11 @@ class KernelAcks {
  public:
   AckSource source() const { return source_; }
 
-  // A link to a kernel is up. Returns whether this life of the kernel has yet to be introduced to
-  // us.
-  bool start_link();
+  // A link to a kernel is up.
+  void start_link() { source_ = AckSource::kPongs; }
+  // Each life of a kernel is told once that this node has only one path.
+  bool needs_introduction() const { return source_ != AckSource::kAckField && !is_introduced_; }
+  void handle_introduced() { is_introduced_ = true; }
   // Returns whether the link's probes were given up, so that they must not be sent again.
   bool end_link();
   void handle_peer_restart();

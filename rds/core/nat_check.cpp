@@ -13,6 +13,11 @@ bool NatCheck::is_another_node(const wire::Extensions& greeting) const {
   return claim_ && claim_ != claim_of(greeting);
 }
 
+// The digest shows a peer behind NAT at once, and only the control frames show this node behind it.
+bool NatCheck::has_seen_nat() const {
+  return has_warned_of_mismatch_ || (claim_ && claim_ != wire::origin_of(connection_.peer()));
+}
+
 void NatCheck::start_link(const wire::Extensions& greeting, bool has_control_frames) {
   if (is_another_node(greeting)) has_warned_of_mismatch_ = false;
   claim_ = claim_of(greeting);

@@ -23,6 +23,7 @@ class NatCheck {
 
   // Whether a first frame with these extensions is from another node than the last link's was.
   bool is_another_node(const wire::Extensions& greeting) const;
+  bool has_seen_nat() const;
   void start_link(const wire::Extensions& greeting, bool has_control_frames);
   // The next control frame that the link has to carry, if any.
   std::optional<wire::Control> take_frame();

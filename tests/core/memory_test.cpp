@@ -50,14 +50,14 @@ TEST_F(Memory, ALinkThatRanOutCarriesNothingPastTheLostFrame) {
             " | seq=2 ack=0 len=1 4000>5000");
 }
 
-TEST_F(Memory, APingForAKernelIsTriedAgain) {
+TEST_F(Memory, ThePingAndThePongForAKernelAreTriedAgain) {
   start(TransportKind::kTcp);
   connection().handle_link_up();
   flush();
   context().pool().fail_next(3);
   receive_map({});
   advance(30ms);
-  EXPECT_EQ(wire(), "map | seq=1 ack=0 len=0 1>0");
+  EXPECT_EQ(wire(), "map | seq=1 ack=0 len=0 1>0 | seq=2 ack=0 len=0 0>1");
 }
 
 TEST_F(Memory, EverySizeFitsItsBlockAndBlocksAreReused) {

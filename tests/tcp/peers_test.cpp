@@ -236,6 +236,24 @@ TEST(TcpPartitions, TrafficResumesWithinTwoSecondsOfTheEnd) {
   }
 }
 
+TEST(TcpPartitions, AMessageHurriesAnAttemptThatBeganWithNothingToSend) {
+  for (Duration rest = 100ms; rest < 5s; rest += 200ms) {
+    Pair pair(rest.count());
+    pair.send_both_ways(10);
+    ASSERT_TRUE(pair.settles());
+    pair.network.partition(kSmaller, kLarger, true);
+    pair.run_for(100s);
+    using enum Connection::State;
+    for (const Connection::State state : {kDown, kConnecting}) {
+      ASSERT_TRUE(pair.run_until([&] { return pair.small->connection(kLarger).state() == state; }));
+    }
+    pair.small->send(kLarger, pair.to_large.emplace_back("up"));
+    pair.run_for(rest);
+    pair.network.partition(kSmaller, kLarger, false);
+    ASSERT_TRUE(pair.settles(2s)) << "after " << rest / 1ms << " ms";
+  }
+}
+
 TEST_F(TcpPeers, ABlackHoledStreamIsLoggedAndNotShownAsUp) {
   bring_up();
   network.partition(kSmaller, kLarger, true);
@@ -324,6 +342,73 @@ TEST(TcpNat, OneNodeWorksAndASecondIsRefusedUntilTheFirstHasGone) {
   cluster.run_for(5s);
   EXPECT_EQ(server.read(), (Texts{"10.0.0.1", "10.0.0.2"}));
   EXPECT_EQ(second.read(), Texts{});
+}
+
+TEST(TcpNat, OfTwoNodesThatCallAtOnceTheSecondIsRefused) {
+  Cluster cluster;
+  const Address gateway = *Address::parse("10.0.0.5");
+  Process& server = cluster.start(*Address::parse("10.0.0.9"));
+  Process& first = cluster.start(kSmaller);
+  Process& second = cluster.start(kLarger);
+  server.is_stopped = true;
+  for (Process* client : {&first, &second}) {
+    cluster.network.put_behind_nat(client->address, gateway);
+    client->send(server.address, client->address.to_string());
+    cluster.run_for(10ms);
+  }
+  server.is_stopped = false;
+  cluster.run_for(3s);
+  server.send(gateway, "for the first");
+  cluster.run_for(3s);
+  EXPECT_EQ(server.read(), Texts{"10.0.0.1"});
+  EXPECT_EQ(first.read(), Texts{"for the first"});
+  EXPECT_EQ(second.read(), Texts{});
+  EXPECT_PRED_FORMAT2(IsSubstring, "refuses this node", second.log);
+}
+
+TEST(TcpNat, AnIdleStreamStaysBecauseNoKnockCouldBringItBack) {
+  for (const bool server_is_short : {true, false}) {
+    Cluster cluster;
+    const Address gateway = *Address::parse("10.0.0.5");
+    Process& server = cluster.start(*Address::parse("10.0.0.9"));
+    Process& client = cluster.start(kSmaller);
+    Process& other = cluster.start(*Address::parse("10.0.0.7"));
+    cluster.network.put_behind_nat(kSmaller, gateway);
+    client.send(server.address, "question");
+    cluster.run_for(1s);
+    Process& short_of_room = server_is_short ? server : client;
+    short_of_room.host->max_sockets = 10;
+    short_of_room.send(other.address, "takes a socket");
+    cluster.run_for(1s);
+    server.send(gateway, "late answer");
+    cluster.run_for(10s);
+    EXPECT_EQ(client.read(), Texts{"late answer"}) << server_is_short;
+  }
+}
+
+TEST(TcpDescriptors, APeerThatCallsDoesNotWaitBehindSilentOnes) {
+  for (const char* address : {"10.0.0.1", "10.0.9.9"}) {
+    // The silent peers have either their first attempts to make, or later ones.
+    for (const Duration wait : {1s, 200s}) {
+      Cluster cluster;
+      cluster.settings.log = LogLevel::kOff;
+      Process& node = cluster.start(*Address::parse(address));
+      node.host->max_sockets = 20;
+      for (int i = 1; i <= 250; ++i) {
+        const Address silent = *Address::parse(concat("10.0.1.", i));
+        cluster.network.partition(node.address, silent, true);
+        node.send(silent, "unheard");
+      }
+      const Address returning = *Address::parse("10.0.2.1");
+      node.send(returning, "kept");
+      cluster.run_for(wait);
+      Process& peer = cluster.start(returning);
+      peer.send(node.address, "back");
+      EXPECT_TRUE(
+          cluster.run_until([&] { return !node.read().empty() && !peer.read().empty(); }, 500ms))
+          << address << " after " << wait / 1s << " s";
+    }
+  }
 }
 
 TEST(TcpDescriptors, IdleStreamsMakeRoomAndStayClosed) {

@@ -49,6 +49,7 @@ void TcpLink::handle_timer() {
                               ": NAT or a firewall may be in the way, or it refuses this address "
                               "(RDS_ALLOW or a limit)"));
   }
+  review_successors();
   if (!successors_.empty()) {
     // A peer that opens a new stream has given up the old one, though no sign of that may come.
     if (stream_->is_open()) ++context_.counters().tcp_listen_closed_stale;
@@ -65,8 +66,21 @@ void TcpLink::handle_timer() {
 void TcpLink::connect() {
   assert(!stream_);
   if (dialled_ || !successors_.empty()) return open_next_stream();
-  if (budget_.grant_or_queue(*this, connection_.backoff().is_retrying())) return dialer_.start();
+  ask_for_socket();
+}
+
+void TcpLink::ask_for_socket() {
+  using enum SocketBudget::Purpose;
+  const bool is_retry = connection_.backoff().is_retrying();
+  if (budget_.grant_or_queue(*this, owes_answer_ ? kAnswer : is_retry ? kRetry : kFirstAttempt)) {
+    return handle_socket_granted();
+  }
   connection_.set_last_error(describe_failure(EMFILE));
+}
+
+void TcpLink::handle_socket_granted() {
+  owes_answer_ = false;
+  dialer_.start();
 }
 
 void TcpLink::disconnect() {
@@ -137,22 +151,44 @@ void TcpLink::handle_knock() {
   if (stream_ || dialer_.is_dialling()) ++context_.counters().tcp_connect_raced;
   // Either the knock crossed our stream, or the peer has lost that without a word.
   if (stream_ && !replace_if_black_holed()) connection_.test_link();
-  // The knock shows that the network is back, which our own request may not find out for long.
-  if (!stream_ && dialer_.is_dialling()) dialer_.redial_if_slow();
+  if (!stream_) hurry_answer();
   connection_.handle_knock();
 }
 
+// A knock shows that the peer and the network are back, which our own attempt may not find out for
+// long.
+void TcpLink::hurry_answer() {
+  if (dialer_.is_dialling()) return dialer_.redial_if_slow();
+  if (std::exchange(owes_answer_, true) || !ListHook<SocketBudget::Waiting>::is_linked()) return;
+  ListHook<SocketBudget::Waiting>::unlink();
+  ask_for_socket();
+}
+
 void TcpLink::handle_stream(std::unique_ptr<Handshake> handshake) {
-  switch (connection_.judge_first_frame(handshake->header())) {
-    case Connection::Welcome::kYes: break;
-    case Connection::Welcome::kAddressTaken: return refuse_taken_address(*handshake);
-    case Connection::Welcome::kNotThePeer:
-      ++context_.counters().tcp_bad_stream;
-      return network_.reset_on_close(handshake->socket.get());
-  }
+  if (refuse_if_unwelcome(*handshake)) return;
   successors_.push_back(*handshake.release());
   if (!stream_) return open_next_stream();
   timer_.start(stream_->opened() + kShortestStreamLife - context_.now());
+}
+
+bool TcpLink::refuse_if_unwelcome(Handshake& handshake) {
+  switch (connection_.judge_first_frame(handshake.header())) {
+    case Connection::Welcome::kYes: return false;
+    case Connection::Welcome::kAddressTaken: refuse_taken_address(handshake); break;
+    case Connection::Welcome::kNotThePeer:
+      ++context_.counters().tcp_bad_stream;
+      network_.reset_on_close(handshake.socket.get());
+      break;
+  }
+  return true;
+}
+
+// They may have been judged before the present stream had said who the peer is.
+void TcpLink::review_successors() {
+  for (auto next = successors_.begin(); next != successors_.end();) {
+    Handshake& successor = *next++;
+    if (refuse_if_unwelcome(successor)) delete &successor;
+  }
 }
 
 void TcpLink::refuse_taken_address(Handshake& handshake) {
@@ -209,6 +245,7 @@ void TcpLink::handle_stream_end(std::string_view reason) {
   if (std::exchange(is_closing_idle_, false)) budget_.count_closing(-1);
   stop_dialling();
   timer_.stop();
+  review_successors();
   connection_.handle_link_down(reason);
   open_next_stream();
 }

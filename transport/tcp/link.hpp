@@ -36,7 +36,8 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   LinkInfo info() const override;
 
  private:
-  void handle_socket_granted() override { dialer_.start(); }
+  void ask_for_socket();
+  void handle_socket_granted() override;
   void handle_dialled(Descriptor socket) override;
   void handle_dial_failure(int error) override;
   void stop_dialling();
@@ -44,6 +45,9 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   Text describe_failure(int error) const;
   void handle_timer();
 
+  void hurry_answer();
+  bool refuse_if_unwelcome(Handshake& handshake);
+  void review_successors();
   void refuse_taken_address(Handshake& handshake);
   void open_next_stream();
   bool open_stream(Descriptor& socket, Backlog&& already_read);
@@ -59,6 +63,7 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   Context& context_;
   const bool is_smaller_;
   bool is_closing_idle_ = false;
+  bool owes_answer_ = false;  // The peer has knocked, and has not been dialled since.
 
   Dialer dialer_;
   std::unique_ptr<Stream> stream_;

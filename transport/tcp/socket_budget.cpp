@@ -1,9 +1,13 @@
 #include "transport/tcp/socket_budget.hpp"
 
+#include <algorithm>
+
 namespace librds::tcp {
 namespace {
 
 constexpr std::size_t kMostRetriesDialling = 64;
+// A silent peer's attempt holds its socket for seconds. A knock and its answer take one each.
+constexpr std::size_t kRoomKeptForCallers = 4;
 // Bounds the work of one search for idle streams.
 constexpr int kStreamsLookedAt = 128;
 constexpr std::chrono::milliseconds kPauseWhileStreamsClose{1};
@@ -14,18 +18,21 @@ constexpr std::chrono::milliseconds kPauseWithNothingToClose{20};
 SocketBudget::SocketBudget(Context& context, Network& network)
     : network_(network), timer_(context.timers(), [this] { serve_waiting(); }) {}
 
-bool SocketBudget::may_grant(bool is_retry) {
+bool SocketBudget::may_grant(Purpose purpose) {
   const std::size_t room = network_.room();
   if (room > kPlentyOfRoom) return true;
-  return room > 0 && (!is_retry || (first_attempts_.empty() && dialling_ < kMostRetriesDialling));
+  if (purpose == Purpose::kAnswer) return room > 0;
+  // However little room there is, one link can always dial.
+  if (room <= std::min(dialling_, kRoomKeptForCallers)) return false;
+  return purpose == Purpose::kFirstAttempt ||
+         (queue(Purpose::kFirstAttempt).empty() && dialling_ < kMostRetriesDialling);
 }
 
-bool SocketBudget::grant_or_queue(Member& member, bool is_retry) {
+bool SocketBudget::grant_or_queue(Member& member, Purpose purpose) {
   // A retry is likely to fail, so no stream is closed for it while there is any room.
-  if (!is_retry) close_idle_streams();
-  List<Member, Waiting>& queue = is_retry ? retries_ : first_attempts_;
-  if (queue.empty() && may_grant(is_retry)) return true;
-  queue.push_back(member);
+  if (purpose != Purpose::kRetry) close_idle_streams();
+  if (queue(purpose).empty() && may_grant(purpose)) return true;
+  queue(purpose).push_back(member);
   if (!timer_.running()) timer_.start(kPauseWhileStreamsClose);
   return false;
 }
@@ -46,15 +53,17 @@ void SocketBudget::close_idle_streams() {
 }
 
 void SocketBudget::serve_waiting() {
-  for (const bool is_retry : {false, true}) {
-    List<Member, Waiting>& queue = is_retry ? retries_ : first_attempts_;
-    while (!queue.empty() && may_grant(is_retry)) {
-      Member& member = queue.front();
-      queue.pop_front();
+  bool is_anyone_left = false;
+  for (const Purpose purpose : {Purpose::kAnswer, Purpose::kFirstAttempt, Purpose::kRetry}) {
+    List<Member, Waiting>& waiting = queue(purpose);
+    while (!waiting.empty() && may_grant(purpose)) {
+      Member& member = waiting.front();
+      waiting.pop_front();
       member.handle_socket_granted();
     }
+    is_anyone_left |= !waiting.empty();
   }
-  if (first_attempts_.empty() && retries_.empty()) return;
+  if (!is_anyone_left) return;
   close_idle_streams();
   timer_.start(is_closing_streams() ? kPauseWhileStreamsClose : kPauseWithNothingToClose);
 }

@@ -1,9 +1,13 @@
 // Shares out TCP sockets when the process is near its limit on descriptors.
 //
 // With plenty of room it does nothing. Otherwise a link that needs a socket waits its turn, and
-// idle streams are closed to make room. Links that keep failing come last and dial only a few at a
-// time, so that dead peers cannot take the sockets that living ones need.
+// idle streams are closed to make room. Dead peers must not take the sockets that living ones need.
+// So links that keep failing come last and dial only a few at a time, and the last few sockets are
+// kept for peers that call.
 #pragma once
+
+#include <array>
+#include <cstdint>
 
 #include "rds/core/context.hpp"
 #include "transport/tcp/network.hpp"
@@ -14,6 +18,8 @@ class SocketBudget : Pinned {
  public:
   struct Waiting;
   struct HasStream;
+  // Why a link dials, in the order in which the links are served. An answer is to a knock.
+  enum class Purpose : std::uint8_t { kAnswer, kFirstAttempt, kRetry };
 
   // A link. It is on a list of the budget until it unlinks itself.
   class Member : public ListHook<Waiting>, public ListHook<HasStream> {
@@ -30,7 +36,7 @@ class SocketBudget : Pinned {
 
   bool has_plenty() { return network_.room() > kPlentyOfRoom; }
   // If this returns false, `handle_socket_granted` is called later.
-  bool grant_or_queue(Member& member, bool is_retry);
+  bool grant_or_queue(Member& member, Purpose purpose);
   // Returns whether a caller may be accepted now.
   bool make_room_for_caller();
   bool is_closing_streams() const { return closing_ > 0; }
@@ -40,13 +46,13 @@ class SocketBudget : Pinned {
   void count_dialling(int change) { dialling_ += change; }
 
  private:
-  bool may_grant(bool is_retry);
+  List<Member, Waiting>& queue(Purpose purpose) { return queues_[static_cast<int>(purpose)]; }
+  bool may_grant(Purpose purpose);
   void close_idle_streams();
   void serve_waiting();
 
   Network& network_;
-  List<Member, Waiting> first_attempts_;
-  List<Member, Waiting> retries_;
+  std::array<List<Member, Waiting>, 3> queues_;
   List<Member, HasStream> streams_;  // The one that was looked at longest ago comes first.
   std::size_t closing_ = 0;
   std::size_t dialling_ = 0;
