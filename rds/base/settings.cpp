@@ -208,6 +208,9 @@ constexpr Entry kTable[] = {
     {"RDS_IB_MAX_RECV_WR", as_count<&Settings::ib_max_recv_wr, 2, 16384>},
     {"RDS_IB_MAX_UNSIGNALED_WR", as_count<&Settings::ib_max_unsignaled_wr, 1, 64>},
     {"RDS_IB_PACK", as_switch<&Settings::ib_pack>},
+    {"RDS_IB_ACK_TIMEOUT_MS", as_time<&Settings::ib_ack_timeout, 0, 60'000>},
+    {"RDS_IB_FABRIC_QOS", as_switch<&Settings::ib_fabric_qos>},
+    {"RDS_IB_REUSE_KEYS", as_switch<&Settings::ib_reuse_keys>},
 
     {"RDS_ALLOW", as_allow_list},
     {"RDS_MAX_PEERS", as_count<&Settings::max_peers, 1, kGiB>},

@@ -48,6 +48,9 @@ struct Settings {
   std::uint32_t ib_max_recv_wr = 1024;
   std::uint32_t ib_max_unsignaled_wr = 16;
   bool ib_pack = true;
+  Milliseconds ib_ack_timeout{0};  // 0 leaves it to the transport.
+  bool ib_fabric_qos = false;
+  bool ib_reuse_keys = false;
 
   std::uint32_t max_buffer = 64 << 20;
   std::uint32_t max_peers = 65536;

@@ -193,12 +193,19 @@ class Client {
     echo(socket_, 100);
   }
 
-  void small_operations() {
+  // It needs RDS_IB_REUSE_KEYS.
+  void without_registering() {
     const auto registrations =
         reinterpret_cast<unsigned (*)()>(::dlsym(RTLD_DEFAULT, "imitation_registrations"));
     require(registrations != nullptr, "this case needs a profile");
     greet();
+    std::vector<std::uint64_t> words(kRegionWords + 100);
+    const rds::Region region = socket_.register_memory(words);
     const unsigned before = registrations();
+    const std::span<std::uint64_t> inside = std::span(words).subspan(7, kRegionWords);
+    require(operate(rds::Read{cookie_, inside}) == rds::Completion::kSuccess && inside[1] == 1 &&
+                inside.back() == kRegionWords - 1,
+            "a read into a region failed");
     read(512);
     for (std::uint64_t round = 0; round < 20; ++round) {
       std::uint64_t old = 0;
@@ -206,7 +213,7 @@ class Client {
                   old == 1 + 3 * round,
               "an atomic failed");
     }
-    require(registrations() == before, "a small operation registered memory");
+    require(registrations() == before, "an operation registered memory");
   }
 
   // Until the profile has broken the connection COUNT times.
@@ -313,7 +320,7 @@ int main(int count, char** words) try {
       {"late_ibacm", &Client::late_ibacm},
       {"connections", &Client::connections},
       {"rejected", &Client::rejected},
-      {"small_operations", &Client::small_operations},
+      {"without_registering", &Client::without_registering},
       {"through_faults", &Client::through_faults},
       {"forks", &Client::forks},
       {"reconnects", &Client::reconnects}};

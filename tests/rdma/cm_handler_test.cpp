@@ -163,6 +163,20 @@ TEST(CmHandler, TakesASecondIdForTheServiceLevel) {
   EXPECT_EQ(bench.a.host.resources.ids, 2);
 }
 
+TEST(CmHandler, KeepsTheFabricsServiceLevelAndDefaultTosIfAsked) {
+  for (const std::uint8_t tos : {0, 37}) {
+    CmBench bench(tos);
+    bench.a.settings.ib_fabric_qos = true;
+    bench.a.host.service_level = 3;
+    ASSERT_TRUE(bench.a.start().ok());
+    bench.send();
+    bench.bring_up();
+    EXPECT_EQ(bench.a.connection(bench.b)->link().info().service_level, 3);
+    EXPECT_EQ(std::ranges::count(bench.calls, std::string(concat("set_service_type ", tos))),
+              tos != 0 ? 1 : 0);
+  }
+}
+
 TEST(CmHandler, RetriesEachStepTwiceOnTheSameId) {
   CmBench bench(0, true);
   bench.send();

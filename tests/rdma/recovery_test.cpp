@@ -147,6 +147,17 @@ TEST(Recovery, TrafficResumesWithinTwoSecondsOfAPartitionOfAnyLength) {
   }
 }
 
+TEST(Recovery, AShortAckTimeoutFindsASilentLinkSoonInEitherRole) {
+  Cluster cluster;
+  cluster.a.settings.ib_ack_timeout = cluster.b.settings.ib_ack_timeout = 10ms;
+  cluster.connect();
+  cluster.network.partition(cluster.a.host, cluster.b.host);
+  send_both_ways(cluster, 1, 100);
+  cluster.run_for(200ms);
+  EXPECT_FALSE(cluster.a.is_up(cluster.b.address()));
+  EXPECT_FALSE(cluster.b.is_up(cluster.a.address()));
+}
+
 TEST(Recovery, APeerThatTakesOverASecondToAnswerIsReached) {
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
     SCOPED_TRACE(seed);

@@ -156,6 +156,26 @@ TEST_F(TransferTest, ASmallReadThatIsDroppedLeavesTheCallersMemoryAlone) {
   EXPECT_EQ(local_, pattern(2, 20'000));
 }
 
+TEST_F(TransferTest, MemoryInALiveRegionUsesItsKeyIfAsked) {
+  a_.settings.ib_reuse_keys = true;
+  ASSERT_TRUE(a_.start().ok());
+  const MutableBytes all = local_;
+  const std::uint64_t wide = *a_.socket->register_region({all.subspan(10, 15'000)});
+  ASSERT_TRUE(a_.socket->register_region({all.subspan(50, 10)}).ok());
+  a_.host.fail_next(fake::Call::kRegisterMemory, EFAULT, 100);
+  const auto read_into = [&](MutableBytes memory) {
+    return carry_out(transfer(Transfer::Kind::kRead, {memory}));
+  };
+  EXPECT_EQ(read_into(all.subspan(100, 14'910)), TransferStatus::kSuccess);
+  EXPECT_EQ(std::memcmp(&local_[100], remote_.data(), 14'910), 0);
+
+  // Each of these has to register its memory, which fails.
+  EXPECT_EQ(read_into(all.subspan(100, 14'911)), TransferStatus::kOtherError);
+  EXPECT_EQ(read_into(all.subspan(9, 5000)), TransferStatus::kOtherError);
+  ASSERT_TRUE(a_.socket->free_region(wide, false).ok());
+  EXPECT_EQ(read_into(all.subspan(100, 5000)), TransferStatus::kOtherError);
+}
+
 TEST_F(TransferTest, ABadKeyOrRangeIsARemoteErrorAndLaterMessagesArrive) {
   Transfer bad_key = transfer(Transfer::Kind::kWrite, {local_});
   bad_key.key += 100;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "rds/base/allocation.hpp"
+#include "transport/rdma/listener.hpp"
 #include "transport/rdma/queue_group.hpp"
 
 namespace librds::rdma {
@@ -146,7 +147,7 @@ void Channel::build_send() {
 
 // Returns false if it has to wait for memory, or for an earlier transfer.
 bool Channel::build_transfer() {
-  if (!regions_.empty()) {
+  if (!pieces_.empty()) {
     build_piece();
     return true;
   }
@@ -173,7 +174,7 @@ bool Channel::build_transfer() {
     next_remote_address_ = transfer.remote_address;
     return true;
   }
-  regions_.clear();
+  pieces_.clear();
   if (!had_memory || (status.code() == ENOMEM && queue_.has_transfers())) return false;
   fail_transfer(status);
   return true;
@@ -190,32 +191,36 @@ void Channel::fail_transfer(const Status& cause) {
 
 void Channel::build_piece() {
   const Transfer& transfer = *transfer_;
-  std::unique_ptr<MemoryRegion> region = std::move(regions_[next_piece_]);
+  Piece& piece = pieces_[next_piece_];
   WorkRequest request = request_for(transfer, next_remote_address_);
-  if (region) {
-    request.local = transfer.local[next_piece_];
-    request.local_key = region->local_key();
-  }
+  request.local = transfer.local[next_piece_];
+  request.local_key = piece.key;
   next_remote_address_ += request.local.size();
-  const bool is_last = ++next_piece_ == regions_.size();
-  if (region || is_last) queue_.add_piece(request, std::move(region), transfer, is_last);
+  const bool is_last = ++next_piece_ == pieces_.size();
+  if (!request.local.empty() || is_last) {
+    queue_.add_piece(request, std::move(piece.region), transfer, is_last);
+  }
   if (is_last) {
-    regions_.clear();
+    pieces_.clear();
     transfer_ = nullptr;
   }
 }
 
-// All at once, so that a transfer which cannot be made has no effect. An empty piece has no region.
+// All at once, so that a transfer which cannot be made has no effect.
 Status Channel::register_pieces() {
   Device& device = group_.device();
   const auto access = transfer_->kind == Transfer::Kind::kWrite ? MemoryRegion::Access::kLocalRead
                                                                 : MemoryRegion::Access::kLocalWrite;
-  regions_.resize(transfer_->local.size());
+  pieces_.resize(transfer_->local.size());
   for (std::size_t index = 0; index < transfer_->local.size(); ++index) {
     if (transfer_->local[index].empty()) continue;
+    if (const auto key = listener_->find_local_key(transfer_->local[index])) {
+      pieces_[index].key = *key;
+      continue;
+    }
     auto region = device.register_memory(transfer_->local[index], access, 0);
     if (!region.ok()) return region.status();
-    regions_[index] = std::move(*region);
+    pieces_[index] = {(*region)->local_key(), std::move(*region)};
   }
   return {};
 }
@@ -307,7 +312,7 @@ void Channel::close() {
   queue_pair_->stop();
   writer_.clear();
   reader_.clear();
-  regions_.clear();
+  pieces_.clear();
   if (queue_.begin_drain()) return timer_.start(kDrainLimit);
   timer_.stop();
   group_.handle_drained(*this);

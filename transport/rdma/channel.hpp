@@ -13,6 +13,7 @@
 namespace librds::rdma {
 
 class QueueGroup;
+class RdmaListener;
 
 // Its hook is for the group's list of channels that have drained.
 class Channel : Pinned, public ListHook<> {
@@ -29,7 +30,10 @@ class Channel : Pinned, public ListHook<> {
   // The queue pair is about to be told its peer, and from then on can take receive buffers.
   void note_paired() { is_paired_ = true; }
   bool is_paired() const { return is_paired_; }
-  void start(Connection& connection) { connection_ = &connection; }
+  void start(Connection& connection, const RdmaListener& listener) {
+    connection_ = &connection;
+    listener_ = &listener;
+  }
   void transmit();
   // The device has let go of every transfer when this returns. The group destroys the channel
   // later, once it has drained.
@@ -42,6 +46,11 @@ class Channel : Pinned, public ListHook<> {
   void fail(std::string_view reason);
 
  private:
+  struct Piece {
+    LocalKey key;
+    std::unique_ptr<MemoryRegion> region;  // Unless it is empty, or lies in one of the program's
+  };
+
   bool is_stalled();
   void wait_for_room();
   bool build();
@@ -60,6 +69,7 @@ class Channel : Pinned, public ListHook<> {
   std::unique_ptr<QueuePair> queue_pair_;
   EventTarget* owner_;
   Connection* connection_ = nullptr;
+  const RdmaListener* listener_ = nullptr;
   bool is_paired_ = false;
 
   SendQueue queue_;
@@ -72,7 +82,7 @@ class Channel : Pinned, public ListHook<> {
   Time last_progress_;  // The last completion, or the last time that none was due
   // The transfer whose pieces are being added, ahead of the writer's frame.
   const Transfer* transfer_ = nullptr;
-  std::vector<std::unique_ptr<MemoryRegion>> regions_;
+  std::vector<Piece> pieces_;
   std::size_t next_piece_ = 0;
   std::uint64_t next_remote_address_ = 0;
 

@@ -254,14 +254,18 @@ void Attempt::retry_step(const Event& event) {
 }
 
 void Attempt::handle_address(State next) {
-  // Even for 0, or RoCE uses the port's default.
-  if (!check(id_->set_service_type(tos_))) return;
+  // Without this call, RoCE uses the port's default.
+  if ((tos_ != 0 || !context_.settings().ib_fabric_qos) && !check(id_->set_service_type(tos_)))
+    return;
+  id_->set_ack_timeout(context_.settings().ib_ack_timeout);
   enter(next);
   begin_try();
 }
 
 void Attempt::handle_route() {
-  if (id_->route().service_level == service_level_of(tos_)) return send_request();
+  if (context_.settings().ib_fabric_qos || id_->route().service_level == service_level_of(tos_)) {
+    return send_request();
+  }
   // The kernel takes a path from us only for an id that has not resolved one.
   first_id_ = std::move(id_);
   first_id_->target = nullptr;
@@ -306,6 +310,7 @@ void Attempt::accept(std::unique_ptr<CmId> request, std::uint16_t version) {
   Status status = create_channel();
   if (status.ok()) {
     const auto data = encode(make_connect_data(listener_.node().address(), peer_, version, tos_));
+    id_->set_ack_timeout(context_.settings().ib_ack_timeout);
     channel_->note_paired();
     status = id_->accept(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count);
   }

@@ -93,6 +93,8 @@ class CmId : Pinned {
 
   virtual Status resolve_address(const Address& local, const Endpoint& peer, Duration limit) = 0;
   virtual Status set_service_type(std::uint8_t tos) = 0;
+  // Before resolving a route, or accepting. Zero asks for the default.
+  virtual void set_ack_timeout(Duration timeout) = 0;
   virtual Status resolve_route(Duration limit) = 0;
   // In place of resolve_route: takes the path of another id, with a new service level.
   virtual Status copy_route(const CmId& resolved, std::uint8_t service_level) = 0;

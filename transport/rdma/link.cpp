@@ -49,7 +49,7 @@ void RdmaLink::handle_established(Attempt& attempt) {
   }
   downgraded_ = false;
   peer_is_slow_ = false;
-  attempt.channel()->start(connection_);
+  attempt.channel()->start(connection_, listener_);
   connection_.handle_link_up();
 }
 

@@ -16,23 +16,30 @@ constexpr std::chrono::milliseconds kListenPause{250};
 constexpr std::chrono::milliseconds kSettlingTime{20};
 // An unanswered disconnect holds its id for over a minute, and a peer could cause any number.
 constexpr std::size_t kMostDisconnecting = 256;
+// Regions may overlap, so the nearest one need not be the one that holds a piece.
+constexpr int kRegionsTried = 8;
 
 }  // namespace
 
 // Keeps its key when the device goes, but reaches nothing from then on.
 class RdmaListener::Region final : public Registration {
  public:
-  Region(RdmaListener& listener, std::unique_ptr<MemoryRegion> memory)
-      : listener_(listener), key_(memory->remote_key()), memory_(std::move(memory)) {
+  Region(RdmaListener& listener, std::unique_ptr<MemoryRegion> memory, const std::byte* start)
+      : listener_(listener), start_(start), key_(memory->remote_key()), memory_(std::move(memory)) {
     listener_.regions_.emplace(key_, this);
   }
-  ~Region() override { listener_.regions_.erase(key_); }
+  ~Region() override {
+    listener_.regions_.erase(key_);
+    listener_.keys_by_start_.erase({start_, key_});
+  }
 
   std::uint32_t key() const override { return key_; }
+  const MemoryRegion* memory() const { return memory_.get(); }
   void revoke() { memory_.reset(); }
 
  private:
   RdmaListener& listener_;
+  const std::byte* start_;
   std::uint32_t key_;
   std::unique_ptr<MemoryRegion> memory_;
 };
@@ -127,10 +134,27 @@ Result<std::unique_ptr<Registration>> RdmaListener::register_memory(MutableBytes
     auto region = adapter_->device().register_memory(memory, MemoryRegion::Access::kRemote, offset);
     if (!region.ok()) return region.status();
     if (!regions_.contains((*region)->remote_key())) {
-      return {std::make_unique<Region>(*this, std::move(*region))};
+      auto made = std::make_unique<Region>(*this, std::move(*region), memory.data());
+      if (node_.context().settings().ib_reuse_keys)
+        keys_by_start_.emplace(memory.data(), made->key());
+      return {std::move(made)};
     }
     repeats.push_back(std::move(*region));
   }
+}
+
+std::optional<LocalKey> RdmaListener::find_local_key(MutableBytes memory) const {
+  auto next = keys_by_start_.upper_bound({memory.data(), UINT32_MAX});
+  for (int tried = 0; tried < kRegionsTried && next != keys_by_start_.begin(); ++tried) {
+    const std::uint32_t key = (--next)->second;
+    const MemoryRegion* region = regions_.at(key)->memory();
+    if (region == nullptr) continue;
+    const LocalKey local = region->local_key();
+    // A freed region is kept a little longer, while the program may have mapped other pages there.
+    const std::uint64_t address = reinterpret_cast<std::uintptr_t>(memory.data()) - local.origin;
+    if (node_.regions().find(key, address, memory.size())) return local;
+  }
+  return std::nullopt;
 }
 
 Attempt* RdmaListener::add_attempt(RdmaLink& link) {

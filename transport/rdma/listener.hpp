@@ -4,6 +4,8 @@
 
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 
 #include "rds/core/node.hpp"
 #include "transport/rdma/adapter.hpp"
@@ -35,6 +37,9 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   void handle_address_change(const std::optional<Address>& removed);
   void handle_device_lost(std::string_view reason);
 
+  // The key of a live region that holds all of `memory`, with RDS_IB_REUSE_KEYS.
+  std::optional<LocalKey> find_local_key(MutableBytes memory) const;
+
   // For links and attempts.
   Attempt* add_attempt(RdmaLink& link);  // Null if there is no memory.
   void remove_attempt(Attempt& attempt);
@@ -58,6 +63,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   List<Attempt> attempts_;                      // Owns its members.
   List<Attempt, Disconnecting> disconnecting_;  // Oldest first
   std::map<std::uint32_t, Region*> regions_;
+  std::set<std::pair<const std::byte*, std::uint32_t>> keys_by_start_;  // With RDS_IB_REUSE_KEYS
   Timer listen_timer_;  // Until the next try at listening, or else the next check of the port
 };
 

@@ -12,8 +12,9 @@ constexpr int kBacklog = 1024;
 constexpr std::uint8_t kRetryForEver = 7;
 // 0.32 ms, as in the kernel's RDS. The CM's default is 655 ms.
 constexpr std::uint8_t kShortRnrTimer = 10;
-// 0.54 s, which is the CM's choice on RoCE in Linux 6.12. In 6.1 it is 2.1 s.
-constexpr std::uint8_t kRoceAckTimeout = 17;
+constexpr std::chrono::nanoseconds kAckTimeUnit{4096};
+// This becomes 0.54 s, which is the CM's choice on RoCE in Linux 6.12. In 6.1 it is 2.1 s.
+constexpr std::chrono::milliseconds kRoceAckTimeout{500};
 constexpr std::uint8_t kPriorities = 8;
 
 int milliseconds_in(Duration duration) {
@@ -132,10 +133,15 @@ bool SystemId::is_roce() const {
          port.link_layer == IBV_LINK_LAYER_ETHERNET;
 }
 
-// On InfiniBand the subnet manager knows better. A kernel that lacks the option keeps its default.
-void SystemId::shorten_ack_timeout() {
-  if (!is_roce()) return;
-  std::uint8_t exponent = kRoceAckTimeout;
+// A kernel that lacks the option keeps its default.
+void SystemId::set_ack_timeout(Duration timeout) {
+  if (timeout == Duration::zero()) {
+    // On InfiniBand the subnet manager knows better.
+    if (!is_roce()) return;
+    timeout = kRoceAckTimeout;
+  }
+  std::uint8_t exponent = 1;
+  while (kAckTimeUnit * (std::int64_t{1} << exponent) < timeout) ++exponent;
   channel_.call([&] {
     return rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
                            sizeof exponent);
@@ -143,7 +149,6 @@ void SystemId::shorten_ack_timeout() {
 }
 
 Status SystemId::resolve_route(Duration limit) {
-  shorten_ack_timeout();
   // For an InfiniBand transport librdmacm first asks ibacm, and blocks until that answers. Shown
   // another transport, it goes straight to the kernel, which asks ibacm without blocking us.
   ibv_device device = *id_->verbs->device;
@@ -225,7 +230,6 @@ Status SystemId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {
 }
 
 Status SystemId::accept(QueuePair& queue_pair, Bytes private_data, std::uint8_t retry_count) {
-  shorten_ack_timeout();
   if (Status status = make_ready(queue_pair, retry_count); !status.ok()) return status;
   rdma_conn_param parameters = parameters_for(queue_pair, private_data, retry_count);
   return run("cannot accept the peer's request", [&] { return rdma_accept(id_, &parameters); });

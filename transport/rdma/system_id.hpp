@@ -30,6 +30,7 @@ class SystemId final : public CmId, public ListHook<> {
   Status listen(const Endpoint& local) override;
   Status resolve_address(const Address& local, const Endpoint& peer, Duration limit) override;
   Status set_service_type(std::uint8_t tos) override;
+  void set_ack_timeout(Duration timeout) override;
   Status resolve_route(Duration limit) override;
   Status copy_route(const CmId& resolved, std::uint8_t service_level) override;
   Route route() const override;
@@ -45,7 +46,6 @@ class SystemId final : public CmId, public ListHook<> {
  private:
   Status run(const char* failure, auto command);
   bool is_roce() const;
-  void shorten_ack_timeout();
   Status advance(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t retry_count);
   Status make_ready(QueuePair& queue_pair, std::uint8_t retry_count);
 

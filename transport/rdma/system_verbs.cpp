@@ -34,9 +34,9 @@ Status locking_failure(std::string_view what, std::size_t size = 0) {
              "regions, so raise it (ulimit -l, or LimitMEMLOCK in a systemd unit)")};
 }
 
-ibv_sge entry_of(MutableBytes bytes, std::uint32_t key) {
-  return {reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()),
-          key};
+ibv_sge entry_of(MutableBytes bytes, LocalKey key) {
+  return {reinterpret_cast<std::uintptr_t>(bytes.data()) - key.origin,
+          static_cast<std::uint32_t>(bytes.size()), key.number};
 }
 
 void translate(const ReceiveRequest& request, ibv_recv_wr& to) { to = {.wr_id = request.id}; }
@@ -98,10 +98,11 @@ Completion::Outcome outcome_of(ibv_wc_status status) {
 }
 
 struct VerbsRegion final : MemoryRegion {
-  std::uint32_t local_key() const override { return region->lkey; }
+  LocalKey local_key() const override { return {region->lkey, origin}; }
   std::uint32_t remote_key() const override { return region->rkey; }
 
   Owned<ibv_mr, ibv_dereg_mr> region;
+  std::uintptr_t origin = 0;
 };
 
 struct VerbsCompletionQueue final : CompletionQueue {
@@ -238,6 +239,7 @@ Result<std::unique_ptr<MemoryRegion>> VerbsDevice::register_memory(MutableBytes 
     address = remote_address;
   }
   auto made = std::make_unique<VerbsRegion>();
+  made->origin = reinterpret_cast<std::uintptr_t>(memory.data()) - address;
   made->region.reset(ibv_reg_mr_iova2(domain_.get(), memory.data(), memory.size(), address, flags));
   if (!made->region) return locking_failure("cannot register memory for RDMA", memory.size());
   return {std::move(made)};

@@ -15,12 +15,18 @@ namespace librds::rdma {
 
 using DeviceName = BoundedText<63>;
 
+struct LocalKey {
+  std::uint32_t number = 0;
+  // What to take off a pointer to get the device's address. It is 0 unless the region is remote.
+  std::uintptr_t origin = 0;
+};
+
 struct WorkRequest {
   enum class Opcode : std::uint8_t { kSend, kRead, kWrite, kFetchAdd, kCompareSwap };
 
   std::uint64_t id = 0;
   MutableBytes local;
-  std::uint32_t local_key = 0;
+  LocalKey local_key;
   Opcode opcode = Opcode::kSend;
   bool signaled = false;
   bool solicited = false;
@@ -35,7 +41,7 @@ struct WorkRequest {
 struct ReceiveRequest {
   std::uint64_t id = 0;
   MutableBytes local;
-  std::uint32_t local_key = 0;
+  LocalKey local_key;
 };
 
 // The first `count` requests were taken. The error is a positive errno; ENOMEM is a full queue.
@@ -66,7 +72,7 @@ class MemoryRegion : Pinned {
   enum class Access : std::uint8_t { kLocalRead, kLocalWrite, kRemote };
 
   virtual ~MemoryRegion() = default;
-  virtual std::uint32_t local_key() const = 0;
+  virtual LocalKey local_key() const = 0;
   virtual std::uint32_t remote_key() const = 0;
 };
 

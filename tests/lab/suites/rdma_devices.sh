@@ -154,6 +154,31 @@ short_of_memory() {
 
 holds_few_objects() { [[ $(rdma_resources) =~ \ qp\ [12]\ cm_id\ [23]\  ]]; }
 
+without_registering() { RDS_IB_REUSE_KEYS=1 with mlx5 client_and_server without_registering; }
+
+# As on a network where only one class is lossless, only DSCP 26 gets through.
+fabric_qos() {
+  tos_file=/run/config/rdma_cm/rxe0/ports/1/default_roce_tos
+  mkdir -p /run/config
+  mount -t configfs configfs /run/config
+  mkdir /run/config/rdma_cm/rxe0
+  echo 106 >$tos_file
+  trap 'echo 0 >$tos_file' EXIT
+  drop_input 'ip dscp != 26'
+  barrier filtered
+  RDS_IB_FABRIC_QOS=1 run traffic --count 100 --max-size 8192 "$SELF" "$PEER"
+}
+
+# Eight tries of 67 ms end in 2 s of silence, which the default's would outlast.
+ack_timeout() {
+  RDS_IB_ACK_TIMEOUT_MS=60 RDS_LOG=info start_flow --max-size 8192 --window 8
+  impair loss 100%
+  nap 2
+  impair loss 0%
+  end_flow
+  shows 'is down: .*retry counter exceeded'
+}
+
 # faults PROFILE HOST...: the hosts whose device has them.
 faults() {
   if [[ ${*:2} == *$HOST* ]]; then imitate "$1"; fi
@@ -181,7 +206,9 @@ scenario kernel_with_few_buffers kernel_with_few_buffers
 scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
 scenario standard_numbers_stay_free standard_numbers_stay_free
-scenario small_operations_register_nothing with mlx5 client_and_server small_operations
+scenario without_registering without_registering
+scenario fabric_qos fabric_qos
+scenario ack_timeout ack_timeout
 scenario late_ibacm client_and_server late_ibacm
 scenario fork_on_an_old_kernel with old_fork client_and_server forks
 scenario short_of_memory short_of_memory

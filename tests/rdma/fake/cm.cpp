@@ -147,7 +147,7 @@ Status FakeId::connect(QueuePair& /*queue_pair*/, Bytes private_data, std::uint8
 
 void FakeId::make_ready(QueuePair& queue_pair, std::uint8_t retry_count) {
   static_cast<FakeQueuePair&>(queue_pair)
-      .connect(host_.network().find_host(route_.peer), peer_queue_pair_, retry_count);
+      .connect(host_.network().find_host(route_.peer), peer_queue_pair_, retry_count, ack_timeout_);
 }
 
 Status FakeId::establish(QueuePair& queue_pair, std::uint8_t retry_count) {

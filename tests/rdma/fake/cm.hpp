@@ -14,6 +14,7 @@ class FakeId final : public CmId {
   Status listen(const Endpoint& local) override;
   Status resolve_address(const Address& local, const Endpoint& peer, Duration limit) override;
   Status set_service_type(std::uint8_t tos) override;
+  void set_ack_timeout(Duration timeout) override { ack_timeout_ = timeout; }
   Status resolve_route(Duration limit) override;
   Status copy_route(const CmId& resolved, std::uint8_t service_level) override;
   Route route() const override { return route_; }
@@ -80,6 +81,7 @@ class FakeId final : public CmId {
   State state_ = State::kIdle;
   std::uint8_t port_ = 0;  // On which it listens
   Route route_;
+  Duration ack_timeout_{};
   std::uint64_t peer_serial_ = 0;
   std::uint64_t own_queue_pair_ = 0;
   std::uint64_t peer_queue_pair_ = 0;

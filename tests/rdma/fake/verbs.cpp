@@ -29,7 +29,10 @@ class FakeRegion final : public MemoryRegion {
     device.host.resources.locked_bytes -= memory.size();
   }
 
-  std::uint32_t local_key() const override { return key; }
+  LocalKey local_key() const override {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+    return {key, access == Access::kRemote ? start - address : 0};
+  }
   std::uint32_t remote_key() const override { return key; }
 
   FakeDevice& device;
@@ -218,11 +221,14 @@ Result<std::unique_ptr<QueuePair>> FakeDevice::create_queue_pair(const QueuePair
   return {std::make_unique<FakeQueuePair>(*this, shape)};
 }
 
-bool FakeDevice::allows_local(MutableBytes bytes, std::uint32_t key, bool writes) const {
+bool FakeDevice::allows_local(MutableBytes bytes, LocalKey key, bool writes) const {
   if (bytes.empty()) return true;
-  const auto found = regions.find(key);
+  const auto found = regions.find(key.number);
   if (found == regions.end()) return false;
   const FakeRegion& region = *found->second;
+  const auto start = reinterpret_cast<std::uintptr_t>(region.memory.data());
+  if (key.origin != (region.access == MemoryRegion::Access::kRemote ? start - region.address : 0))
+    return false;
   return bytes.data() >= region.memory.data() &&
          bytes.data() + bytes.size() <= region.memory.data() + region.memory.size() &&
          (!writes || region.access != MemoryRegion::Access::kLocalRead);
@@ -284,11 +290,13 @@ std::deque<ReceiveRequest>& FakeQueuePair::receives() {
   return shared_ != nullptr ? shared_->receives : own_receives_;
 }
 
-void FakeQueuePair::connect(Host* peer, std::uint64_t peer_serial, std::uint8_t retry_count) {
+void FakeQueuePair::connect(Host* peer, std::uint64_t peer_serial, std::uint8_t retry_count,
+                            Duration ack_timeout) {
   if (state_ == State::kIdle) state_ = State::kReady;
   peer_host_ = peer;
   peer_serial_ = peer_serial;
   retry_count_ = retry_count;
+  ack_timeout_ = ack_timeout == Duration::zero() ? kAckTimeout : ack_timeout;
 }
 
 Posted FakeQueuePair::post_receives(std::span<const ReceiveRequest> requests) {
@@ -393,7 +401,7 @@ bool FakeQueuePair::fail(Completion::Outcome outcome, const char* words) {
 
 bool FakeQueuePair::retry() {
   if (retries_++ > retry_count_) return fail(Completion::Outcome::kFailed, "retries exceeded");
-  run_at(network_.now() + kAckTimeout);
+  run_at(network_.now() + ack_timeout_);
   return false;
 }
 

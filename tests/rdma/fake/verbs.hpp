@@ -28,7 +28,7 @@ class FakeDevice final : public Device {
   Result<std::unique_ptr<SharedReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
-  bool allows_local(MutableBytes bytes, std::uint32_t key, bool writes) const;
+  bool allows_local(MutableBytes bytes, LocalKey key, bool writes) const;
   std::optional<MutableBytes> find_remote(std::uint32_t key, std::uint64_t address,
                                           std::size_t size) const;
 
@@ -57,7 +57,8 @@ class FakeQueuePair final : public QueuePair {
 
   // Never reused, unlike the number.
   std::uint64_t serial() const { return serial_; }
-  void connect(Host* peer, std::uint64_t peer_serial, std::uint8_t retry_count);
+  void connect(Host* peer, std::uint64_t peer_serial, std::uint8_t retry_count,
+               Duration ack_timeout);
   void lose_peer() { peer_host_ = nullptr; }
   // Stops, with an asynchronous event.
   void break_down();
@@ -99,6 +100,7 @@ class FakeQueuePair final : public QueuePair {
   std::uint64_t peer_serial_ = 0;
   std::uint8_t retry_count_ = 0;
   std::uint8_t retries_ = 0;
+  Duration ack_timeout_{};
   bool is_scheduled_ = false;
   std::deque<Work> sends_;
   std::deque<ReceiveRequest> own_receives_;
