@@ -169,9 +169,9 @@ fabric_qos() {
   RDS_IB_FABRIC_QOS=1 run traffic --count 100 --max-size 8192 "$SELF" "$PEER"
 }
 
-# Eight tries of 67 ms end in 2 s of silence, which the default's would outlast.
+# Seven tries of 67 ms end within 2 s of silence, and those of the default would not.
 ack_timeout() {
-  RDS_IB_ACK_TIMEOUT_MS=60 RDS_LOG=info start_flow --max-size 8192 --window 8
+  RDS_IB_RETRY_COUNT=6 RDS_IB_ACK_TIMEOUT_MS=60 RDS_LOG=info start_flow --max-size 8192 --window 8
   impair loss 100%
   nap 2
   impair loss 0%

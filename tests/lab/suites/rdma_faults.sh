@@ -13,10 +13,11 @@ forced_drops() {
   fi
 }
 
-# partition SECONDS: with the default retry count the queue pair outlasts 3 s, and with 1 it does not.
-# The bound on resuming is wide, because the machine may be busy. The log has the figure.
+# partition SECONDS RETRY_COUNT: Soft-RoCE takes a count of 7 as no limit. With 6 the queue pair fails
+# after 4 s, as an adapter's would with 7. The bound on resuming is wide, because the machine may be
+# busy; the output has the figure.
 partition() {
-  start_flow --max-size 65536 --max-stall $((($1 + 10) * 1000))
+  RDS_IB_RETRY_COUNT=$2 start_flow --max-size 65536 --max-stall $((($1 + 10) * 1000))
   impair loss 100%
   local began=${EPOCHREALTIME/./}
   nap "$1"
@@ -25,8 +26,6 @@ partition() {
   end_flow
   shows 'longest_stall_ms=([2-9][0-9]{3}|[0-9]{5})'
 }
-
-partition_with_one_retry() { RDS_IB_RETRY_COUNT=1 partition 3; }
 
 # The removal returns only once librds has let go of the device.
 cycle_device() {
@@ -140,10 +139,10 @@ region_churn() {
 }
 
 scenario forced_drops forced_drops
-scenario partition_3_s partition 3
-scenario partition_with_one_retry partition_with_one_retry
-thorough scenario partition_10_s partition 10
-thorough scenario partition_30_s partition 30
+scenario partition_3_s partition 3 7
+scenario partition_with_one_retry partition 3 1
+thorough scenario partition_10_s partition 10 6
+thorough scenario partition_30_s partition 30 6
 scenario device_removal device_removal
 scenario peer_killed_and_restarted peer_killed_and_restarted
 scenario reject_with_reason_4 reject_with_reason_4
