@@ -7,7 +7,7 @@
 
 namespace librds::rdma {
 
-inline constexpr Status kNoMemory{ENOMEM, "the process has run out of memory"};
+inline const Status kNoMemory{ENOMEM, "the process has run out of memory"};
 
 // Returns the Status or Result of `step`, or kNoMemory if an allocation in it failed.
 auto or_no_memory(auto step) -> decltype(step()) {

@@ -20,11 +20,10 @@ bool allow_destroying_after_reset();
 template <auto destroy>
 struct Destroyer {
   void operator()(auto* object) const {
-    if constexpr (std::is_void_v<decltype(destroy(object))>) {
-      destroy(object);
-    } else if (destroy(object) == EIO && allow_destroying_after_reset()) {
-      destroy(object);
+    if constexpr (!std::is_void_v<decltype(destroy(object))>) {
+      if (destroy(object) != EIO || !allow_destroying_after_reset()) return;
     }
+    destroy(object);
   }
 };
 template <typename Object, auto destroy>
