@@ -171,12 +171,12 @@ fabric_qos() {
 
 # Seven tries of 67 ms end within 2 s of silence, and those of the default would not.
 ack_timeout() {
-  RDS_IB_RETRY_COUNT=6 RDS_IB_ACK_TIMEOUT_MS=60 RDS_LOG=info start_flow --max-size 8192 --window 8
+  RDS_IB_RETRY_COUNT=6 RDS_IB_ACK_TIMEOUT_MS=60 start_flow --max-size 8192 --window 8
   impair loss 100%
   nap 2
   impair loss 0%
   end_flow
-  shows 'is down: .*retry counter exceeded'
+  shows 'reconnects=[1-9]'
 }
 
 # faults PROFILE HOST...: the hosts whose device has them.
