@@ -50,7 +50,7 @@ void CongestionNotices::handle_change(Notice& notice) {
     return erase_if_clear(notice);
   }
   due_.push_back(notice);
-  connection_.request_transmit();
+  connection_.handle_notice_due();
 }
 
 void CongestionNotices::erase_if_clear(Notice& notice) {

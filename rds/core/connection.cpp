@@ -21,6 +21,9 @@ constexpr std::chrono::seconds kShortestGoodLink{1};
 // time enough to reconnect.
 constexpr std::chrono::seconds kAddressKeptFor{2};
 constexpr std::chrono::milliseconds kIdleAfter{100};
+// A peer that closed an idle link calls when its ports clear. In case it has died, it is asked too.
+constexpr std::chrono::seconds kAskCongestedPeerAfter{5};
+constexpr std::chrono::seconds kTimeBetweenShortageWarnings{30};
 constexpr std::string_view kClosedIdle = "closed while idle, to save a descriptor";
 
 wire::Extensions greeting_in(const wire::Header& header) {
@@ -97,8 +100,8 @@ void Connection::handle_link_up() {
 void Connection::handle_link_down(std::string_view reason, Failure failure) {
   if (state_ == State::kDown) return;
   const bool was_up = state_ == State::kUp;
-  const bool has_worked =
-      was_up && (per_link_.has_moved_message || context_.now() - changed_at_ >= kShortestGoodLink);
+  const bool has_worked = was_up && (per_link_.has_moved_message || was_closed_idle_ ||
+                                     context_.now() - changed_at_ >= kShortestGoodLink);
   set_state(State::kDown);
   ++context_.counters().conn_reset;
   drop_due_ = false;
@@ -116,7 +119,7 @@ void Connection::handle_link_down(std::string_view reason, Failure failure) {
   begin_outage();
   if (!has_worked) return schedule_retry();
   backoff_.reset();
-  backoff_.leave_crowd();
+  rest();
   if (wants_link()) retry_timer_.start(Duration::zero());
 }
 
@@ -125,7 +128,9 @@ void Connection::handle_knock() { connect_soon(); }
 RDS_COLD void Connection::connect_soon() {
   // An attempt that began with nothing waiting for it is hurried from now on.
   if (state_ == State::kConnecting || state_ == State::kGreeting) join_crowd();
-  if (state_ != State::kDown || !node_.has_address()) return;
+  if (state_ != State::kDown) return;
+  was_closed_idle_ = false;
+  if (!node_.has_address()) return;
   connect_due_ = true;
   context_.schedule(*this);
 }
@@ -157,6 +162,17 @@ void Connection::request_transmit() {
   if (state_ >= State::kGreeting) context_.schedule(*this);
 }
 
+void Connection::handle_notice_due() {
+  if (was_closed_idle_) connect_soon();
+  request_transmit();
+}
+
+RDS_COLD void Connection::report_shortage() {
+  if (context_.now() < next_shortage_warning_) return;
+  next_shortage_warning_ = context_.now() + kTimeBetweenShortageWarnings;
+  context_.log().warning(*this, " is stalled: this process is out of memory; nothing is lost");
+}
+
 void Connection::do_pending_work() {
   const auto work = [this] {
     if (std::exchange(drop_due_, false)) link_->disconnect();
@@ -170,6 +186,7 @@ void Connection::do_pending_work() {
   if (try_allocating(work)) return;
   // The link may have lost a frame that counts as sent, so it must carry no later one.
   ++context_.counters().recv_no_memory;
+  report_shortage();
   drop_due_ = state_ != State::kDown;
   retry_timer_.start(kShortageDelay);
 }
@@ -179,11 +196,16 @@ bool Connection::has_user_messages() const {
 }
 
 bool Connection::needs_link() const {
+  if (has_user_messages()) return true;
+  // After an idle link, a watch calls for each heartbeat, and the peer calls when its ports clear.
+  if (was_closed_idle_) return notices_.has_changes();
   // A kernel with the larger address knocks only once for each send, so it has to be called back.
   const LinkTraits traits = link_->traits();
   const bool kernel_waits =
       history_.kind == PeerKind::kPlain && traits.kernels_use_probes && traits.opens_link;
-  return has_user_messages() || peer_map_.any() || watch_.is_running() || kernel_waits;
+  // No knock gets through a gateway, so the peer may have messages and no way to say so.
+  const bool peer_cannot_knock = traits.opens_link && nat_check_.has_seen_nat();
+  return peer_map_.any() || watch_.is_running() || kernel_waits || peer_cannot_knock;
 }
 
 bool Connection::wants_link() const {
@@ -197,9 +219,14 @@ void Connection::join_crowd() {
 }
 
 void Connection::schedule_retry() {
-  if (!wants_link() || !node_.has_address()) return backoff_.leave_crowd();
+  if (!wants_link() || !node_.has_address()) return rest();
   join_crowd();
   retry_timer_.start(backoff_.next_delay(context_.random()));
+}
+
+void Connection::rest() {
+  backoff_.leave_crowd();
+  if (was_closed_idle_ && peer_map_.any()) retry_timer_.start(kAskCongestedPeerAfter);
 }
 
 void Connection::handle_retry_timer() {
@@ -246,12 +273,12 @@ void Connection::handle_black_hole(bool is_black_holed) {
 
 bool Connection::close_if_idle() {
   // A kernel would call back at once, and so would a librds that cannot be told why the link ends.
-  const bool stays_away =
-      history_.kind == PeerKind::kLibrds &&
-      (has_feature(wire::Feature::kControlFrames) || link_->traits().opens_link);
+  const bool stays_away = history_.kind == PeerKind::kLibrds &&
+                          (has_feature(wire::Feature::kControlFrames) ||
+                           (link_->traits().opens_link && !needs_link() && notices_.empty()));
   // No knock gets through a gateway, so the peer outside it could never have the link back.
   if (state_ != State::kUp || was_closed_idle_ || !stays_away || nat_check_.has_seen_nat() ||
-      needs_link() || !notices_.empty() || context_.now() - watch_.last_heard() < kIdleAfter) {
+      has_user_messages() || context_.now() - watch_.last_heard() < kIdleAfter) {
     return false;
   }
   ++context_.counters().conn_closed_idle;
@@ -297,9 +324,27 @@ Connection::Welcome Connection::judge_first_frame(const wire::Header& header) co
   // Whatever has taken the place of librds is new to us, and a new peer begins with its map.
   if (history_.kind == PeerKind::kLibrds && !header.is_congestion_map())
     return Welcome::kNotThePeer;
+  const wire::Extensions greeting = greeting_in(header);
+  // After a true restart the old link breaks or is black-holed as soon as the refusal tests it.
+  if (shown_state() == State::kUp && nat_check_.may_be_another_node(greeting)) {
+    return Welcome::kAddressTaken;
+  }
   const bool is_in_use = state_ == State::kUp || context_.now() - changed_at_ < kAddressKeptFor;
-  return is_in_use && nat_check_.is_another_node(greeting_in(header)) ? Welcome::kAddressTaken
-                                                                      : Welcome::kYes;
+  return is_in_use && nat_check_.is_another_node(greeting) ? Welcome::kAddressTaken : Welcome::kYes;
+}
+
+void Connection::handle_refusal(const wire::Header& header) {
+  ++context_.counters().conn_nat_refused;
+  context_.log().warning(*this, ": refused a second node that NAT puts behind the peer's ",
+                         "address, because the two would get each other's messages");
+  nat_check_.note_refusal(greeting_in(header));
+  // If the first node has gone without a word, this finds out, and the second's next try works.
+  request_ack();
+}
+
+void Connection::extend_greeting(Time deadline) {
+  if (state_ != State::kGreeting || drop_due_ || !retry_timer_.running()) return;
+  if (deadline > retry_timer_.deadline()) retry_timer_.start(deadline - context_.now());
 }
 
 RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
@@ -317,11 +362,16 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
   const PeerKind kind = greeting ? PeerKind::kLibrds : PeerKind::kPlain;
   if (history_.kind != PeerKind::kUnknown &&
       (kind != history_.kind || (greeting && greeting->incarnation != history_.life))) {
-    handle_peer_restart(nat_check_.is_another_node(extensions));
+    const bool is_another_node = nat_check_.is_another_node(extensions);
+    if (!nat_check_.set_aside_peer(extensions)) {
+      return distrust_link("there is no memory to remember the earlier node behind NAT");
+    }
+    handle_peer_restart(is_another_node);
   }
   history_.kind = kind;
   if (greeting) {
     history_.life = greeting->incarnation;
+    nat_check_.restore(history_);
     per_link_.features = greeting->features & offered_features();
   }
   const LinkTraits traits = link_->traits();

@@ -107,6 +107,12 @@ class Connection : Pinned,
   const Backoff& backoff() const { return backoff_; }
   // Changes nothing.
   Welcome judge_first_frame(const wire::Header& header) const;
+  // The link has turned away a stream that was judged kAddressTaken.
+  void handle_refusal(const wire::Header& header);
+  // The first frames are on their way, so the peer has until then for its own.
+  void extend_greeting(Time deadline);
+  // The link waits for memory. Warns, but not at each try.
+  void report_shortage();
   // Ends the link for as long as neither end needs it, if it has been idle for a while.
   bool close_if_idle();
 
@@ -161,6 +167,7 @@ class Connection : Pinned,
   // The flow's socket is to hear when the peer's ports clear.
   void list_as_refused(Flow& flow);
   CongestionNotices& notices() { return notices_; }
+  void handle_notice_due();
 
   // ---- For the information options ----
 
@@ -206,6 +213,7 @@ class Connection : Pinned,
   bool wants_link() const;
   void join_crowd();
   void schedule_retry();
+  void rest();
   void handle_retry_timer();
   void await_peer();
   void check_silence();
@@ -281,6 +289,7 @@ class Connection : Pinned,
   bool was_closed_idle_ = false;
   Failure last_failure_ = Failure::kOther;
   Time changed_at_;  // When the link last came up, or the outage began
+  Time next_shortage_warning_;
   std::uint64_t times_up_ = 0;
 
   Timer retry_timer_;  // While down, the backoff; after that, the limit on the peer's silence.

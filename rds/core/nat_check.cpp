@@ -1,16 +1,76 @@
 #include "rds/core/nat_check.hpp"
 
+#include <algorithm>
+
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 
 namespace librds {
+namespace {
+
+constexpr std::size_t kMostOutsiders = 64;
+// What a process sent before it died can still be read for this long after its successor calls.
+constexpr std::chrono::milliseconds kLastWordsTake{250};
+
+}  // namespace
 
 // A peer that makes no claim is taken to have the address that it is seen at.
 std::uint16_t NatCheck::claim_of(const wire::Extensions& greeting) const {
   return greeting.origin.value_or(wire::origin_of(connection_.peer()));
 }
 
-bool NatCheck::is_another_node(const wire::Extensions& greeting) const {
+bool NatCheck::has_another_claim(const wire::Extensions& greeting) const {
   return claim_ && claim_ != claim_of(greeting);
+}
+
+bool NatCheck::is_another_node(const wire::Extensions& greeting) const {
+  if (has_another_claim(greeting)) return true;
+  const Outsider* known = find_outsider(greeting);
+  return known != nullptr && (!known->first_refused || connection_.watch().last_heard() >
+                                                           *known->first_refused + kLastWordsTake);
+}
+
+bool NatCheck::may_be_another_node(const wire::Extensions& greeting) const {
+  return has_seen_nat() && greeting.greeting &&
+         greeting.greeting->incarnation != connection_.history().life;
+}
+
+const NatCheck::Outsider* NatCheck::find_outsider(const wire::Extensions& greeting) const {
+  if (!greeting.greeting) return nullptr;
+  const auto found = std::ranges::find(outsiders_, greeting.greeting->incarnation, &Outsider::life);
+  return found == outsiders_.end() ? nullptr : &*found;
+}
+
+bool NatCheck::add_outsider(const Outsider& outsider) {
+  if (outsiders_.size() == kMostOutsiders) {
+    // One without a duplicate filter is the smaller loss.
+    auto leaving = std::ranges::find(outsiders_, 0U, &Outsider::next_rx);
+    if (leaving == outsiders_.end() && outsider.next_rx == 0) return true;
+    outsiders_.erase(leaving != outsiders_.end() ? leaving : outsiders_.begin());
+  }
+  return try_allocating([&] { outsiders_.push_back(outsider); });
+}
+
+// If there is no memory, the next refusal is noted instead.
+void NatCheck::note_refusal(const wire::Extensions& greeting) {
+  if (!may_be_another_node(greeting) || find_outsider(greeting) != nullptr) return;
+  add_outsider({greeting.greeting->incarnation, connection_.context().now()});
+}
+
+bool NatCheck::set_aside_peer(const wire::Extensions& greeting) {
+  const PeerHistory& peer = connection_.history();
+  if (peer.kind != PeerKind::kLibrds || !(has_seen_nat() || has_another_claim(greeting))) {
+    return true;
+  }
+  return add_outsider({peer.life, std::nullopt, peer.first_rx, peer.next_rx});
+}
+
+void NatCheck::restore(PeerHistory& history) {
+  const auto found = std::ranges::find(outsiders_, history.life, &Outsider::life);
+  if (found == outsiders_.end()) return;
+  history.first_rx = found->first_rx;
+  history.next_rx = found->next_rx;
+  outsiders_.erase(found);
 }
 
 // The digest shows a peer behind NAT at once, and only the control frames show this node behind it.
@@ -19,7 +79,7 @@ bool NatCheck::has_seen_nat() const {
 }
 
 void NatCheck::start_link(const wire::Extensions& greeting, bool has_control_frames) {
-  if (is_another_node(greeting)) has_warned_of_mismatch_ = false;
+  if (has_another_claim(greeting)) has_warned_of_mismatch_ = false;
   claim_ = claim_of(greeting);
   frames_due_ = has_control_frames ? 2 : 0;
   has_warned_of_refusal_ = false;

@@ -19,13 +19,14 @@ Value or_throw(Result<Value> result) {
 }  // namespace
 
 Process::Process(FakeNetwork& network, const Address& address, const Settings& settings,
-                 std::uint64_t seed)
+                 std::uint64_t seed, std::optional<Address> place)
     : address(address),
       network(network),
       host(std::make_shared<FakeHost>(network, std::vector{address})),
       context(settings, {network.now(), kWallTime + network.now().time_since_epoch(), seed},
               [this](LogLevel, std::string_view line) { log += concat(line, "\n"); }),
       transport(make_transport(context, host)) {
+  host->place = place;
   context.add_transport(TransportKind::kTcp, *transport);
   socket = &bind(kDataPort);
 }
@@ -127,8 +128,8 @@ Cluster::Cluster(std::uint64_t seed)
   settings.transport = TransportMode::kTcp;
 }
 
-Process& Cluster::start(const Address& address) {
-  return processes_.emplace_back(network, address, settings, random_());
+Process& Cluster::start(const Address& address, std::optional<Address> place) {
+  return processes_.emplace_back(network, address, settings, random_(), place);
 }
 
 void Cluster::kill(Process& process) {

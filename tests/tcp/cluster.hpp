@@ -24,7 +24,7 @@ inline const Address kThird = *Address::parse("10.0.0.3");
 class Process : Pinned {
  public:
   Process(FakeNetwork& network, const Address& address, const Settings& settings,
-          std::uint64_t seed);
+          std::uint64_t seed, std::optional<Address> place);
   ~Process();
 
   bool step();
@@ -84,8 +84,8 @@ class Cluster : Pinned {
  public:
   explicit Cluster(std::uint64_t seed = 1);
 
-  // Uses `settings` as they are now.
-  Process& start(const Address& address);
+  // Uses `settings` as they are now. For `place`, see FakeHost.
+  Process& start(const Address& address, std::optional<Address> place = {});
   void kill(Process& process);
 
   // Both throw if the processes are busy without time passing.

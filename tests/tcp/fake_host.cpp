@@ -56,9 +56,10 @@ Result<int> FakeHost::listen(const Endpoint& local) {
   if (std::ranges::count(addresses_, local.address) == 0) {
     return Status(EADDRNOTAVAIL, "not an address of this host");
   }
-  if (network_.find_listener(local) != nullptr) return Status(EADDRINUSE, "the port is taken");
+  const Endpoint placed{place.value_or(local.address), local.port};
+  if (network_.find_listener(placed) != nullptr) return Status(EADDRINUSE, "the port is taken");
   if (sockets_.size() >= max_sockets) return Status(EMFILE, "too many sockets");
-  const int socket = network_.add_end(End::State::kListening, local, {});
+  const int socket = network_.add_end(End::State::kListening, placed, {});
   sockets_[socket] = {};
   return socket;
 }
@@ -68,7 +69,8 @@ Result<int> FakeHost::connect(const Address& local, const Endpoint& remote) {
   if (sockets_.size() >= max_sockets) return Status(EMFILE, "too many sockets");
   const auto port =
       static_cast<std::uint16_t>(kFirstEphemeralPort + network_.next_socket_ % kFirstEphemeralPort);
-  const int socket = network_.add_end(End::State::kConnecting, {local, port}, remote);
+  const int socket =
+      network_.add_end(End::State::kConnecting, {place.value_or(local), port}, remote);
   sockets_[socket] = {};
   network_.post(end_of(socket), FakeNetwork::Segment::Kind::kSyn);
   return socket;
@@ -172,7 +174,8 @@ Result<std::uint64_t> FakeHost::unacknowledged_bytes(int socket) {
 Progress FakeHost::progress(int socket) {
   const End& end = end_of(socket);
   const Time since = std::min(network_.held_up_since(end), network_.now());
-  return {end.unacknowledged > 0 && end.state != End::State::kDead, network_.now() - since};
+  return {end.unacknowledged > 0 && end.state != End::State::kDead,
+          std::min(network_.now() - since, longest_silence)};
 }
 
 PortPair FakeHost::ports(int socket) {

@@ -9,6 +9,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <optional>
 #include <random>
 #include <set>
 #include <vector>
@@ -123,6 +124,11 @@ class FakeHost final : public Network {
 
   std::size_t max_sockets = std::numeric_limits<std::size_t>::max();
   unsigned failing_watches = 0;  // So many of the next watches fail.
+  // Packets from the peers come at least this often, even while ours are lost.
+  Duration longest_silence = Duration::max();
+  // Where the host's listeners and streams are on the network, if not at the address that it
+  // believes it has. So two hosts can believe in the same one.
+  std::optional<Address> place;
   std::size_t open_sockets() const { return sockets_.size(); }
 
   struct Tally {

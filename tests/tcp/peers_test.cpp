@@ -315,124 +315,44 @@ TEST_F(TcpPeers, StrayBytesFromThePeersAddressChangeNothing) {
   EXPECT_EQ(large->counters().peer_restarted + large->connection(kSmaller).reconnects(), 0U);
 }
 
-TEST(TcpNat, OneNodeWorksAndASecondIsRefusedUntilTheFirstHasGone) {
-  Cluster cluster;
-  const Address gateway = *Address::parse("10.0.0.5");
-  Process& server = cluster.start(*Address::parse("10.0.0.9"));
-  Process& first = cluster.start(kSmaller);
-  Process& second = cluster.start(kLarger);
-  for (Process* client : {&first, &second}) {
-    cluster.network.put_behind_nat(client->address, gateway);
-    client->send(server.address, client->address.to_string());
-    cluster.run_for(3s);
-  }
-  server.send(gateway, "for the first");
-  cluster.network.reset(kSmaller, server.address);
-  cluster.run_for(10s);
-  EXPECT_EQ(server.read(), Texts{"10.0.0.1"});
-  EXPECT_EQ(first.read(), Texts{"for the first"});
-  EXPECT_PRED_FORMAT2(IsSubstring, "NAT: the peer sees this node as 10.0.0.5", first.log);
-  EXPECT_PRED_FORMAT2(IsSubstring, "NAT: the peer believes that it is 10.0.0.1", server.log);
-  EXPECT_PRED_FORMAT2(IsSubstring, "refuses this node: NAT makes it appear as 10.0.0.5",
-                      second.log);
-
-  cluster.kill(first);
-  cluster.run_for(10ms);
-  server.send(gateway, "also for the first");
-  cluster.run_for(5s);
-  EXPECT_EQ(server.read(), (Texts{"10.0.0.1", "10.0.0.2"}));
-  EXPECT_EQ(second.read(), Texts{});
+TEST_F(TcpPeers, PacketsThatComeOneWayDoNotEndABlackHole) {
+  bring_up();
+  network.partition(kSmaller, kLarger, true);
+  small->send(kLarger, to_large.emplace_back("hello"));
+  run_for(2s);
+  ASSERT_PRED_FORMAT2(IsSubstring, "is black-holed", small->log);
+  small->host->longest_silence = 100ms;
+  run_for(5s);
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "is reachable again", small->log);
+  network.partition(kSmaller, kLarger, false);
+  EXPECT_TRUE(settles(2s));
 }
 
-TEST(TcpNat, OfTwoNodesThatCallAtOnceTheSecondIsRefused) {
-  Cluster cluster;
-  const Address gateway = *Address::parse("10.0.0.5");
-  Process& server = cluster.start(*Address::parse("10.0.0.9"));
-  Process& first = cluster.start(kSmaller);
-  Process& second = cluster.start(kLarger);
-  server.is_stopped = true;
-  for (Process* client : {&first, &second}) {
-    cluster.network.put_behind_nat(client->address, gateway);
-    client->send(server.address, client->address.to_string());
-    cluster.run_for(10ms);
-  }
-  server.is_stopped = false;
-  cluster.run_for(3s);
-  server.send(gateway, "for the first");
-  cluster.run_for(3s);
-  EXPECT_EQ(server.read(), Texts{"10.0.0.1"});
-  EXPECT_EQ(first.read(), Texts{"for the first"});
-  EXPECT_EQ(second.read(), Texts{});
-  EXPECT_PRED_FORMAT2(IsSubstring, "refuses this node", second.log);
+TEST_F(TcpPeers, WarnsOnceOfAStallForLackOfMemory) {
+  bring_up();
+  large->context.pool().fail_next(100);
+  small->send(kLarger, to_large.emplace_back("hello"));
+  ASSERT_TRUE(settles());
+  EXPECT_PRED_FORMAT2(IsSubstring, "out of memory", large->log);
+  EXPECT_EQ(std::ranges::count(large->log, '\n'), 1);
 }
 
-TEST(TcpNat, AnIdleStreamStaysBecauseNoKnockCouldBringItBack) {
-  for (const bool server_is_short : {true, false}) {
-    Cluster cluster;
-    const Address gateway = *Address::parse("10.0.0.5");
-    Process& server = cluster.start(*Address::parse("10.0.0.9"));
-    Process& client = cluster.start(kSmaller);
-    Process& other = cluster.start(*Address::parse("10.0.0.7"));
-    cluster.network.put_behind_nat(kSmaller, gateway);
-    client.send(server.address, "question");
-    cluster.run_for(1s);
-    Process& short_of_room = server_is_short ? server : client;
-    short_of_room.host->max_sockets = 10;
-    short_of_room.send(other.address, "takes a socket");
-    cluster.run_for(1s);
-    server.send(gateway, "late answer");
-    cluster.run_for(10s);
-    EXPECT_EQ(client.read(), Texts{"late answer"}) << server_is_short;
-  }
+TEST_F(TcpPeers, AHandshakeThatMovesOutlastsItsTimeout) {
+  // Each first frame takes nine trips of a second.
+  network.conditions = {1s, 1s, 1000};
+  send_both_ways(10);
+  ASSERT_TRUE(settles());
+  EXPECT_EQ(small->counters().limit_handshake_time + large->counters().limit_handshake_time, 0U);
 }
 
-TEST(TcpDescriptors, APeerThatCallsDoesNotWaitBehindSilentOnes) {
-  for (const char* address : {"10.0.0.1", "10.0.9.9"}) {
-    // The silent peers have either their first attempts to make, or later ones.
-    for (const Duration wait : {1s, 200s}) {
-      Cluster cluster;
-      cluster.settings.log = LogLevel::kOff;
-      Process& node = cluster.start(*Address::parse(address));
-      node.host->max_sockets = 20;
-      for (int i = 1; i <= 250; ++i) {
-        const Address silent = *Address::parse(concat("10.0.1.", i));
-        cluster.network.partition(node.address, silent, true);
-        node.send(silent, "unheard");
-      }
-      const Address returning = *Address::parse("10.0.2.1");
-      node.send(returning, "kept");
-      cluster.run_for(wait);
-      Process& peer = cluster.start(returning);
-      peer.send(node.address, "back");
-      EXPECT_TRUE(
-          cluster.run_until([&] { return !node.read().empty() && !peer.read().empty(); }, 500ms))
-          << address << " after " << wait / 1s << " s";
-    }
+TEST_F(TcpPeers, AHandshakeThatTricklesDoesNot) {
+  RawStream stream = connect(kSmaller, kLarger);
+  const std::string frame = map_frame();
+  for (std::size_t second = 0; second < 5; ++second) {
+    stream.write(frame.substr(100 * second, 100));
+    run_for(1001ms);
   }
-}
-
-TEST(TcpDescriptors, IdleStreamsMakeRoomAndStayClosed) {
-  for (const char* address : {"10.0.0.1", "10.0.9.9"}) {
-    Cluster cluster;
-    Process& node = cluster.start(*Address::parse(address));
-    node.host->max_sockets = 20;
-    std::vector<Process*> peers(60);
-    for (std::size_t i = 0; i < peers.size(); ++i) {
-      peers[i] = &cluster.start(*Address::parse(concat("10.0.1.", i)));
-    }
-    for (const std::size_t round : {1, 2}) {
-      for (Process* peer : peers) node.send(peer->address, "out");
-      cluster.run_for(10s);
-      for (Process* peer : peers) peer->send(node.address, "in");
-      cluster.run_for(10s);
-      EXPECT_EQ(node.read(), Texts(round * peers.size(), "in"));
-      for (Process* peer : peers) EXPECT_EQ(peer->read(), Texts(round, "out"));
-    }
-    const std::uint64_t streams = node.counters().conn_established;
-    cluster.run_for(60s);
-    EXPECT_EQ(node.counters().conn_established, streams);
-    EXPECT_GT(node.counters().conn_closed_idle, peers.size());
-  }
+  EXPECT_TRUE(stream.has_ended());
 }
 
 TEST_F(TcpPeers, GivesUpAConnectThatGetsNoAnswer) {

@@ -39,7 +39,7 @@ void Dialer::start() {
 }
 
 void Dialer::redial() {
-  if (report_answer() || !budget_.has_plenty()) return;
+  if (report_answer() || !budget_.grant_spare()) return;
   // If this fails, the first request is still there.
   static_cast<void>(request(fresh_));
 }

@@ -1,12 +1,17 @@
 #include "transport/tcp/handshake.hpp"
 
+#include <algorithm>
+
 #include "transport/tcp/frame_parser.hpp"
 #include "transport/tcp/listener.hpp"
+#include "transport/tcp/patience.hpp"
 
 namespace librds::tcp {
 namespace {
 
 constexpr std::chrono::milliseconds kReviewDelay{10};
+// Less than a small TCP segment is a trickle, which earns no more time.
+constexpr std::size_t kLeastProgress = 512;
 
 }  // namespace
 
@@ -23,7 +28,8 @@ void Handshake::start(Descriptor accepted, const Address& peer, bool is_knock) {
   is_counted_ = !is_knock;
   if (is_counted_) node_.count_handshake(1);
   if (is_knock) network_.shutdown(socket.get(), Shutdown::kSending);
-  deadline_ = node_.context().now() + node_.context().settings().handshake_timeout;
+  started_ = node_.context().now();
+  deadline_ = started_ + node_.context().settings().handshake_timeout;
   watch();
 }
 
@@ -59,6 +65,16 @@ bool Handshake::is_well_formed() const {
   return bytes.size() < wire::kHeaderSize ? may_start_frame(bytes) : header().may_open_stream();
 }
 
+void Handshake::note_progress(std::size_t count) {
+  const std::size_t size = frame.bytes().size();
+  if (size / kLeastProgress == (size - count) / kLeastProgress) return;
+  const Context& context = node_.context();
+  // Stray bytes do not look like a greeting, and get no more patience than the setting gives.
+  const bool is_librds = wire::decode_extensions(header().extensions).greeting.has_value();
+  deadline_ = std::min(context.now() + longest_pause(context.settings(), is_librds),
+                       started_ + longest_handshake(context.settings()));
+}
+
 Handshake::State Handshake::stop(State state) {
   network_.unwatch(socket.get());
   timer_.stop();
@@ -88,6 +104,7 @@ Handshake::State Handshake::read() {
     }
     if (is_knock_ || !is_well_formed()) return stop(State::kFailed);
     if (bytes_due() == 0) return stop(State::kComplete);
+    note_progress(receive.result);
   }
   return state_;
 }

@@ -50,6 +50,7 @@ class Handshake final : Pinned,
   void handle_timer();
   std::size_t bytes_due() const;
   bool is_well_formed() const;
+  void note_progress(std::size_t count);
   void watch();
   State stop(State state);
 
@@ -60,6 +61,7 @@ class Handshake final : Pinned,
   State state_ = State::kWaiting;
   bool is_knock_ = false;
   bool is_counted_ = false;
+  Time started_;
   Time deadline_;
   Timer timer_;
 };

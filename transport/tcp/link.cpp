@@ -192,11 +192,7 @@ void TcpLink::review_successors() {
 }
 
 void TcpLink::refuse_taken_address(Handshake& handshake) {
-  ++context_.counters().conn_nat_refused;
-  context_.log().warning(connection_, ": refused a second node that NAT puts behind the peer's ",
-                         "address, because the two would get each other's messages");
-  // If the first node has gone without a word, this finds out, and the second's next try works.
-  connection_.request_ack();
+  connection_.handle_refusal(handshake.header());
   const auto greeting = wire::decode_extensions(handshake.header().extensions).greeting;
   const auto wanted = static_cast<std::uint32_t>(wire::Feature::kControlFrames);
   if (!greeting || (greeting->features & wanted) == 0) return;
@@ -253,7 +249,7 @@ void TcpLink::handle_stream_end(std::string_view reason) {
 void TcpLink::handle_black_hole(bool is_black_holed) {
   connection_.handle_black_hole(is_black_holed);
   if (!is_black_holed || dialer_.is_dialling() || !successors_.empty()) return;
-  if (!budget_.has_plenty()) return timer_.start(kPauseAfterFailedDial);
+  if (!budget_.grant_spare()) return timer_.start(kPauseAfterFailedDial);
   dialer_.start();
 }
 

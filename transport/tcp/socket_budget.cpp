@@ -37,6 +37,14 @@ bool SocketBudget::grant_or_queue(Member& member, Purpose purpose) {
   return false;
 }
 
+bool SocketBudget::grant_spare() {
+  if (has_plenty()) return true;
+  if (!queue(Purpose::kAnswer).empty() || !queue(Purpose::kFirstAttempt).empty()) return false;
+  if (network_.room() > kRoomKeptForCallers) return true;
+  close_idle_streams();
+  return false;
+}
+
 bool SocketBudget::make_room_for_caller() {
   close_idle_streams();
   return network_.room() > 0;

@@ -37,6 +37,8 @@ class SocketBudget : Pinned {
   bool has_plenty() { return network_.room() > kPlentyOfRoom; }
   // If this returns false, `handle_socket_granted` is called later.
   bool grant_or_queue(Member& member, Purpose purpose);
+  // Returns whether a link that has a socket may dial beside it. If not, a later call may succeed.
+  bool grant_spare();
   // Returns whether a caller may be accepted now.
   bool make_room_for_caller();
   bool is_closing_streams() const { return closing_ > 0; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "transport/tcp/patience.hpp"
+
 namespace librds::tcp {
 namespace {
 
@@ -64,6 +66,11 @@ void Stream::update_watch() {
   network_.unwatch(socket_.get());
   retry_timer_.start(kShortageDelay);
   context_.log().warning(connection_, ": ", status.text());
+}
+
+RDS_COLD void Stream::wait_for_memory() {
+  connection_.report_shortage();
+  retry_timer_.start(kShortageDelay);
 }
 
 // Takes up whatever a pause or a shortage has put off.
@@ -134,7 +141,8 @@ bool Stream::parse(Bytes& input) {
     return false;
   }
   has_backlog_ = stop != FrameParser::Stop::kNeedsInput;
-  if (stop == FrameParser::Stop::kNoMemory) retry_timer_.start(kShortageDelay);
+  if (stop == FrameParser::Stop::kNoMemory) wait_for_memory();
+  if (!parser_.has_seen_frame()) extend_greeting();
   if (parser_.is_inside_frame() && !stall_timer_.running()) {
     stall_timer_.start(context_.settings().handshake_timeout);
   }
@@ -158,15 +166,23 @@ FrameSink::Reply Stream::take_frame(const wire::Header& header, const MessageRef
   return hand_in(header, payload);
 }
 
+RDS_COLD void Stream::extend_greeting() {
+  const Settings& settings = context_.settings();
+  is_slow_to_open_ = context_.now() - opened_ >= kProgressInterval;
+  connection_.extend_greeting(std::min(context_.now() + longest_pause(settings, is_slow_to_open_),
+                                       opened_ + longest_handshake(settings)));
+}
+
 void Stream::handle_stall_timer() {
   if (!parser_.is_inside_frame() || !is_open()) return;
-  const Settings::Milliseconds limit = context_.settings().handshake_timeout;
+  const Duration limit =
+      longest_pause(context_.settings(), is_slow_to_open_ && !parser_.has_seen_frame());
   const Duration silence = wants_input() ? context_.now() - last_input_ : Duration{};
   if (silence < limit) return stall_timer_.start(limit - silence);
   // A librds that is stopped will go on, and one whose machine has gone fails to take the test.
   if (connection_.has_feature(wire::Feature::kHeartbeats)) return connection_.request_ack();
   count_as_bad();
-  cut(concat("the peer stopped in the middle of a frame for ", limit.count(), " ms"));
+  cut(concat("the peer stopped in the middle of a frame for ", limit / 1ms, " ms"));
 }
 
 // ---- Sending ----
@@ -175,7 +191,7 @@ RDS_HOT void Stream::transmit() {
   for (int round = 0; round < kBurstsPerTransmit; ++round) {
     if (!is_open() || waits_for_room_) return;
     if (!burst_) burst_ = batcher_.borrow_burst();
-    if (!burst_) return retry_timer_.start(kShortageDelay);
+    if (!burst_) return wait_for_memory();
 
     const bool took_all = fill_burst();
     if (burst_->unsent_size() == 0) {
@@ -237,7 +253,11 @@ void Stream::check_progress() {
     return cut("the TCP stream broke (the peer's machine has not answered for 30 s)");
   }
   if (progress.has_bytes_out) state_timer_.start(kProgressInterval);
-  const bool is_black_holed = progress.unanswered_for >= kBlackHoleAfter;
+  // When only our packets are lost, the peer's still come. So it takes progress to end a black
+  // hole.
+  const bool is_black_holed = is_black_holed_ ? progress.unanswered_for > Duration::zero()
+                                              : progress.unanswered_for >= kBlackHoleAfter;
+  if (progress.has_bytes_out && !is_black_holed && !parser_.has_seen_frame()) extend_greeting();
   if (std::exchange(is_black_holed_, is_black_holed) != is_black_holed) {
     owner_.handle_black_hole(is_black_holed);
   }

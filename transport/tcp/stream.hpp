@@ -72,6 +72,8 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   template <typename Payload>
   Reply hand_in(const wire::Header& header, const Payload& payload);
   void handle_stall_timer();
+  void extend_greeting();
+  void wait_for_memory();
 
   void handle_state_timer();
 
@@ -94,6 +96,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   State state_ = State::kOpen;
   bool has_end_reason_ = false;
   Time opened_;
+  bool is_slow_to_open_ = false;  // The first frames have been seen to take their time.
   Ready watched_;
 
   FrameParser parser_;

@@ -244,7 +244,7 @@ Progress SystemNetwork::progress(int socket) {
   }
   // Both counts start again at each answer. Probes go to a peer whose window is closed.
   const bool is_in_vain = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 3;
-  return {true, std::chrono::milliseconds(is_in_vain ? info.tcpi_last_ack_recv : 0)};
+  return {true, std::chrono::milliseconds(is_in_vain ? std::max(info.tcpi_last_ack_recv, 1U) : 0)};
 }
 
 PortPair SystemNetwork::ports(int socket) {
