@@ -24,6 +24,8 @@ constexpr rlim_t kPreferredNumber = 1024;
 constinit DescriptorSet marked;
 // The system gave out a number that the library still counted as its own.
 constinit std::atomic<bool> has_met_own_number = false;
+// The first high number, once the high numbers have run out. Until then 0.
+constinit std::atomic<int> spilled_below = 0;
 
 // Not fcntl(), which a preloaded wrapper may have replaced.
 int raw_fcntl(int fd, int command, long argument = 0) {
@@ -49,14 +51,25 @@ int first_high_number() {
                   kFirstOrdinaryNumber);
 }
 
+// The high numbers are all taken. The next best are those just below them, which a program is the
+// last to close or reuse.
+int copy_to_lower_number(int fd, int first_high) {
+  constexpr int kSteps = 8;
+  spilled_below = first_high;
+  for (int step = kSteps - 1; step >= 0; --step) {
+    const int first = std::max(first_high * step / kSteps, kFirstOrdinaryNumber);
+    if (fd >= first) return fd;
+    if (const int copy = raw_fcntl(fd, F_DUPFD_CLOEXEC, first); copy >= 0) return copy;
+  }
+  return -1;
+}
+
 int move_to_high_number(int fd) {
   if (fd < 0) return fd;
   const int saved = errno;
   const int first = first_high_number();
   int moved = fd < first ? raw_fcntl(fd, F_DUPFD_CLOEXEC, first) : fd;
-  if (moved < 0) {
-    moved = fd < kFirstOrdinaryNumber ? raw_fcntl(fd, F_DUPFD_CLOEXEC, kFirstOrdinaryNumber) : fd;
-  }
+  if (moved < 0) moved = copy_to_lower_number(fd, first);
   if (moved != fd) ::close(fd);
   errno = moved < 0 ? EMFILE : saved;
   return moved;
@@ -121,6 +134,11 @@ StandardNumbersReserved::~StandardNumbersReserved() {
 bool is_library_descriptor(int fd) { return marked.contains(fd); }
 
 int next_library_descriptor(int first, int last) { return marked.next(first, last); }
+
+bool library_has_low_descriptors() {
+  const int end = spilled_below.load(std::memory_order_relaxed);
+  return end > 0 && marked.next(0, end - 1) >= 0;
+}
 
 bool library_descriptors_were_closed() {
   // The second look is for a descriptor that another thread of the library was just closing.

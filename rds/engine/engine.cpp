@@ -121,6 +121,12 @@ void Engine::check_descriptors() {
   if (library_descriptors_were_closed()) abandon();
 }
 
+// The tripwire has a high number, so it misses a close of the low ones alone.
+void Engine::check_low_descriptors() {
+  if (library_has_low_descriptors()) [[unlikely]]
+    check_descriptors();
+}
+
 void Engine::abandon() {
   if (is_abandoned()) return;
   abandon_library_descriptors();
@@ -169,6 +175,7 @@ bool Engine::step() {
 bool Engine::run_round(unsigned retries) {
   // What is batched goes first: the answer that this round hopes for may depend on it.
   if (batch_is_open_) flush();
+  check_low_descriptors();
   if (is_abandoned()) return false;
   const bool worked = reactor_.poll(retries);
   if (reactor_.was_closed()) {
@@ -190,6 +197,7 @@ void Engine::ensure_round() {
 
 void Engine::flush() {
   batch_is_open_ = false;
+  if (context_.has_work()) check_low_descriptors();
   if (is_abandoned()) return;
   if (!try_allocating([this] { context_.flush(); })) note_shortage();
   if (timer_is_late()) arm_timer();

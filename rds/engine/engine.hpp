@@ -113,6 +113,7 @@ class Engine : Pinned {
   void end_lease();
   Status start_background();
   void run_background();
+  void check_low_descriptors();
   // Returns whether the tripwire has fired.
   bool rest(bool may_sleep);
   void leave_as_last_thread();

@@ -193,6 +193,25 @@ static void* receive_until_ended(void* fd) {
   return NULL;
 }
 
+/* The library's streams get low numbers, and the program closes and reuses only those. */
+static void closes_low_numbers_only(void) {
+  enum { kLowNumbers = 32 };
+  limit_descriptors();
+  const int one = bound_socket(first_address);
+  const int other = bound_socket(second_address);
+  while (fcntl(STDERR_FILENO, F_DUPFD, kLowNumbers) >= 0) {
+  }
+  expect_exchange(one, other);
+  /* The last acks go out meanwhile, so that the background thread is not in the middle of one. */
+  sleep(1);
+  for (int fd = other + 1; fd < kLowNumbers; ++fd) close(fd);
+  open_witnesses(kLowNumbers);
+  struct sockaddr_in name = {AF_INET, htons(4000), second_address};
+  EVENTUALLY(rds_sendto(one, "x", 1, 0, (struct sockaddr*)&name, sizeof name) < 0);
+  CHECK(strstr(rds_last_error(), "closed descriptors that belong to librds") != NULL);
+  expect_witnesses_untouched();
+}
+
 static void explains_ended_socket(void) {
   int fd = bound_socket(first_address);
   pthread_t thread;
@@ -214,6 +233,7 @@ const struct guest_case descriptor_cases[] = {
     {"closes_in_bulk_after_fork", closes_in_bulk_after_fork},
     {"keeps_attached_socket", keeps_attached_socket},
 #ifdef GUEST_IS_LINKED
+    {"closes_low_numbers_only", closes_low_numbers_only},
     {"explains_ended_socket", explains_ended_socket},
 #endif
     {0}};

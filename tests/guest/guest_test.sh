@@ -31,6 +31,8 @@ test_new_sockets_work_after_a_bulk_close() { in_both_roles recovers_from_bulk_cl
 
 test_reused_numbers_are_left_alone() { in_both_roles reuses_every_number; }
 
+test_reused_low_numbers_are_left_alone() { guest-linked "$A" "$B" closes_low_numbers_only; }
+
 test_bulk_close_after_fork() { in_both_roles closes_in_bulk_after_fork; }
 
 test_attached_socket_survives_a_bulk_close() { as_client keeps_attached_socket; }
