@@ -103,6 +103,15 @@ test_an_address_that_leaves_and_returns() {
   in_container floating
 }
 
+floating_with_nonlocal_bind() {
+  echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind || skip "ip_nonlocal_bind cannot be set here"
+  floating
+}
+
+test_an_address_that_leaves_is_noticed_although_it_can_still_be_bound() {
+  in_container floating_with_nonlocal_bind
+}
+
 behind_one_gateway() {
   nft 'table ip nat { chain out { type nat hook postrouting priority 100;
     ip saddr { 127.0.0.2, 127.0.0.3 } ip daddr 127.0.0.9 snat to 127.0.0.4; }; }' ||
