@@ -88,8 +88,10 @@ Result<std::uint64_t> switch_in(const Variable& variable) {
 
 // The position of the word that the variable says.
 Result<std::uint64_t> word_in(const Variable& variable, std::span<const std::string_view> words) {
-  constexpr std::array<std::array<std::string_view, 2>, 3> kSynonyms{
-      {{"warning", "warn"}, {"off", "none"}, {"uring", "io_uring"}}};
+  constexpr std::array<std::string_view, 2> kSynonyms[] = {
+      {"warning", "warn"}, {"off", "none"},       {"off", "0"},          {"off", "false"},
+      {"off", "no"},       {"info", "1"},         {"info", "true"},      {"info", "on"},
+      {"info", "yes"},     {"uring", "io_uring"}, {"uring", "io-uring"}, {"uring", "iouring"}};
   Text choices;
   for (std::size_t index = 0; index < words.size(); ++index) {
     if (variable.says(words[index])) return index;
@@ -247,6 +249,15 @@ Status check_blank_allow_list(Environment environment, const Settings& settings)
   return {};
 }
 
+// Whether the name is a setting's with a word added that says nothing new, as in RDS_LOG_LEVEL.
+bool adds_filler(std::string_view typed, std::string_view meant) {
+  if (!same_word(typed.substr(0, meant.size()), meant)) return false;
+  std::string_view added = typed.substr(meant.size());
+  if (added.starts_with('_')) added.remove_prefix(1);
+  return std::ranges::any_of(std::array{"LEVEL", "LIST", "MODE", "SIZE", "TYPE"},
+                             [&](std::string_view filler) { return same_word(added, filler); });
+}
+
 // Other software has RDS_ variables too, so a name has to be close, and the closer the shorter it
 // is: RDS_MAX_CONNS is not RDS_MAX_PONGS. With the shortest names even one letter is too much, as
 // in RDS_IP or RDS_HOST2, so there the value has to fit as well.
@@ -259,7 +270,7 @@ bool is_near_miss(const Variable& variable, const Entry& meant, unsigned slips) 
   }
   const bool only_adds = same_word(typed.substr(0, meant.name.size()), meant.name);
   if (slips > 1 && meant.name.size() < kLongName && !only_adds) return false;
-  if (!is_within_slips(typed, meant.name, slips)) return false;
+  if (!is_within_slips(typed, meant.name, slips) && !adds_filler(typed, meant.name)) return false;
   Settings unused;
   return meant.name.size() > kShortName || meant.read(variable, unused).ok();
 }

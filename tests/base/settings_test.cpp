@@ -186,7 +186,7 @@ TEST(Settings, WordsHaveTheDocumentedDefaultAndChoices) {
       choices += " " + row.range[i];
     }
     expect_refused("LIB" + name, "automatic");
-    EXPECT_TRUE(std::string(read_from({{"LIB" + name, "1"}}).status().text()).ends_with(choices));
+    EXPECT_TRUE(std::string(read_from({{"LIB" + name, "2"}}).status().text()).ends_with(choices));
   }
 }
 
@@ -248,8 +248,15 @@ TEST(Settings, SwitchesTakeWords) {
 
 TEST(Settings, WordsHaveSynonyms) {
   EXPECT_EQ(read_from({{"LIBRDS_LOG", "WARN"}, {"RDS_LOG", "off"}})->log, LogLevel::kWarning);
-  EXPECT_EQ(read_from({{"RDS_LOG", "none"}})->log, LogLevel::kOff);
-  EXPECT_EQ(read_from({{"RDS_IO", "io_uring"}})->io, IoMode::kUring);
+  for (const char* off : {"none", "0", "False", "no"}) {
+    EXPECT_EQ(read_from({{"RDS_LOG", off}})->log, LogLevel::kOff) << off;
+  }
+  for (const char* on : {"1", "true", "ON", "yes"}) {
+    EXPECT_EQ(read_from({{"RDS_LOG", on}})->log, LogLevel::kInfo) << on;
+  }
+  for (const char* uring : {"io_uring", "io-uring", "iouring"}) {
+    EXPECT_EQ(read_from({{"RDS_IO", uring}})->io, IoMode::kUring) << uring;
+  }
   expect_refused("RDS_TRANSPORT", "none");
 }
 
@@ -339,6 +346,8 @@ TEST(Settings, ANearMissIsWarnedOfByNameAlone) {
   const std::map<std::string, std::string> meant{
       {"RDS_ALOW", "RDS_ALLOW"},
       {"RDS_ALLOWED", "RDS_ALLOW"},
+      {"RDS_ALLOW_LIST", "RDS_ALLOW"},
+      {"RDS_TRANSPORT_TYPE", "RDS_TRANSPORT"},
       {"rds_allow", "RDS_ALLOW"},
       {"RDS_ALLOW ", "RDS_ALLOW"},
       {"LIBRDS_ALOW", "LIBRDS_ALLOW"},
@@ -354,7 +363,9 @@ TEST(Settings, ANearMissIsWarnedOfByNameAlone) {
                               "?")});
   }
   EXPECT_TRUE(warnings_of({{"RDS_HOTS", "never"}}).at(0).ends_with("did you mean RDS_HOST?"));
-  EXPECT_TRUE(warnings_of({{"RDS_LOGS", "debug"}}).at(0).ends_with("did you mean RDS_LOG?"));
+  for (const char* name : {"RDS_LOGS", "RDS_LOG_LEVEL", "RDS_LOGLEVEL"}) {
+    EXPECT_TRUE(warnings_of({{name, "debug"}}).at(0).ends_with("did you mean RDS_LOG?")) << name;
+  }
   EXPECT_EQ(warnings_of({{"LIBRDS_COLOUR\n", "secret"}}),
             Warnings{R"(LIBRDS_COLOUR\x0a is ignored: librds has no such setting)"});
   EXPECT_EQ(warnings_of({{"RDS_HOST", "nevr"}}),
