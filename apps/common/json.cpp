@@ -18,6 +18,11 @@ Json& Json::text(const std::string& key, const std::string& value) {
   return *this;
 }
 
+Json& Json::texts(const std::string& key, const std::vector<std::string>& values) {
+  (*value_)[key] = values;
+  return *this;
+}
+
 Json& Json::integer(const std::string& key, std::uint64_t value) {
   (*value_)[key] = value;
   return *this;

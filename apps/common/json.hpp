@@ -20,6 +20,7 @@ class Json {
   ~Json();
 
   Json& text(const std::string& key, const std::string& value);
+  Json& texts(const std::string& key, const std::vector<std::string>& values);
   Json& integer(const std::string& key, std::uint64_t value);
   // Rounded to three decimals.
   Json& real(const std::string& key, double value);

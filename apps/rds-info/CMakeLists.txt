@@ -1,7 +1,13 @@
-# All but main, for the unit tests.
-add_library(rds_info_parts STATIC options.cpp prometheus.cpp sections.cpp snapshot.cpp table.cpp)
+# All that needs only the C API, for the unit tests.
+add_library(rds_info_parts STATIC check_report.cpp devices.cpp options.cpp prometheus.cpp
+                                  readiness.cpp sections.cpp snapshot.cpp table.cpp)
 target_link_libraries(rds_info_parts PUBLIC rds_tool_common)
+target_compile_definitions(rds_info_parts PRIVATE RDS_TOOL_VERSION="${PROJECT_VERSION}")
 
-add_executable(rds-info main.cpp)
-target_link_libraries(rds-info PRIVATE rds_info_parts rds_tool_common rds::rds)
+# --check asks the library's internals, so like rdsd it has its own copy of them.
+add_executable(rds-info examine.cpp main.cpp)
+target_link_libraries(rds-info PRIVATE rds_info_parts rds_tool_common rds_objects)
+if(RDS_HAVE_RDMA)
+  target_include_directories(rds-info SYSTEM PRIVATE ${RDS_RDMACM_INCLUDE_DIR})
+endif()
 rds_install_tool(rds-info)

@@ -2,6 +2,8 @@
 
 #include "apps/common/failure.hpp"
 #include "apps/common/stop_signal.hpp"
+#include "apps/rds-info/check_report.hpp"
+#include "apps/rds-info/examine.hpp"
 #include "apps/rds-info/prometheus.hpp"
 #include "apps/rds-info/sections.hpp"
 
@@ -34,9 +36,17 @@ bool print_once(const RdsSocket& socket, const Options& options) {
   return snapshot.silent_nodes.empty();
 }
 
+int check(const Options& options) {
+  const Machine machine = examine_machine();
+  const Readiness readiness = judge(machine);
+  fmt::print("{}", options.json ? check_as_json(readiness, machine) : check_as_text(readiness));
+  return readiness.is_ready() ? 0 : 1;
+}
+
 int run(Arguments arguments) {
   const std::optional<Options> options = parse_options(arguments);
   if (!options) return 0;
+  if (options->check) return check(*options);
   // It is never bound, so asking creates no node.
   const RdsSocket socket;
   const bool is_complete = print_once(socket, *options);

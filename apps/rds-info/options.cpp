@@ -12,8 +12,10 @@ std::optional<Options> parse_options(Arguments arguments) {
   CommandLine line("rds-info", "Shows the state of every librds host on this machine.",
                    "  rds-info -n                connections, and why one is down\n"
                    "  rds-info -H                which process hosts each address\n"
+                   "  rds-info --check           whether this machine is ready, and what it lacks\n"
                    "  rds-info -n --watch 2      again every two seconds\n"
                    "  rds-info --prometheus      metrics for a textfile collector");
+  line.flag("--check", "Instead, check that this machine is ready for librds", options.check);
   line.flag("-a,--all", "Include unbound sockets, and leave room for IPv6 addresses", options.all);
   line.flag("-v,--verbose", "Add queue sizes to the RDMA connections", options.verbose);
   line.flag("--json", "Print one JSON object", options.json);
@@ -37,6 +39,9 @@ std::optional<Options> parse_options(Arguments arguments) {
 
   if (options.json && options.prometheus) {
     throw UsageError("--json and --prometheus exclude each other");
+  }
+  if (options.check && (show != Selection{} || options.prometheus || options.watch != 0s)) {
+    throw UsageError("--check excludes the sections, --prometheus and --watch");
   }
   if (show == Selection{}) show = Selection::all();
   return options;

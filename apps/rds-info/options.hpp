@@ -25,6 +25,7 @@ struct Selection {
 
 struct Options {
   Selection selection;
+  bool check = false;
   bool all = false;
   bool verbose = false;
   bool json = false;

@@ -43,3 +43,48 @@ test_leaves_out_its_own_socket() {
   expect_status 0 rds-info -ak --json
   expect_json out 'last | .sockets == []'
 }
+
+# expect_check NAME STATUS DETAIL_REGEX: in the JSON of the last run.
+expect_check() {
+  expect_json out "last | any(.checks[]; .check == \"$1\" and .status == \"$2\"
+    and (.detail | test(\"$3\")) and (.status == \"ok\" or .remedy != \"\"))"
+}
+
+test_check_passes_beside_a_host() {
+  export RDS_TRANSPORT=tcp
+  rds-stress --both-sides -r "$A" -s "$B" -p "$PORT" >stress.out 2>&1 &
+  eventually info_satisfies '.hosts | length == 2'
+  expect_status 0 rds-info --check
+  expect out '^Ready for tcp\.$'
+  RDS_PASSWORD=secret expect_status 0 rds-info --check --json
+  expect_json out "last | .ready and .transports == [\"tcp\"] and .kernel == \"$(uname -r)\"
+    and .page_size == $(getconf PAGESIZE) and .settings.RDS_TRANSPORT == \"tcp\""
+  ! grep secret out || fail "it shows a variable that is not a setting"
+}
+
+test_check_agrees_with_the_library_about_io_uring() {
+  export RDS_TRANSPORT=tcp RDS_IO=uring
+  local status=0
+  rds-stress --both-sides -r "$A" -s "$B" -p "$PORT" -T 1 >stress.out 2>&1 || status=$?
+  expect_status "$status" rds-info --check --json
+  expect_check io_uring "$( ((status == 0)) && echo ok || echo failed)" .
+}
+
+test_check_reports_settings_and_limits() {
+  RDS_LOG=loud expect_status 1 rds-info --check --json
+  expect_check settings failed 'RDS_LOG.*loud'
+  ulimit -Sn 200
+  RDS_TRANSPORT=tcp RDS_ALOW=10.0.0.0/8 expect_status 0 rds-info --check --json
+  expect_check settings warning RDS_ALOW
+  expect_check descriptors warning 'is 200,'
+}
+
+# The passive side's control port stands for any program that listens on every address.
+test_check_finds_a_taken_port() {
+  unshare -rn true 2>/dev/null || { echo "skipped: no network namespace can be made" && exit 77; }
+  need nsenter
+  unshare -rn rds-stress -p "$RDS_TCP_PORT" >stress.out 2>&1 &
+  eventually grep -qi ":$(printf %04x "$RDS_TCP_PORT") 0*:0000 0A" "/proc/$!"/net/tcp{,6}
+  expect_status 1 nsenter -t $! -U -n --preserve-credentials rds-info --check --json
+  expect_check tcp_port failed "another program holds TCP port $RDS_TCP_PORT"
+}

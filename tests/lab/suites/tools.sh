@@ -112,6 +112,32 @@ inspect_capture_reject() {
   expect_decoded 'rds_cm.version == "5.0"' 'rds_cm.reject_value == 1' 'rds.kind == "data"'
 }
 
+# check_says STATUS REGEX [COMMAND_PREFIX]...
+check_says() {
+  local status=0
+  "${@:3}" rds-info --check >"$SHARED/check" || status=$?
+  cat "$SHARED/check"
+  ((status == $1)) && has_line "$SHARED/check" "$2"
+}
+
+check_host() {
+  [[ $HOST == a ]] || return 0
+  check_says 0 '^Ready for rdma and tcp'
+  has_line "$SHARED/check" "^ok +rdma_address +rxe0 port 1 has $SELF"
+  rds-info --check --json | grep '"max_qp_wr":[1-9]'
+  check_says 1 '^failed +locked_memory +the limit is 16 KiB' \
+    prlimit --memlock=16384 setpriv --bounding-set -ipc_lock
+  load_kernel_rds rdma
+  load_kernel_rds tcp
+  check_says 1 '^failed +rdma_module'
+  has_line "$SHARED/check" '^failed +tcp_port .*rds_tcp'
+  unload_kernel_rds
+  remove_device
+  check_says 0 '^Ready for tcp'
+  RDS_TRANSPORT=rdma check_says 1 '^failed +rdma_device'
+}
+
+scenario check_host check_host
 scenario stress_tcp_active stress_against_kernel tcp a
 scenario stress_tcp_passive on_ipv6 stress_against_kernel tcp b
 scenario stress_rdma_active on_ipv6 stress_against_kernel rdma a
