@@ -7,6 +7,7 @@ add_library(rds-preload MODULE
   preload/descriptors.cpp
   preload/file_calls.cpp
   preload/poll_calls.cpp
+  preload/rds_tools_calls.cpp
   preload/socket_calls.cpp)
 target_link_libraries(rds-preload PRIVATE rds_objects ${CMAKE_DL_LIBS})
 # now: binding a symbol on first use is not safe in a signal handler.

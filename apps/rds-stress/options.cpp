@@ -65,7 +65,7 @@ void add_run(CommandLine& line, Options& options) {
               run.congestion_monitor);
   line.number({"--connect-retries", "N", "Retries of the control connection, 1 s apart"},
               run.connect_retries);
-  line.text({"--peer-version", "TEXT", "That of Oracle's tool, for -Q or IPv6 (default 2.3.0)"},
+  line.text({"--peer-version", "TEXT", "That of Oracle's tool, for -Q or IPv6 (default 2.0.7)"},
             options.peer_version);
 }
 

@@ -18,7 +18,7 @@ struct Options {
   Parameters parameters;
 
   // The rest stays on this side.
-  std::string peer_version = "2.3.0";
+  std::string peer_version = "2.0.7";  // What the configure script of every 2.3 release says
   Duration start_timeout = std::chrono::seconds(10);
   Duration abort_after{};                  // 0 is never.
   std::uint32_t outlier_microseconds = 0;  // 0 reports none.

@@ -12,4 +12,7 @@ rds_add_gtest(tools_test
 add_executable(rds-stress-kernel ${PROJECT_SOURCE_DIR}/apps/rds-stress/main.cpp)
 target_link_libraries(rds-stress-kernel PRIVATE rds_stress_parts rds_tool_common rds_kernel)
 
+add_executable(rds_tools_habits rds_tools_habits.c)
+target_compile_options(rds_tools_habits PRIVATE -O0 -Wno-uninitialized)
+
 rds_add_shell_tests()

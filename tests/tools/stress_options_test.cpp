@@ -49,6 +49,11 @@ TEST(StressOptions, ChooseTheRole) {
   EXPECT_EQ(both.parameters.passive.host(), "127.0.0.2");
 }
 
+TEST(StressOptions, ClaimTheVersionOfOraclesToolAsShipped) {
+  EXPECT_EQ(active_with({}).peer_version, "2.0.7");
+  EXPECT_EQ(active_with({"--peer-version", "2.3.0"}).peer_version, "2.3.0");
+}
+
 TEST(StressOptions, RefuseByName) {
   EXPECT_CONTAINS(refusal_of({"-t", "0"}), "-t/--tasks '0'");
   EXPECT_CONTAINS(refusal_of({"-q", "62"}), "-q/--req-bytes '62'");
