@@ -1,4 +1,4 @@
-# The targets `package`, a .deb, and `package_source`, a .tar.gz.
+# The targets `package`, a .deb or an .rpm, and `package_source`, a .tar.gz.
 set(CPACK_PACKAGE_NAME librds)
 set(CPACK_PACKAGE_CONTACT "The librds authors")
 set(CPACK_PACKAGE_DESCRIPTION
@@ -8,7 +8,13 @@ libraries, the headers, the tools and the manual.")
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_STRIP_FILES ON)
 
-set(CPACK_GENERATOR DEB)
+# The system's own kind. `cpack -G` chooses another.
+if(EXISTS /etc/redhat-release)
+  set(CPACK_GENERATOR RPM)
+else()
+  set(CPACK_GENERATOR DEB)
+endif()
+
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
@@ -16,6 +22,21 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
 set(CPACK_DEBIAN_PACKAGE_CONFLICTS rds-tools) # Its programs have the same names.
+
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_RELEASE_DIST ON)
+set(CPACK_RPM_PACKAGE_LICENSE MIT)
+set(CPACK_RPM_PACKAGE_GROUP "System Environment/Libraries")
+set(CPACK_RPM_PACKAGE_VENDOR ${CPACK_PACKAGE_CONTACT})
+set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
+set(CPACK_RPM_PACKAGE_CONFLICTS rds-tools)
+set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)
+# The system's folders. Two packages that own one with different modes cannot be installed together.
+set(shared_folders ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_LIBDIR}/cmake
+    ${CMAKE_INSTALL_LIBDIR}/pkgconfig lib/systemd lib/systemd/system ${CMAKE_INSTALL_MANDIR}
+    ${CMAKE_INSTALL_MANDIR}/man1 ${CMAKE_INSTALL_MANDIR}/man3 ${CMAKE_INSTALL_MANDIR}/man7)
+list(TRANSFORM shared_folders PREPEND /usr/ OUTPUT_VARIABLE
+     CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION)
 
 set(CPACK_SOURCE_GENERATOR TGZ)
 set(CPACK_SOURCE_PACKAGE_FILE_NAME librds-${PROJECT_VERSION})

@@ -4,7 +4,7 @@ target_sources(rds_objects PRIVATE ${sources})
 # A folder with the public headers alone: all that is installed, and all that a consumer sees.
 set(public_headers ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${public_headers}/rds)
-foreach(header rds.h rds.hpp testing.h)
+foreach(header linux.h rds.h rds.hpp testing.h)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${header} ${public_headers}/rds/${header} SYMBOLIC)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rds)
 endforeach()

@@ -5,7 +5,6 @@
 #ifndef LIBRDS_RDS_H
 #define LIBRDS_RDS_H
 
-/* <netinet/in.h> has to precede <linux/rds.h>, or struct in6_addr is defined twice. */
 #include <netinet/in.h>
 #include <poll.h>
 #include <stdint.h>
@@ -13,8 +12,7 @@
 #include <sys/types.h>
 #include <time.h>
 
-#include <linux/rds.h>
-#include <linux/sockios.h>
+#include "linux.h"
 
 #define RDS_API __attribute__((visibility("default")))
 

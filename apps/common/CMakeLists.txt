@@ -16,6 +16,8 @@ add_library(rds_tool_base STATIC
 target_include_directories(rds_tool_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rds_tool_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
                                     PRIVATE CLI11::CLI11)
+# From fmt 12.2, <fmt/core.h> has fmt::format only on request.
+target_compile_definitions(rds_tool_base PUBLIC FMT_DEPRECATED_HEAVY_CORE)
 set_source_files_properties(command_line.cpp PROPERTIES
                             COMPILE_DEFINITIONS RDS_TOOL_VERSION="${PROJECT_VERSION}")
 # Optimising these two takes longer than compiling all the rest, and neither is on a hot path.

@@ -2,7 +2,7 @@
 if(RDS_SANITIZE)
   return()
 endif()
-foreach(case symbols manual installed deb source_archive fetch_content)
+foreach(case symbols manual installed deb rpm old_headers source_archive fetch_content)
   add_test(NAME packaging.${case}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${case} ${PROJECT_BINARY_DIR})
   set_tests_properties(packaging.${case} PROPERTIES LABELS system TIMEOUT 900 SKIP_RETURN_CODE 77

@@ -100,7 +100,7 @@ RDS_WRAP(void, closefrom, (int first)) {
   close_all(std::max(first, 0), INT_MAX, [](int from, int to) {
     if (to == INT_MAX) {
       libc_closefrom(from);
-    } else if (libc_close_range(from, to, 0) != 0) {
+    } else if (libc_close_range.find() == nullptr || libc_close_range(from, to, 0) != 0) {
       for (int fd = from; fd <= to; ++fd) libc_close(fd);
     }
     return true;
