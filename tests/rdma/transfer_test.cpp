@@ -221,6 +221,11 @@ TEST_F(TransferTest, MemoryThatCannotBeRegisteredFailsOnlyItsOwnTransfer) {
   EXPECT_EQ(a_.counters().conn_reset, 0);
 }
 
+TEST_F(TransferTest, OneThatFindsItsDeviceResetIsDropped) {
+  a_.host.fail_next(fake::Call::kRegisterMemory, EIO, 1);
+  EXPECT_EQ(carry_out(transfer(Transfer::Kind::kWrite, {local_})), TransferStatus::kDropped);
+}
+
 TEST_F(TransferTest, TransfersTakeTurnsUnderTheLockedMemoryLimit) {
   a_.host.locked_memory_limit = a_.host.resources.locked_bytes + local_.size();
   for (int i = 0; i < 5; ++i) submit(transfer(Transfer::Kind::kWrite, {local_}));

@@ -185,8 +185,10 @@ void Channel::fail_transfer(const Status& cause) {
   if (writer_.busy()) {
     writer_.start(stand_in_for(writer_.header(), writer_.payload(), *connection_), nullptr);
   }
-  connection_->handle_transfer_done(*std::exchange(transfer_, nullptr),
-                                    TransferStatus::kOtherError);
+  // A device that has been reset gives EIO, at times before its event has come.
+  connection_->handle_transfer_done(
+      *std::exchange(transfer_, nullptr),
+      cause.code() == EIO ? TransferStatus::kDropped : TransferStatus::kOtherError);
 }
 
 void Channel::build_piece() {
