@@ -68,11 +68,12 @@ static int by_epoll(int first, int second, int ms) {
 
 static waiter* const waiters[] = {by_poll, by_ppoll, by_select, by_pselect, by_epoll, NULL};
 
-/* The kernel reports a congestion map as readable once, and a new connection brings one. */
+/* The kernel reports each congestion map as readable once. A new connection brings some, and they
+ * can come after its first message. */
 static int quiet_socket(void) {
   const int fd = bound_socket();
   expect_working(fd);
-  CHECK(poll(&(struct pollfd){fd, POLLIN}, 1, 0) >= 0);
+  for (int maps = 0; poll(&(struct pollfd){fd, POLLIN}, 1, 100) != 0; ++maps) CHECK(maps < 10);
   return fd;
 }
 
