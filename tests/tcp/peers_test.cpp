@@ -315,6 +315,20 @@ TEST_F(TcpPeers, StrayBytesFromThePeersAddressChangeNothing) {
   EXPECT_EQ(large->counters().peer_restarted + large->connection(kSmaller).reconnects(), 0U);
 }
 
+TEST_F(TcpPeers, ALateGreetingFromAnEarlierLifeIsNoRestart) {
+  RawStream earlier_life = connect(kSmaller, kLarger);
+  run_for(1ms);
+  bring_up();
+  wire::Header greeting{.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
+  greeting.extensions = wire::encode_extensions({.greeting = wire::Greeting{0, 4711}});
+  std::string frame(wire::kHeaderSize + wire::kCongestionMapSize, '\0');
+  wire::encode(greeting, std::as_writable_bytes(std::span(frame)).first<wire::kHeaderSize>());
+  earlier_life.write(frame);
+  run_for(1s);
+  EXPECT_TRUE(earlier_life.has_ended());
+  EXPECT_EQ(large->counters().peer_restarted + large->connection(kSmaller).reconnects(), 0U);
+}
+
 TEST_F(TcpPeers, PacketsThatComeOneWayDoNotEndABlackHole) {
   bring_up();
   network.partition(kSmaller, kLarger, true);

@@ -122,10 +122,22 @@ void TcpListener::review(const Address& peer) {
     switch (handshake.read()) {
       case Handshake::State::kWaiting: break;
       case Handshake::State::kStarved: is_held_up = true; break;
-      case Handshake::State::kComplete: is_held_up = is_held_up || !pass_on(handshake); break;
+      case Handshake::State::kComplete:
+        if (!is_held_up) close_those_before(handshake);
+        is_held_up = is_held_up || !pass_on(handshake);
+        break;
       case Handshake::State::kFailed: delete &handshake; break;
     }
   }
+}
+
+// librds gives a stream up before it opens the next. One whose greeting comes late may be from a
+// life that has ended, and would be taken for a restart of the present one.
+void TcpListener::close_those_before(Handshake& handshake) {
+  if (!wire::decode_extensions(handshake.header().extensions).greeting) return;
+  handshakes_.erase_and_dispose(handshakes_.lower_bound(handshake.peer()),
+                                handshakes_.iterator_to(handshake),
+                                std::default_delete<Handshake>());
 }
 
 // False if there is no memory yet. Otherwise the handshake has left the listener.

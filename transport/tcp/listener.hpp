@@ -36,8 +36,10 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   void screen(Descriptor socket, const SocketAddress& name);
   Status take_knock(const ConnectionKey& key);
   Status take_stream(const ConnectionKey& key);
+  void close_those_before(Handshake& handshake);
   bool pass_on(Handshake& handshake);
   void rest(int error);
+  void end_rest();
 
   Batcher& batcher_;
   SocketBudget& budget_;
