@@ -11,65 +11,35 @@ constexpr std::size_t kLargestShadow = 2 << 20;
 // Well below the kernel's limit on a process's mappings.
 constexpr std::size_t kMaxShadows = 16384;
 
-Status bad_request() { return {EPROTO, "the host did not understand the request"}; }
-
 }  // namespace
 
-PortOptions limited(PortOptions options, const Settings& settings) {
-  // Beyond this an unread socket could stall its peers for all the host's other clients.
-  options.receive_limit = std::min(options.receive_limit, settings.max_buffer);
-  return options;
-}
-
-void Channel::describe(Reply& reply) const {
-  reply.transport = socket_.transport();
-  reply.local = socket_.local();
-  reply.connected = socket_.label.connected;
-  reply.options = socket_.options();
-}
-
 Status Channel::serve(const Request& request, Reply& reply, UniqueFd& file) {
-  const bool client_moved = client_has_moved();
-  if (!is_closed()) {
-    wake();
-    take_sends();
-  }
-  if (!is_closed()) take_consumed();
-  if (is_closed() || has_garbage_) return {EHOSTDOWN, "the host has closed the socket"};
+  const bool holders_moved = holders_have_moved();
+  if (has_sessions()) wake();
+  catch_up();
+  if (has_garbage_) close();
+  if (is_closed()) return {EHOSTDOWN, "the host has closed the socket"};
   Status served = carry_out(request, reply, file);
+  if (is_closed()) return served;
+  page_.host.awaited_ports = socket_.awaited_ports();
   // A refused sender sleeps until the next change. Announcing one here would have it ask for ever.
-  const bool changed = client_moved || (served.ok() && request.operation != Operation::kFlush);
-  if (changed && !is_closed()) handle_socket_changed();
+  const bool only_asks =
+      request.operation == Operation::kFlush || request.operation == Operation::kMaySend;
+  if (holders_moved || (served.ok() && !only_asks)) publish();
   return served;
 }
 
 Status Channel::carry_out(const Request& request, Reply& reply, UniqueFd& file) {
   switch (request.operation) {
-    case Operation::kWake:
     case Operation::kFlush: return {};
-    case Operation::kRepair: repair(); return {};
-    case Operation::kUnbind: unbind(); return {};
-    case Operation::kConfigure:
-      return socket_.configure(limited(request.options, context_.settings()));
-    case Operation::kConnect: socket_.label.connected = request.endpoint; return {};
-    case Operation::kSend: return send_staged(request);
-    case Operation::kCancel: return socket_.cancel(request.endpoint);
-    case Operation::kUnacked: {
-      const Unacked unacked = *socket_.unacked(request.endpoint.address);
-      reply.value = unacked.bytes;
-      reply.count = unacked.messages;
+    case Operation::kUnbind:
+      if (!holder_) close();
       return {};
-    }
-    case Operation::kPull: pull(); return {};
+    case Operation::kMaySend: return permit(request, reply.permit);
+    case Operation::kTransfer: return send_with_transfer(request);
     case Operation::kTakeTransferNotices:
       reply.count = socket_.take_transfer_notices(reply.notices);
       return {};
-    case Operation::kTakeZerocopyCookies:
-      reply.count = socket_.take_zerocopy_cookies(
-          std::span(reply.cookies)
-              .first(std::min<std::size_t>(request.number, reply.cookies.size())));
-      return {};
-    case Operation::kTakeCongestionMask: reply.value = socket_.take_congestion_mask(); return {};
     case Operation::kAddShadow: return add_shadow(request, reply, file);
     case Operation::kRegister: {
       const std::optional<MutableBytes> memory = find_shadow(request);
@@ -85,21 +55,53 @@ Status Channel::carry_out(const Request& request, Reply& reply, UniqueFd& file) 
   }
 }
 
-Status Channel::send_staged(const Request& request) {
-  if (retry_timer_.running() || !check_account(0).ok()) {
-    // A waiting client is woken when the timer has run.
-    retry_soon();
-    return {EAGAIN, "the host has no room for more of this process's messages"};
-  }
-  Outgoing outgoing;
-  iovec piece{};
-  if (!read_send_record(kRingSize, outgoing, piece)) return bad_request();
-  outgoing.rdma_cookie = request.cookie;
+Status Channel::check_caught_up() {
+  if (!retry_timer_.running() && check_account(0).ok()) return {};
+  // A waiting client is woken when the timer has run.
+  retry_soon();
+  return {EAGAIN, "the host has no room for more of this process's messages"};
+}
+
+Status Channel::send_directly(const Outgoing& outgoing) {
+  catch_up();
+  Status sent = check_caught_up();
+  if (sent.ok()) sent = socket_.send(outgoing);
+  if (sent.ok()) publish();
+  return sent;
+}
+
+std::size_t Channel::take_transfer_notices(std::span<TransferNotice> into) {
+  const std::size_t count = socket_.take_transfer_notices(into);
+  publish();
+  return count;
+}
+
+Status Channel::permit(const Request& request, Permit& permit) {
+  const std::optional<Address> peer = checked(request.endpoint.address);
+  if (!peer) return bad_request();
+  if (Status caught_up = check_caught_up(); !caught_up.ok()) return caught_up;
+  const Result<Flow*> flow =
+      socket_.check_destination({.to = {*peer, request.endpoint.port},
+                                 .rdma_cookie = request.cookie,
+                                 .will_wait = (request.flags & kWillWait) != 0});
+  if (!flow.ok()) return flow.status();
+  const std::uint32_t limit = socket_.options().peer_send_limit;
+  permit = {limit == 0 ? INT64_MAX : static_cast<std::int64_t>(limit - (*flow)->unacked.bytes),
+            tenure_.deeds()->head().congestion_changes, request.endpoint.port,
+            (*flow)->connection->peer_map().any() ? 0U : 1U};
+  return {};
+}
+
+Status Channel::send_with_transfer(const Request& request) {
+  if (Status caught_up = check_caught_up(); !caught_up.ok()) return caught_up;
+  OutboxReader::Entry entry;
+  if (Status found = outbox_.read(request.place, entry); !found.ok()) return found;
+  Outgoing outgoing = outgoing_in(entry);
   outgoing.will_wait = (request.flags & kWillWait) != 0;
-  if ((request.flags & kHasTransfer) == 0) return socket_.send(outgoing);
 
   const std::optional<MutableBytes> memory = find_shadow(request);
-  if (!memory || request.transfer.kind > static_cast<std::uint32_t>(Transfer::Kind::kCompareSwap)) {
+  if (!memory || entry.record.kind != SendRecord::Kind::kMessage ||
+      request.transfer.kind > static_cast<std::uint32_t>(Transfer::Kind::kCompareSwap)) {
     return bad_request();
   }
   // The client has to hear of every transfer, to copy the result and reuse the shadow.
@@ -121,13 +123,6 @@ Status Channel::send_staged(const Request& request) {
   return socket_.send(outgoing);
 }
 
-void Channel::pull() {
-  if (!owner_ || pushed_messages_ != consumed_messages_ || socket_.received().empty()) return;
-  push(socket_.received().front());
-  ++context_.counters().recv_delivered;
-  socket_.consume();
-}
-
 Status Channel::add_shadow(const Request& request, Reply& reply, UniqueFd& file) {
   if (request.size == 0 || request.size > kLargestShadow) return bad_request();
   if (shadows_.size() >= kMaxShadows) {
@@ -138,7 +133,7 @@ Status Channel::add_shadow(const Request& request, Reply& reply, UniqueFd& file)
   if (Status allowed = check_account(cost); !allowed.ok()) return allowed;
   Result<UniqueFd> created = create_shared_file(request.size);
   if (!created.ok()) return created.status();
-  Result<Mapping> mapping = Mapping::of(created->get(), {{0, request.size}});
+  Result<Mapping> mapping = Mapping::of(created->get(), 0, request.size);
   if (!mapping.ok()) return mapping.status();
   reply.value = shadows_.size();
   shadows_.push_back(std::move(*mapping));

@@ -1,8 +1,14 @@
 #include "rds/attach/client.hpp"
 
-#include "rds/attach/attached_port.hpp"
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "rds/attach/host.hpp"
+#include "rds/attach/inheritance.hpp"
+#include "rds/attach/mailbox_port.hpp"
 #include "rds/engine/clock.hpp"
+#include "rds/engine/no_memory.hpp"
 #include "rds/socket/library.hpp"
 
 namespace librds::attach {
@@ -12,6 +18,8 @@ using namespace std::chrono_literals;
 
 constexpr Duration kPatienceForBind = 30s;
 constexpr Duration kRetryPause = 5ms;
+// An address that has heirs and no host gets one this soon, unless none of them may host.
+constexpr Duration kTimeForHeirs = 1s;
 // A host that is exiting can lose its name a moment before its ports.
 constexpr int kTriesForBusyPort = 10;
 
@@ -20,24 +28,52 @@ bool is_passing(const Status& failure) {
   return failure.code() == ECONNRESET || failure.code() == EEXIST || failure.code() == EAGAIN;
 }
 
-struct Exchange {
-  HostConnection connection;
-  Answer answer;
-};
+void pause_before_retry() {
+  const Unlocked unlocked(Library::mutex());
+  std::this_thread::sleep_for(kRetryPause);
+}
 
-Result<Exchange> ask_by_name(Library& library, const std::string& name, Request request, int passed,
-                             Time deadline) {
-  request.allow = allow_digest(library.engine().settings());
-  // Only a bind fails for a group that does not exist.
-  static_cast<void>(library.attach_group());
+Status ask_daemon(Library& library, Daemon kind, Request request, Time deadline) {
+  const Settings& settings = library.engine().settings();
+  request.allow = allow_digest(settings);
   const std::optional<gid_t> group = library.known_attach_group();
-  Result<HostConnection> connection = HostConnection::open(name);
+  const Result<HostConnection> connection = HostConnection::open(daemon_name(settings, kind));
   if (!connection.ok()) return connection.status();
   const Unlocked unlocked(Library::mutex());
   if (Status trusted = connection->check_host(group); !trusted.ok()) return trusted;
-  Result<Answer> answer = connection->ask(request, passed, deadline);
-  if (!answer.ok()) return answer.status();
-  return Exchange{std::move(*connection), std::move(*answer)};
+  return connection->ask(request, {}, deadline).status();
+}
+
+// What a process needs in order to hold a bound socket.
+struct Holding {
+  InheritedSocket socket;
+  std::shared_ptr<HostLink> link;
+  // How many hosts the link had lost when its host gave this out, if it did.
+  std::optional<std::uint64_t> joined_after;
+};
+
+Holding holding_from(Answer& answer, std::shared_ptr<HostLink> link, std::uint64_t hosts_lost) {
+  return {{answer.reply.local, static_cast<TransportKind>(answer.reply.transport & 3),
+           std::move(answer.descriptors[0]), std::move(answer.descriptors[1])},
+          std::move(link),
+          hosts_lost};
+}
+
+Result<std::unique_ptr<MailboxPort>> open_port(OpenSocket& socket, Holding& holding) {
+  return or_no_memory([&]() -> Result<std::unique_ptr<MailboxPort>> {
+    const Result<std::shared_ptr<Mailbox>> mailbox = Mailbox::open(holding.socket.mailbox);
+    if (!mailbox.ok()) return mailbox.status();
+    auto port = std::make_unique<MailboxPort>(socket, holding.link, *mailbox, holding.socket.local,
+                                              holding.socket.transport);
+    socket.descriptor().use_state(descriptor_state_in(*mailbox));
+    return port;
+  });
+}
+
+// The socket has to have its binding and its name by now, because this may make a channel for it.
+void join(MailboxPort& port, const Holding& holding) {
+  if (holding.joined_after == holding.link->hosts_lost()) return holding.link->add_joined(port);
+  holding.link->add_to_rejoin(port);
 }
 
 class Binder {
@@ -55,40 +91,38 @@ class Binder {
       wanted =
           settings_.transport == TransportMode::kRdma ? TransportKind::kRdma : TransportKind::kTcp;
     }
-    if (wanted) {
-      request_.flags = kHasTransport;
-      request_.number = static_cast<std::uint32_t>(*wanted);
-    }
+    if (wanted) set_transport(request_, *wanted);
   }
 
-  Result<std::unique_ptr<Binding>> run() {
+  Status run() {
     for (;;) {
-      Result<std::unique_ptr<Binding>> bound = try_once();
-      if (!is_passing(bound.status())) return bound;
+      Status bound = try_once();
+      if (!is_passing(bound)) return bound;
       if (clock_now() >= deadline_) {
         return Status(EADDRINUSE, concat("the process that claims to host ", address_,
                                          " does not take connections"));
       }
-      const Unlocked unlocked(Library::mutex());
-      std::this_thread::sleep_for(kRetryPause);
+      pause_before_retry();
     }
   }
 
  private:
-  Result<std::unique_ptr<Binding>> try_once() {
-    if (library_.host().hosts(address_)) return bind_here(socket_, bind_);
+  Status try_once() {
+    if (library_.host().hosts(address_)) return bind_to_own_node();
     if (settings_.host != HostMode::kOnly) {
-      Result<std::unique_ptr<Binding>> attached = attach();
-      if (attached.status().code() != ECONNREFUSED) return attached;
+      Status attached = attach();
+      if (attached.code() != ECONNREFUSED) return attached;
       const Status asked = ask_daemons();
       if (asked.ok()) attached = attach();
-      if (asked.ok() && attached.status().code() != ECONNREFUSED) return attached;
-      if (asked.ok()) return Status(EAGAIN, "the daemon has ended");
+      if (asked.ok() && attached.code() != ECONNREFUSED) return attached;
+      if (asked.ok()) return {EAGAIN, "the daemon has ended"};
+      // The process that is about to take the address over will do as well as a daemon.
+      if (asked.code() == ECONNREFUSED && is_changing_host()) return changing_host();
       if (settings_.host == HostMode::kNever || is_passing(asked)) return asked;
     }
 
     const Status hosted = library_.host().host(address_, bind_.transport);
-    if (hosted.ok()) return bind_here(socket_, bind_);
+    if (hosted.ok()) return bind_to_own_node();
     if (hosted.code() == EEXIST && settings_.host == HostMode::kOnly) {
       return Status(EADDRINUSE,
                     concat(hosted.text(), ", and RDS_HOST=only rules out attaching to it"));
@@ -98,20 +132,60 @@ class Binder {
     return hosted;
   }
 
-  Result<std::unique_ptr<Binding>> attach() {
+  bool is_changing_host() const {
+    return clock_now() < heirs_deadline_ && has_heirs(settings_.tcp_port, address_);
+  }
+
+  void finish(std::unique_ptr<Binding> binding) {
+    const SocketName name{settings_.tcp_port, binding->port()->local()};
+    socket_.descriptor().set_name(name.to_string(socket_.inode()));
+    socket_.set_binding(std::move(binding));
+  }
+
+  Status bind_to_own_node() {
+    // A node that has just started may have timers, and a take-over may be due.
+    library_.engine().step();
+    if (!library_.host().hosts(address_)) return changing_host();
+    if (Status ready = library_.host().prepare_to_bind(bind_.local); !ready.ok()) return ready;
+    Result<std::unique_ptr<Binding>> binding = bind_here(socket_, bind_);
+    if (binding.ok()) finish(std::move(*binding));
+    return binding.status();
+  }
+
+  Status attach() {
+    // The engine may have been driven since the last look.
+    if (library_.host().hosts(address_)) return changing_host();
+    const std::shared_ptr<HostLink> link = HostLink::to(library_, {settings_.tcp_port, address_});
+    if (Status connected = link->connect(); !connected.ok()) return connected;
     request_.operation = Operation::kBind;
-    Result<Exchange> exchange = ask_by_name(library_, node_name(settings_.tcp_port, address_),
-                                            request_, socket_.descriptor().our_end(), deadline_);
-    if (!exchange.ok()) return as_bind_failure(exchange.status());
-    return AttachedPort::create(socket_, std::move(exchange->connection), exchange->answer, true);
+    const std::uint64_t hosts_lost = link->hosts_lost();
+    const int hidden_end = socket_.descriptor().our_end();
+    Result<Answer> answer = link->ask(request_, HostLink::Patience::kLong, {&hidden_end, 1});
+    if (!answer.ok()) return as_bind_failure(answer.status());
+
+    Holding holding = holding_from(*answer, link, hosts_lost);
+    Result<std::unique_ptr<MailboxPort>> port = open_port(socket_, holding);
+    if (!port.ok()) {
+      // Or the host would keep the port for a socket whose bind has failed.
+      static_cast<void>(link->ask({.operation = Operation::kUnbind, .inode = socket_.inode()},
+                                  HostLink::Patience::kBrief));
+      return port.status();
+    }
+    MailboxPort& bound = **port;
+    if (socket_.options.connected) {
+      bound.mailbox()->show_settings(bind_.options, *socket_.options.connected);
+    }
+    finish(std::move(*port));
+    join(bound, holding);
+    if (socket_.options.connected) bound.let_host_catch_up();
+    return {};
   }
 
   Status ask_daemons() {
     request_.operation = Operation::kHost;
     for (const Daemon kind : {Daemon::kService, Daemon::kTransient}) {
       if (kind == Daemon::kTransient && settings_.host != HostMode::kNever) break;
-      const Status asked =
-          ask_by_name(library_, daemon_name(settings_, kind), request_, -1, deadline_).status();
+      const Status asked = ask_daemon(library_, kind, request_, deadline_);
       if (asked.code() != ECONNREFUSED && asked.code() != EACCES) return as_bind_failure(asked);
     }
     return {ECONNREFUSED, concat("no process hosts ", address_,
@@ -132,23 +206,74 @@ class Binder {
   Address address_;
   Request request_;
   Time deadline_ = clock_now() + kPatienceForBind;
+  Time heirs_deadline_ = clock_now() + kTimeForHeirs;
   int busy_tries_ = 0;
 };
 
+UniqueFd duplicate(int fd) {
+  return open_descriptor(
+      [fd] { return static_cast<int>(::syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0)); });
+}
+
+Result<Holding> ask_for_socket(Library& library, int fd, const NodeKey& node) {
+  const std::shared_ptr<HostLink> link = HostLink::to(library, node);
+  if (link->is_hosted_here()) {
+    const Result<Channel*> found = library.host().adopt(node.second, fd);
+    if (!found.ok()) return found.status();
+    Channel& channel = **found;
+    return Holding{
+        {channel.socket().local(), channel.socket().transport(),
+         duplicate(channel.mailbox()->file().get()), duplicate(channel.descriptor().our_end())},
+        link};
+  }
+  link->trust_maker_of(fd);
+  if (Status connected = link->connect(); !connected.ok()) return connected;
+  const std::uint64_t hosts_lost = link->hosts_lost();
+  Result<Answer> answer =
+      link->ask({.operation = Operation::kAdopt}, HostLink::Patience::kLong, {&fd, 1});
+  if (!answer.ok()) return answer.status();
+  return holding_from(*answer, link, hosts_lost);
+}
+
+// EHOSTDOWN if the socket has ended.
+Result<Holding> find_socket(Library& library, int fd, std::uint64_t inode,
+                            const std::optional<SocketName>& name) {
+  if (!name) return Status(EHOSTDOWN, "a socket on the loop transport stays with its process");
+  const Address& address = name->local.address;
+  const NodeKey node{name->tcp_port, address};
+  if (std::optional<InheritedSocket> inherited = take_inherited_socket(inode)) {
+    Holding holding{std::move(*inherited), HostLink::to(library, node)};
+    holding.link->trust_maker_of(fd);
+    Result<std::shared_ptr<Deeds>> deeds = Deeds::from(take_inherited_deeds(node));
+    if (deeds.ok()) holding.link->inherit(std::move(*deeds));
+    return holding;
+  }
+  // Only a bind fails for a group that does not exist.
+  static_cast<void>(library.attach_group());
+  for (const Time start = clock_now();; pause_before_retry()) {
+    Result<Holding> holding = ask_for_socket(library, fd, node);
+    const bool has_no_host = holding.status().code() == ECONNREFUSED;
+    if (!has_no_host && !is_passing(holding.status())) return holding;
+    if (clock_now() - start >= (has_no_host ? kTimeForHeirs : kPatienceForBind) ||
+        (has_no_host && !has_heirs(name->tcp_port, address))) {
+      return Status(EHOSTDOWN, "the address has no host");
+    }
+  }
+}
+
 }  // namespace
 
-Result<std::unique_ptr<Binding>> bind_anywhere(OpenSocket& socket, const BindRequest& request) {
-  const Settings& settings = socket.library().engine().settings();
-  if (settings.transport == TransportMode::kLoop) return bind_here(socket, request);
-  if (Status checked = socket.library().attach_group().status(); !checked.ok()) return checked;
-  Result<std::unique_ptr<Binding>> binding = Binder(socket, request).run();
-  if (!binding.ok()) return binding;
-  const SocketName name{settings.tcp_port, (*binding)->port()->local()};
-  socket.descriptor().set_name(name.to_string(socket.inode()));
-  if (socket.options.connected && !(*binding)->is_hosted_here()) {
-    (*binding)->show_connected(*socket.options.connected);
+Status bind_anywhere(OpenSocket& socket, const BindRequest& request) {
+  Library& library = socket.library();
+  if (library.engine().settings().transport != TransportMode::kLoop) {
+    if (Status checked = library.attach_group().status(); !checked.ok()) return checked;
+    return Binder(socket, request).run();
   }
-  return binding;
+  // The port's last holder may have gone a moment ago, without rds_close.
+  library.engine().step();
+  Result<std::unique_ptr<Binding>> binding = bind_here(socket, request);
+  if (binding.ok()) socket.set_binding(std::move(*binding));
+  return binding.status();
 }
 
 Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
@@ -156,19 +281,12 @@ Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
   const std::optional<SocketName> name = SocketName::parse(Descriptor::name_at_other_end(fd));
   if (!name && inherited == nullptr)
     return Status(ENOTSOCK, "the descriptor did not come from rds_socket");
-  Result<Exchange> exchange =
-      Status(EHOSTDOWN, "a socket on the loop transport stays with its process");
-  if (name) {
-    exchange = ask_by_name(library, node_name(name->tcp_port, name->local.address),
-                           {.operation = Operation::kAdopt}, fd, clock_now() + kPatienceForBind);
-  }
-  const int code = exchange.status().code();
-  if (!exchange.ok() && code != EHOSTDOWN && code != ECONNREFUSED && code != ECONNRESET)
-    return exchange.status();
+  Result<Holding> holding = find_socket(library, fd, inode, name);
+  if (!holding.ok() && holding.status().code() != EHOSTDOWN) return holding.status();
   // Another thread may have done the same meanwhile.
   if (OpenSocket* known = library.table().find_by_inode(inode)) return known;
 
-  UniqueFd hidden_end = exchange.ok() ? std::move(exchange->answer.descriptors[1]) : UniqueFd();
+  UniqueFd hidden_end = holding.ok() ? std::move(holding->socket.hidden_end) : UniqueFd();
   const SocketRef socket =
       new OpenSocket(library, {std::move(hidden_end), std::make_shared<DescriptorState>()}, inode);
   if (inherited != nullptr) {
@@ -176,17 +294,21 @@ Result<OpenSocket*> adopt(Library& library, int fd, std::uint64_t inode,
     socket->was_hosted_before_bulk_close = inherited->was_hosted_before_bulk_close;
   }
   if (name) socket->options.local = name->local;
-  if (exchange.ok()) {
-    const Reply& reply = exchange->answer.reply;
-    socket->options.port = reply.options;
-    if (reply.connected.address.is_unicast()) socket->options.connected = reply.connected;
+  MailboxPort* port = nullptr;
+  if (holding.ok()) {
     if (Status watched = socket->watch_holders(); !watched.ok()) return watched;
-    auto binding =
-        AttachedPort::create(*socket, std::move(exchange->connection), exchange->answer, false);
-    if (!binding.ok()) return binding.status();
-    socket->set_binding(std::move(*binding));
+    Result<std::unique_ptr<MailboxPort>> opened = open_port(*socket, *holding);
+    if (!opened.ok()) return opened.status();
+    port = opened->get();
+    const MailboxPage::Holders& shown = port->mailbox()->page().holders;
+    socket->options.port = copy_of(shown.options);
+    if (const Endpoint peer = copy_of(shown.connected); peer.address.is_unicast()) {
+      socket->options.connected = peer;
+    }
+    socket->set_binding(std::move(*opened));
   }
   library.table().add(*socket);
+  if (port != nullptr) join(*port, *holding);
   library.table().add_descriptor(fd, *socket);
   return socket.get();
 }

@@ -7,7 +7,7 @@
 namespace librds::attach {
 
 // Hosts the address, or attaches to its host, as RDS_HOST allows.
-Result<std::unique_ptr<Binding>> bind_anywhere(OpenSocket& socket, const BindRequest& request);
+Status bind_anywhere(OpenSocket& socket, const BindRequest& request);
 
 // Attaches to a bound socket that came from another process. `inherited` are its options there, if
 // they are known. ENOTSOCK if the descriptor is no such socket.

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "rds/base/unix_name.hpp"
 #include "rds/engine/clock.hpp"
@@ -15,9 +16,9 @@ struct alignas(cmsghdr) ControlBuffer {
   std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> bytes{};
 };
 
-Result<UniqueFd> open_unix_socket() {
-  UniqueFd socket = open_descriptor(
-      [] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
+Result<UniqueFd> open_unix_socket(int type = SOCK_SEQPACKET) {
+  UniqueFd socket =
+      open_descriptor([type] { return ::socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
   if (!socket) return system_failure("cannot create a Unix socket");
   return socket;
 }
@@ -69,15 +70,33 @@ ssize_t receive_packet(int socket, MutableBytes packet) {
   return ::recv(socket, packet.data(), packet.size(), MSG_DONTWAIT | MSG_TRUNC);
 }
 
-Result<UniqueFd> listen_on(const std::string& name) {
-  Result<UniqueFd> socket = open_unix_socket();
+Result<UniqueFd> take_name(std::string_view name, int type) {
+  Result<UniqueFd> socket = open_unix_socket(type);
   if (!socket.ok()) return socket;
   UnixName address(name);
-  if (::bind(socket->get(), address.get(), address.length) != 0 ||
-      ::listen(socket->get(), SOMAXCONN) != 0) {
-    return system_failure(concat("cannot listen on the Unix socket @", name));
+  if (::bind(socket->get(), address.get(), address.length) != 0) {
+    return system_failure(concat("cannot bind the Unix socket @", name));
   }
   return socket;
+}
+
+bool is_datagram_name(std::string_view name) {
+  const Result<UniqueFd> socket = open_unix_socket(SOCK_DGRAM);
+  UnixName address(name);
+  // Without a descriptor to find out, it is safer to assume so.
+  return !socket.ok() || ::connect(socket->get(), address.get(), address.length) == 0 ||
+         errno != ECONNREFUSED;
+}
+
+Status status_of(Reply& reply, ssize_t size) {
+  if (size <= 0) return {ECONNRESET, "the hosting process has gone"};
+  if (reply.version != kVersion || size != sizeof reply) {
+    return {EPROTONOSUPPORT,
+            concat("the host speaks attach protocol ", reply.version, " and this librds speaks ",
+                   kVersion, "; run both with the same librds")};
+  }
+  reply.text.back() = '\0';
+  return reply.error != 0 ? Status(reply.error, std::string_view(reply.text.data())) : Status();
 }
 
 Result<HostConnection> HostConnection::open(const std::string& name) {
@@ -90,52 +109,47 @@ Result<HostConnection> HostConnection::open(const std::string& name) {
   return HostConnection(std::move(*socket));
 }
 
-Status HostConnection::check_host(std::optional<gid_t> group) const {
+Status HostConnection::check_host(std::optional<gid_t> group, std::optional<uid_t> also) const {
   const Credentials host = Credentials::of_peer(descriptor());
-  if (host.is_root() || host.is_trusted(group)) return {};
+  if (host.is_root() || host.is_trusted(group) || host.uid == also) return {};
   return {EACCES, concat("the host, process ", host.pid, ", belongs to user ", host.uid,
                          "; to trust it, set RDS_ATTACH_GROUP in both processes, to a group that "
                          "their users share")};
 }
 
-Result<Answer> HostConnection::ask(Request request, int passed, Time deadline) const {
-  const Status silent(ETIMEDOUT, "the hosting process does not answer; it may be stopped");
+bool HostConnection::send(Request request, std::span<const int> passed) const {
   clear_padding(request);
-  const std::span<const int> descriptors(&passed, passed >= 0 ? 1 : 0);
-  while (!send_packet(descriptor(), std::as_bytes(std::span(&request, 1)), descriptors)) {
+  return send_packet(descriptor(), std::as_bytes(std::span(&request, 1)), passed);
+}
+
+Result<Answer> HostConnection::ask(const Request& request, std::span<const int> passed,
+                                   Time deadline) const {
+  const Status silent(ETIMEDOUT, "the hosting process does not answer; it may be stopped");
+  while (!send(request, passed)) {
     // A host that refuses us says why before it hangs up.
     if (errno == EPIPE || errno == ECONNRESET) break;
     if (errno != EAGAIN) return system_failure("cannot send to the hosting process");
     if (!wait_for(descriptor(), POLLOUT, deadline)) return silent;
   }
-
-  Answer answer;
-  Reply& reply = answer.reply;
-  ssize_t size = -1;
-  do {
+  for (;;) {
     if (!wait_for(descriptor(), POLLIN, deadline)) return silent;
-    const MutableBytes bytes = std::as_writable_bytes(std::span(&reply, 1));
-    size = is_answered_with_descriptors(request.operation)
-               ? receive_packet(descriptor(), bytes, answer.descriptors)
-               : receive_packet(descriptor(), bytes);
+    Answer answer;
+    const ssize_t size = receive_packet(
+        descriptor(), std::as_writable_bytes(std::span(&answer.reply, 1)), answer.descriptors);
     // A reset is reported once, ahead of what was sent before it.
-  } while (size < 0 && (errno == EAGAIN || errno == ECONNRESET));
-  if (size <= 0) return Status(ECONNRESET, "the hosting process has gone");
-  if (reply.version != kVersion || size != sizeof reply) {
-    return Status(EPROTONOSUPPORT,
-                  concat("the host speaks attach protocol ", reply.version,
-                         " and this librds speaks ", kVersion, "; run both with the same librds"));
+    if (size < 0 && (errno == EAGAIN || errno == ECONNRESET)) continue;
+    if (Status status = status_of(answer.reply, size); !status.ok()) return status;
+    if (answer.reply.operation == request.operation) return answer;
   }
-  reply.text.back() = '\0';
-  if (reply.error != 0) return Status(reply.error, reply.text.data());
-  return answer;
 }
 
-void HostConnection::wake_host() const {
-  // If the socket is full, the host has reason enough to wake.
-  Request request{.operation = Operation::kWake};
-  clear_padding(request);
-  send_packet(descriptor(), std::as_bytes(std::span(&request, 1)));
+bool is_stopped(pid_t pid) {
+  const StandardNumbersReserved reserved;
+  std::ifstream status(concat("/proc/", pid, "/status"));
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("State:")) return line.find("stop") != std::string::npos;
+  }
+  return false;
 }
 
 }  // namespace librds::attach

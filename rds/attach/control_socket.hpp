@@ -1,6 +1,8 @@
 // Packets with descriptors, over a Unix socket.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 
 #include "rds/attach/credentials.hpp"
@@ -15,16 +17,21 @@ using PassedDescriptors = std::array<UniqueFd, 2>;
 bool send_packet(int socket, Bytes packet, std::span<const int> descriptors = {});
 // Never blocks. Returns the packet's whole size, 0 at the end, or -1 with errno.
 ssize_t receive_packet(int socket, MutableBytes packet, PassedDescriptors& descriptors);
-// The same where no descriptor is expected, in one system call. The kernel closes any that come.
+// The same where no descriptor is expected. The kernel closes any that come.
 ssize_t receive_packet(int socket, MutableBytes packet);
 
-// EADDRINUSE if another socket has the name.
-Result<UniqueFd> listen_on(const std::string& name);
+// A socket with the name. EADDRINUSE if another of that type has it.
+Result<UniqueFd> take_name(std::string_view name, int type = SOCK_SEQPACKET);
+// Whether a datagram socket has the name. Unlike an attempt to take it, this is in nobody's way.
+bool is_datagram_name(std::string_view name);
 
 struct Answer {
   Reply reply;
   PassedDescriptors descriptors;
 };
+
+// The failure that a packet of `size` bytes reports or is, if any.
+Status status_of(Reply& reply, ssize_t size);
 
 // A client's end of a control connection.
 class HostConnection {
@@ -34,18 +41,23 @@ class HostConnection {
 
   int descriptor() const { return socket_.get(); }
   UniqueFd release() { return std::move(socket_); }
-  // EACCES unless the host is root, this user, or in the group.
-  Status check_host(std::optional<gid_t> group) const;
+  // EACCES unless the host is root, this user, the user `also`, or in the group.
+  Status check_host(std::optional<gid_t> group, std::optional<uid_t> also = {}) const;
 
-  // Sends the request, and returns the reply or the failure that it reports; ECONNRESET if the host
-  // has gone. It blocks, so call it without the engine's lock.
-  Result<Answer> ask(Request request, int passed = -1, Time deadline = kNever) const;
-  void wake_host() const;
+  // Never blocks. False, with errno, if the request was not sent.
+  bool send(Request request, std::span<const int> passed = {}) const;
+  // For a connection with one user. Sends the request, and returns the reply or the failure that it
+  // reports; ECONNRESET if the host has gone. It blocks, so call it without the engine's lock.
+  Result<Answer> ask(const Request& request, std::span<const int> passed = {},
+                     Time deadline = kNever) const;
 
  private:
   explicit HostConnection(UniqueFd socket) : socket_(std::move(socket)) {}
 
   UniqueFd socket_;
 };
+
+// Whether a signal or a debugger has stopped the process, as far as /proc tells.
+bool is_stopped(pid_t pid);
 
 }  // namespace librds::attach

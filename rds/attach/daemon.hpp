@@ -7,9 +7,10 @@
 
 namespace librds::attach {
 
-// EADDRINUSE if another process hosts the address.
+// Takes the address over from any process that hosts it. EADDRINUSE if that one will not yield.
 Status host_address(Library& library, const Address& address);
-// From now on hosts any address that a client asks for. EADDRINUSE if such a daemon runs already.
+// From now on hosts any address that a client asks for, and a service takes back those that a
+// daemon has hosted before. EADDRINUSE if such a daemon runs already.
 Status offer_hosting(Library& library, Daemon kind);
 // Whether there are attached sockets, closed ones that still linger, or leases.
 bool is_in_use(Library& library);

@@ -1,13 +1,12 @@
 #include "rds/attach/host.hpp"
 
-#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "rds/attach/host_link.hpp"
 #include "rds/core/node.hpp"
 #include "rds/engine/no_memory.hpp"
 #include "rds/socket/library.hpp"
@@ -19,25 +18,17 @@ constexpr int kAcceptsPerRound = 16;
 constexpr std::chrono::milliseconds kPauseWithoutDescriptors{100};
 // While other channels keep the host busy, one that has been quiet this long stops being polled.
 constexpr std::chrono::milliseconds kQuietBeforeSleep{2};
-// Leases and questions need connections too, and a refused socket deserves its own words.
+// A process needs one for each address, and a few for leases and questions.
 constexpr std::uint32_t kSpareConnections = 16;
-
-// Anything else could make the host block, or write where the client cannot.
-bool is_unix_packet_socket(int fd) {
-  const auto option = [fd](int name) {
-    int value = -1;
-    socklen_t length = sizeof value;
-    ::syscall(SYS_getsockopt, fd, SOL_SOCKET, name, &value, &length);
-    return value;
-  };
-  return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_SEQPACKET;
-}
+// Any user may connect to show a socket that it holds. Those that have not done so make room.
+constexpr std::ptrdiff_t kMostStrangers = 128;
 
 }  // namespace
 
 struct Host::Door {
-  Door(Host& host, UniqueFd socket)
+  Door(Host& host, UniqueFd socket, std::optional<Address> hosted)
       : listener(std::move(socket)),
+        address(hosted),
         watch(host.engine_.reactor(), [&host, this](std::uint32_t) { host.accept_clients(*this); }),
         pause(host.context_.timers(), [this] { resume(); }) {}
 
@@ -46,6 +37,7 @@ struct Host::Door {
   }
 
   UniqueFd listener;
+  std::optional<Address> address;  // A daemon's own door has none.
   Watch watch;
   Timer pause;
 };
@@ -59,39 +51,118 @@ Host::Host(Library& library)
 }
 
 Host::~Host() {
+  for (const auto& [inode, channel] : channels_) channel->abandon();
   // First, because regions and transfers point into the channels' memory.
   context_.remove_nodes();
 }
 
-bool Host::hosts(const Address& address) const {
-  return doors_.contains(node_name(context_.settings().tcp_port, address));
+Tenure* Host::tenure_of(const Address& address) const {
+  const auto found = tenures_.find(address);
+  return found == tenures_.end() ? nullptr : found->second.get();
 }
 
-Status Host::open_door(const std::string& name) {
-  Result<UniqueFd> listener = listen_on(name);
-  if (!listener.ok()) return listener.status();
-  doors_.emplace(name, std::make_unique<Door>(*this, std::move(*listener))).first->second->resume();
+Status Host::open_door(const std::string& name, std::optional<Address> address, UniqueFd listener) {
+  if (!listener) {
+    Result<UniqueFd> named = take_name(name);
+    if (!named.ok()) return named.status();
+    listener = std::move(*named);
+  }
+  // On a socket that has been yielded, this makes clients see this process's credentials.
+  if (::listen(listener.get(), SOMAXCONN) != 0) {
+    return system_failure(concat("cannot listen on the Unix socket @", name));
+  }
+  auto door = std::make_unique<Door>(*this, std::move(listener), address);
+  doors_.emplace(name, std::move(door)).first->second->resume();
   return {};
 }
 
-Status Host::host(const Address& address, std::optional<TransportKind> wanted) {
+Status Host::host(const Address& address, std::optional<TransportKind> wanted, UniqueFd listener) {
   if (hosts(address)) return {};
   if (Status prepared = engine_.prepare_to_host(); !prepared.ok()) return prepared;
   const std::string name = node_name(context_.settings().tcp_port, address);
-  if (Status opened = open_door(name); !opened.ok()) {
+  if (Status opened = open_door(name, address, std::move(listener)); !opened.ok()) {
     return opened.code() == EADDRINUSE ? Status(EEXIST, concat("another process hosts ", address))
                                        : opened;
   }
   engine_.update_time();
   const StandardNumbersReserved reserved;
-  Status started = or_no_memory([&] { return context_.open_node(address, wanted).status(); });
-  if (!started.ok()) doors_.erase(name);
+  Status started = or_no_memory([&] {
+    const Result<Node*> node = context_.open_node(address, wanted);
+    if (node.ok()) tenures_.emplace(address, std::make_unique<Tenure>(**node, is_daemon_));
+    return node.status();
+  });
+  if (!started.ok()) {
+    context_.remove_node(address);
+    doors_.erase(name);
+  }
   return started;
+}
+
+Status Host::check_may_yield(const Tenure& tenure, const Request& request) const {
+  const Settings& settings = context_.settings();
+  if (is_daemon_) return {EADDRINUSE, "another rdsd hosts it"};
+  if ((request.flags & kOnlyIfDaemons) != 0 && !tenure.belongs_to_daemon()) {
+    return {EADDRINUSE, "no rdsd has hosted it"};
+  }
+  const auto refusal = [](const char* reason) {
+    return Status(EADDRINUSE, concat("process ", ::getpid(), " (", program_invocation_short_name,
+                                     ") hosts it, and ", reason));
+  };
+  if (settings.host == HostMode::kOnly) return refusal("has RDS_HOST=only");
+  if (!settings.allow.empty() && request.allow != allow_digest(settings)) {
+    return refusal("has another RDS_ALLOW");
+  }
+  if (tenure.is_recovering()) return changing_host();
+  for (const auto& [id, socket] : tenure.node().sockets()) {
+    // No process would bring such a socket to the next host.
+    if (socket->is_closed()) return {EAGAIN, "a closed socket still lingers"};
+    const OpenSocket* holder = library_.table().find_by_inode(socket->label.inode);
+    if (holder != nullptr && holder->uses_own_memory) {
+      return refusal("uses one-sided operations on its own memory");
+    }
+  }
+  return {};
+}
+
+Status Host::yield(const Address& address, const Request& request, UniqueFd& listener) {
+  Tenure& tenure = *tenure_of(address);
+  if (Status allowed = check_may_yield(tenure, request); !allowed.ok()) return allowed;
+  const std::string name = node_name(context_.settings().tcp_port, address);
+  for (const auto& [id, socket] : tenure.node().sockets()) {
+    OpenSocket* holder = library_.table().find_by_inode(socket->label.inode);
+    if (holder == nullptr) continue;
+    if (Status shared = share(*holder).status(); !shared.ok()) return shared;
+  }
+  if (!tenure.wind_down()) return changing_host();
+  for (const auto& [id, socket] : tenure.node().sockets()) {
+    if (Channel* channel = find_channel(socket->label.inode)) channel->abandon();
+  }
+  if (HostLink* link = library_.links().find({context_.settings().tcp_port, address}))
+    link->handle_host_gone();
+  context_.remove_node(address);
+  tenures_.erase(address);
+  const auto door = doors_.extract(name);
+  door.mapped()->watch.stop();
+  listener = std::move(door.mapped()->listener);
+  context_.log().info("rdsd has taken ", address, " over from this process");
+  return {};
+}
+
+bool Host::wind_down() {
+  bool is_done = true;
+  for (const auto& [address, tenure] : tenures_) is_done &= !tenure->deeds() || tenure->wind_down();
+  return is_done;
+}
+
+void Host::hang_up_on(const Address& address) {
+  for (const auto& [key, session] : sessions_) {
+    if (session->address() == address) session->hang_up();
+  }
 }
 
 Status Host::offer(Daemon kind) {
   if (Status prepared = engine_.prepare_to_host(); !prepared.ok()) return prepared;
-  Status opened = open_door(daemon_name(context_.settings(), kind));
+  Status opened = open_door(daemon_name(context_.settings(), kind), std::nullopt, {});
   hosts_on_demand_ |= opened.ok();
   is_transient_ |= opened.ok() && kind == Daemon::kTransient;
   return opened;
@@ -108,7 +179,8 @@ void Host::accept_clients(Door& door) {
     });
     if (connection) {
       // A client that was only hung up on would take its host for dead.
-      if (const Status admitted = or_no_memory([&] { return admit(connection); }); !admitted.ok()) {
+      if (const Status admitted = or_no_memory([&] { return admit(connection, door); });
+          !admitted.ok()) {
         Reply refusal;
         send_reply(connection.get(), refusal, admitted);
       }
@@ -124,27 +196,41 @@ void Host::accept_clients(Door& door) {
 std::shared_ptr<Account> Host::account_of(const Credentials& client) {
   const std::pair key(client.uid, client.pid);
   if (const auto known = accounts_.find(key); known != accounts_.end()) return known->second.lock();
-  std::shared_ptr<Account> account(new Account, [this, key](const Account* unused) {
-    accounts_.erase(key);
-    delete unused;
-  });
+  const Settings& settings = context_.settings();
+  std::shared_ptr<Account> account(
+      new Account{settings.max_client_bytes, settings.max_client_sockets},
+      [this, key](const Account* unused) {
+        accounts_.erase(key);
+        delete unused;
+      });
   accounts_.emplace(key, account);
   return account;
 }
 
-Status Host::admit(UniqueFd& connection) {
+Status Host::refuse_untrusted() const {
+  ++context_.counters().attach_refused;
+  return {EACCES, concat("the address is hosted by user ", ::geteuid(),
+                         ", and only that user and the host's RDS_ATTACH_GROUP may attach; give "
+                         "both processes that setting, with a group that they share")};
+}
+
+Status Host::admit(UniqueFd& connection, const Door& door) {
+  using enum Session::Trust;
   const Credentials client = Credentials::of_peer(connection.get());
   const bool is_trusted = client.is_trusted(library_.known_attach_group());
-  if (!is_trusted && !client.is_root()) {
-    ++context_.counters().attach_refused;
-    return not_trusted();
-  }
+  const Session::Trust trust = is_trusted ? kFull : client.is_root() ? kRoot : kNone;
+  if (trust == kNone && !door.address) return refuse_untrusted();
   const std::shared_ptr<Account> account = account_of(client);
   if (account->connections >= context_.settings().max_client_sockets + kSpareConnections) {
     ++context_.counters().limit_client;
     return {EMFILE, "the process has too many connections to its host"};
   }
-  auto session = std::make_unique<Session>(*this, std::move(connection), account, is_trusted);
+  auto session =
+      std::make_unique<Session>(*this, std::move(connection), account, trust, door.address);
+  if (trust == kNone) {
+    if (std::ranges::distance(strangers_) >= kMostStrangers) strangers_.front().hang_up();
+    strangers_.push_back(*session);
+  }
   Status started = or_no_memory([&] {
     std::unique_ptr<Session>& place = sessions_[session.get()];
     Status watched = session->start();
@@ -172,85 +258,6 @@ Status Host::check_allow(std::uint64_t clients_digest) const {
                  "address that has no host yet")};
 }
 
-Result<Channel::Parts> Host::make_parts(UniqueFd hidden_end, std::shared_ptr<Account> account) {
-  const Settings& settings = context_.settings();
-  if (account->sockets >= settings.max_client_sockets) {
-    ++context_.counters().limit_client;
-    return Status(EMFILE,
-                  "the process has RDS_MAX_CLIENT_SOCKETS at its host; raise that setting there");
-  }
-  if (account->bytes + kChannelSize > settings.max_client_bytes) {
-    ++context_.counters().limit_client;
-    return Status(ENOMEM,
-                  "the process holds RDS_MAX_CLIENT_BYTES at its host; raise that setting there");
-  }
-  Result<UniqueFd> file = create_shared_file(kChannelSize);
-  if (!file.ok()) return file.status();
-  Result<ChannelMemory> memory = ChannelMemory::map(file->get());
-  if (!memory.ok()) return memory.status();
-  return Channel::Parts{std::move(*file), std::move(*memory), std::move(hidden_end),
-                        std::move(account)};
-}
-
-Result<Channel*> Host::add_channel(Socket& socket, Channel::Parts parts) {
-  const bool has_owner = parts.owner != nullptr;
-  const std::uint64_t inode = socket.label.inode;
-  // The place comes first, because a channel that exists has changed its socket.
-  const Status added = or_no_memory([&] {
-    std::unique_ptr<Channel>& place = channels_[inode];
-    place = std::make_unique<Channel>(*this, socket, std::move(parts));
-    return place->watch_holders();
-  });
-  if (!added.ok()) {
-    channels_.erase(inode);
-    if (!has_owner) socket.close();
-    return added;
-  }
-  ++context_.counters().attach_accepted;
-  engine_.count_client(1);
-  return channels_[inode].get();
-}
-
-Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
-                            std::shared_ptr<Account> account) {
-  const std::optional<Address> address = checked(request.endpoint.address);
-  if (!address || !hosts(*address) || !is_unix_packet_socket(hidden_end.get()) ||
-      channels_.contains(request.inode)) {
-    ++context_.counters().attach_bad_client;
-    return Status(EPROTO, "the host did not understand the request");
-  }
-  Result<Channel::Parts> parts = make_parts(std::move(hidden_end), std::move(account));
-  if (!parts.ok()) return parts.status();
-  const StandardNumbersReserved reserved;
-  const Result<Socket*> socket = context_.bind({{*address, request.endpoint.port},
-                                                wanted_transport(request),
-                                                limited(request.options, context_.settings())});
-  if (!socket.ok()) return socket.status();
-  (*socket)->label.inode = request.inode;
-  return add_channel(**socket, std::move(*parts));
-}
-
-Result<Channel*> Host::adopt(const UniqueFd& their_end, std::shared_ptr<Account> account) {
-  // Holding the descriptor is the proof that the socket is the client's.
-  const Status unknown(EHOSTDOWN, "the host does not have the socket");
-  if (!is_unix_packet_socket(their_end.get())) return unknown;
-  const Result<std::uint64_t> inode = socket_inode(their_end.get());
-  if (!inode.ok()) return unknown;
-  if (const auto found = channels_.find(*inode); found != channels_.end()) {
-    return found->second->is_closed() ? Result<Channel*>(unknown) : found->second.get();
-  }
-
-  OpenSocket* owner = library_.table().find_by_inode(*inode);
-  if (owner == nullptr || owner->port() == nullptr || !owner->binding()->is_hosted_here())
-    return unknown;
-  UniqueFd hidden_end(::fcntl(owner->descriptor().our_end(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-  if (!hidden_end) return system_failure("the host cannot duplicate a descriptor");
-  Result<Channel::Parts> parts = make_parts(std::move(hidden_end), std::move(account));
-  if (!parts.ok()) return parts.status();
-  parts->owner = owner;
-  return add_channel(static_cast<Socket&>(*owner->port()), std::move(*parts));
-}
-
 void Host::serve_soon(Session& session) {
   if (!session.ListHook<>::is_linked()) ready_sessions_.push_back(session);
 }
@@ -260,12 +267,6 @@ void Host::poll_channel(Channel& channel) {
   engine_.ensure_round();
 }
 
-void Host::remove_channel(std::uint64_t inode) {
-  const auto removed = channels_.extract(inode);
-  removed.mapped()->disconnect();
-  engine_.count_client(-1);
-}
-
 bool Host::poll() {
   // Only now, after the round's hang-ups, so that a port is free for a bind that followed a close.
   bool worked = !ready_sessions_.empty();
@@ -273,7 +274,6 @@ bool Host::poll() {
     Session& session = ready_sessions_.front();
     ready_sessions_.pop_front();
     if (session.serve()) continue;
-    session.end();
     sessions_.erase(&session);
   }
   for (auto next = awake_channels_.begin(); next != awake_channels_.end();) {

@@ -7,6 +7,8 @@
 #include <set>
 #include <sstream>
 
+#include "rds/base/unique_fd.hpp"
+
 namespace librds::attach {
 namespace {
 
@@ -36,6 +38,10 @@ std::string node_name(std::uint16_t tcp_port, const Address& address) {
   return concat(node_prefix(tcp_port), address);
 }
 
+Text heirs_name(std::uint16_t tcp_port, const Address& address) {
+  return concat("librds/", tcp_port, "/heirs/", address);
+}
+
 std::string daemon_name(const Settings& settings, Daemon kind) {
   if (kind == Daemon::kService) return concat("librds/", settings.tcp_port, "/service");
   return concat("librds/", settings.tcp_port, "/transient/", ::geteuid(), "/",
@@ -45,6 +51,7 @@ std::string daemon_name(const Settings& settings, Daemon kind) {
 std::vector<std::string> list_node_names(std::uint16_t tcp_port) {
   const std::string marker = concat(" @", node_prefix(tcp_port));
   std::vector<std::string> names;
+  const StandardNumbersReserved reserved;
   std::ifstream sockets("/proc/thread-self/net/unix");
   for (std::string line; std::getline(sockets, line);) {
     const std::size_t at = line.find(marker);

@@ -16,10 +16,16 @@ enum class Daemon : std::uint8_t {
   kTransient,  // Started by a tool, for one user. Only a process with RDS_HOST=never asks it.
 };
 
+// A node's TCP port setting and address. A socket from another process can have another setting
+// than this process has.
+using NodeKey = std::pair<std::uint16_t, Address>;
+
 // Stands for RDS_ALLOW, whatever the order and spelling of its ranges. 0 if it is not set.
 std::uint64_t allow_digest(const Settings& settings);
 
 std::string node_name(std::uint16_t tcp_port, const Address& address);
+// It is taken while any process holds the deeds of the address.
+Text heirs_name(std::uint16_t tcp_port, const Address& address);
 std::string daemon_name(const Settings& settings, Daemon kind);
 // Those of all the nodes in this network namespace with that port setting.
 std::vector<std::string> list_node_names(std::uint16_t tcp_port);

@@ -1,8 +1,11 @@
-// What crosses a control connection: one Request at a time from the client, each answered by one
-// Reply, but for kWake. Both ends are on one machine, so the structures are sent as they are.
+// What crosses a control connection. A process has one for each address that it is attached to.
+// Each Request but kWake gets one Reply with its id, and a Reply with the id 0 is the host's own
+// notice. Both ends are on one machine, so the structures are sent as they are.
 //
-// Any change here or in channel_layout.hpp needs a new kVersion. The first field of both structures
-// stays the version for ever, so that a mismatch can always be told.
+// Any change here, or in the layout of a mailbox or a ledger, needs a new kVersion. Both structures
+// begin for ever with the version that they are written in, and the newest that their sender
+// speaks. A client begins in its oldest version, and from then on both use the newest that they
+// share.
 #pragma once
 
 #include <algorithm>
@@ -15,39 +18,40 @@
 
 namespace librds::attach {
 
-inline constexpr std::uint32_t kVersion = 2;
+inline constexpr std::uint32_t kVersion = 3;
 
 enum class Operation : std::uint32_t {
-  // Before the connection has a socket.
   kHello,     // Does nothing. A connection that stays open is a lease on a daemon.
   kHost,      // Asks a daemon to host `endpoint`.
   kDescribe,  // `number` is an information option. Replies with a file of `value` bytes.
-  kBind,      // Passes the descriptor's hidden end. Replies with the channel's memory.
-  kAdopt,     // Passes the application's end. Replies with the memory and the hidden end.
+  kYield,     // A daemon asks for the address. Replies with the socket that has its name.
+  kInherit,   // Passes the deeds from an earlier host.
 
-  // About the connection's socket. Each first takes what is in the send ring.
+  // Each of these makes the connection one of the socket `inode`'s.
+  kBind,    // Passes the descriptor's hidden end. Replies with the mailbox.
+  kAdopt,   // Passes the application's end. Replies with the mailbox and the hidden end.
+  kRejoin,  // Passes the mailbox and the hidden end, from before a fork or a change of host.
+
+  // About the socket `inode`. Each first takes what is in the outbox.
   kWake,
   kFlush,
-  kRepair,  // Another process that shares the socket has died in a call.
-  kUnbind,  // The client cannot use the socket that it has just bound.
-  kConfigure,
-  kConnect,
-  kSend,  // The record lies just past the ring's head. `cookie` and `transfer` go with it.
-  kCancel,
-  kUnacked,
-  kPull,  // Moves one message into the receive ring of a socket that the host uses too.
+  kUnbind,    // The client cannot use the socket that it has just bound.
+  kMaySend,   // To `endpoint`, with `cookie`. Replies with a `permit`.
+  kTransfer,  // Sends the record at `place`, after `transfer` on `size` bytes of shadow `number`.
   kTakeTransferNotices,
-  kTakeZerocopyCookies,  // At most `number`.
-  kTakeCongestionMask,
   kAddShadow,  // `size` bytes that stand in for the client's own. Replies with them and their
                // number.
   kRegister,   // `size` bytes of shadow `number`, from `offset`.
   kFree,
+
+  // Notices.
+  kDeeds,  // Passes the deeds. It comes before the reply that attaches the first socket.
+  kEnded,  // The host has closed the socket `inode`.
 };
 
 // Bits of Request::flags.
 inline constexpr std::uint32_t kWillWait = 1 << 0;
-inline constexpr std::uint32_t kHasTransfer = 1 << 1;  // On `size` bytes of shadow `number`.
+inline constexpr std::uint32_t kOnlyIfDaemons = 1 << 1;  // Yield only what a daemon has hosted.
 inline constexpr std::uint32_t kFence = 1 << 2;
 inline constexpr std::uint32_t kSilent = 1 << 3;
 inline constexpr std::uint32_t kUseOnce = 1 << 4;
@@ -56,14 +60,18 @@ inline constexpr std::uint32_t kHasTransport = 1 << 6;  // It is in `number`.
 
 struct Request {
   std::uint32_t version = kVersion;
+  std::uint32_t newest_version = kVersion;
   Operation operation = Operation::kHello;
   std::uint32_t flags = 0;
   std::uint32_t number = 0;
   std::uint32_t offset = 0;
   std::uint32_t size = 0;
+  std::uint32_t place = 0;
+  std::uint64_t id = 0;
   std::uint64_t cookie = 0;
   std::uint64_t inode = 0;
-  std::uint64_t allow = 0;  // The client's allow_digest(), with kHost, kBind and kAdopt.
+  std::uint64_t allow = 0;  // The client's allow_digest()
+  std::uint64_t token = 0;  // What the client writes to a mailbox while it has the mutex
   Endpoint endpoint;
   PortOptions options;
   struct {
@@ -75,19 +83,30 @@ struct Request {
   } transfer;
 };
 
+// What a client may send to one peer without asking again.
+struct Permit {
+  std::int64_t bytes = 0;  // Under RDS_PEER_SNDBUF
+  // While the ledger counts no further change, neither this port nor, if the flag is set, any other
+  // is congested there.
+  std::uint64_t congestion_changes = 0;
+  std::uint32_t port = 0;
+  std::uint32_t covers_all_ports = 0;
+};
+
 struct Reply {
   std::uint32_t version = kVersion;
+  std::uint32_t newest_version = kVersion;
+  Operation operation = Operation::kHello;
   std::int32_t error = 0;
-  std::uint64_t host = 0;     // Tells one hosting process from another.
-  std::uint64_t session = 0;  // Tells one of its connections from another; never 0.
+  std::uint64_t id = 0;
+  std::uint64_t inode = 0;
+  std::uint64_t host = 0;  // Tells one hosting process from another.
   std::uint64_t value = 0;
+  Permit permit;
   std::uint32_t count = 0;
-  TransportKind transport = TransportKind::kTcp;
+  std::uint32_t transport = 0;
   Endpoint local;
-  Endpoint connected;
-  PortOptions options;
   std::array<TransferNotice, 32> notices{};  // The tokens are numbers of shadows.
-  std::array<std::uint32_t, 8> cookies{};
   std::array<char, 384> text{};
 };
 
@@ -108,15 +127,13 @@ inline void clear_gap(auto& field, void* next) {
 inline void clear_padding(Request& request) { clear_gap(request.endpoint.port, &request.options); }
 
 inline void clear_padding(Reply& reply) {
-  clear_gap(reply.transport, &reply.local);
-  clear_gap(reply.local.port, &reply.connected);
-  clear_gap(reply.connected.port, &reply.options);
+  clear_gap(reply.local.port, &reply.notices);
   for (TransferNotice& notice : reply.notices) clear_gap(notice.status, &notice + 1);
 }
 
-inline bool is_answered_with_descriptors(Operation operation) {
-  return operation == Operation::kDescribe || operation == Operation::kBind ||
-         operation == Operation::kAdopt || operation == Operation::kAddShadow;
+inline void set_transport(Request& request, TransportKind transport) {
+  request.flags |= kHasTransport;
+  request.number = static_cast<std::uint32_t>(transport);
 }
 
 inline std::optional<TransportKind> wanted_transport(const Request& request) {
@@ -129,5 +146,8 @@ inline std::optional<Address> checked(const Address& untrusted) {
   const Address address = Address::from(untrusted.ipv6(), untrusted.scope);
   return address.is_unicast() ? std::optional(address) : std::nullopt;
 }
+
+inline Status changing_host() { return {EAGAIN, "the address is changing its host; try again"}; }
+inline Status bad_request() { return {EPROTO, "the host did not understand the request"}; }
 
 }  // namespace librds::attach

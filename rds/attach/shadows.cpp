@@ -34,12 +34,14 @@ Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
     idle.pop_front();
     return shadow;
   }
+  const std::uint64_t host = hosts_gone_;
   const Result<Answer> added =
       ask_({.operation = Operation::kAddShadow, .size = static_cast<std::uint32_t>(size)});
+  if (host != hosts_gone_) return changing_host();
   if (added.ok()) {
-    Result<Mapping> mapping = Mapping::of(added->descriptors[0].get(), {{0, size}});
+    Result<Mapping> mapping = Mapping::of(added->descriptors[0].get(), 0, size);
     if (!mapping.ok()) return mapping.status();
-    return Shadow{static_cast<std::uint32_t>(added->reply.value), std::move(*mapping)};
+    return Shadow{static_cast<std::uint32_t>(added->reply.value), std::move(*mapping), host};
   }
   // At the host's limit the grace period is cut short.
   if (idle.empty() || !free_region(0, true).ok()) return added.status();
@@ -47,6 +49,7 @@ Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
 }
 
 void Shadows::release(Shadow shadow, bool is_reachable) {
+  if (shadow.host != hosts_gone_) return;
   static_cast<void>(try_allocating([&] {
     std::deque<Idle>& idle = idle_[shadow.mapping.bytes().size()];
     if (is_reachable) {
@@ -72,7 +75,8 @@ Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
   const std::uint32_t flags =
       (request.use_once ? kUseOnce : 0) | (request.invalidate ? kInvalidate : 0);
   const Result<Answer> registered =
-      ask_({kVersion, Operation::kRegister, flags, shadow->number, offset, size});
+      ask_({kVersion, kVersion, Operation::kRegister, flags, shadow->number, offset, size});
+  if (shadow->host != hosts_gone_) return changing_host();
   if (!registered.ok()) {
     release(std::move(*shadow), false);
     return registered.status();
@@ -129,7 +133,7 @@ Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bo
     std::byte* to = shadow->mapping.bytes().data();
     for (const MutableBytes piece : transfer.local) to = copy_bytes(piece, to);
   }
-  request.flags |= kHasTransfer | (transfer.fence ? kFence : 0) | (transfer.silent ? kSilent : 0);
+  request.flags |= (transfer.fence ? kFence : 0) | (transfer.silent ? kSilent : 0);
   request.number = shadow->number;
   request.size = transfer.size();
   request.transfer = {static_cast<std::uint32_t>(transfer.kind), transfer.key,
@@ -137,8 +141,25 @@ Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bo
   // First, because nothing may fail once the host has accepted the message.
   running_.emplace(request.number, Running{transfer, std::move(*shadow), reports_errors});
   const Result<Answer> sent = ask_(request);
-  if (!sent.ok()) release(std::move(running_.extract(request.number).mapped().shadow), false);
+  // It is missing if its notice has come, or its host has gone, which is reported in the same way.
+  const auto running = running_.find(request.number);
+  if (running == running_.end()) return {};
+  if (!sent.ok()) release(std::move(running_.extract(running).mapped().shadow), false);
   return sent.status();
+}
+
+void Shadows::handle_host_gone() {
+  ++hosts_gone_;
+  idle_.clear();
+  for (auto& [key, region] : regions_) region.is_revoked = true;
+  while (!running_.empty()) complete({running_.begin()->first, TransferStatus::kDropped});
+}
+
+bool Shadows::forget_if_revoked(std::uint64_t cookie) {
+  const auto found = regions_.find(static_cast<std::uint32_t>(cookie));
+  if (found == regions_.end() || !found->second.is_revoked) return false;
+  regions_.erase(found);
+  return true;
 }
 
 void Shadows::collect_notices() {

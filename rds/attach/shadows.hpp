@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "rds/attach/control_socket.hpp"
-#include "rds/attach/shared_memory.hpp"
+#include "rds/mailbox/shared_memory.hpp"
 
 namespace librds::attach {
 
@@ -27,7 +27,12 @@ class Shadows : Pinned {
   // Before a message that follows a transfer is delivered: copies in what the peer has changed.
   void handle_use(std::uint32_t key);
 
-  // Sends `request`, a kSend, with the transfer.
+  // Transfers that were running are dropped, and every key is revoked.
+  void handle_host_gone();
+  // Whether the cookie was that of such a key.
+  bool forget_if_revoked(std::uint64_t cookie);
+
+  // Sends `request`, a kTransfer, with the transfer.
   Status send_with_transfer(Request request, const Transfer& transfer, bool reports_errors);
   // Fetches the host's notices, completes their transfers, and keeps those that were asked for.
   void collect_notices();
@@ -38,6 +43,7 @@ class Shadows : Pinned {
   struct Shadow {
     std::uint32_t number;
     Mapping mapping;
+    std::uint64_t host;  // How many had gone before the one that made it
   };
   struct Region {
     RegionRequest request;
@@ -46,6 +52,7 @@ class Shadows : Pinned {
     // The bytes as both sides last saw them, which tells whose change a difference is.
     std::vector<std::byte> agreed;
     bool is_announced = false;
+    bool is_revoked = false;
   };
   struct Running {
     Transfer transfer;
@@ -66,6 +73,7 @@ class Shadows : Pinned {
   void complete(const TransferNotice& notice);
 
   Ask ask_;
+  std::uint64_t hosts_gone_ = 0;
   std::map<std::size_t, std::deque<Idle>> idle_;        // By size; the soonest usable first.
   std::unordered_map<std::uint32_t, Region> regions_;   // By key.
   std::unordered_map<std::uint32_t, Running> running_;  // By the shadow's number.

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <set>
 
 #include "rds/attach/host.hpp"
@@ -21,14 +20,6 @@ constexpr Duration kPatienceForInfo = 3s;
 // Not zero, because a traced process counts as stopped at each of its system calls.
 constexpr Duration kPatienceForStoppedHost = 100ms;
 constexpr std::uint64_t kLargestSnapshot = 1 << 30;
-
-bool is_stopped(pid_t pid) {
-  std::ifstream status(concat("/proc/", pid, "/status"));
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("State:")) return line.find("stop") != std::string::npos;
-  }
-  return false;
-}
 
 // Asks the hosts for one option. A host that does not answer is waited for once, and then passed
 // over until it does.
@@ -58,7 +49,7 @@ class Survey {
     }
 
     const Result<Answer> answer = connection->ask(
-        {.operation = Operation::kDescribe, .number = static_cast<std::uint32_t>(option_)}, -1,
+        {.operation = Operation::kDescribe, .number = static_cast<std::uint32_t>(option_)}, {},
         clock_now() + (is_stopped(pid) ? kPatienceForStoppedHost : kPatienceForInfo));
     if (answer.status().code() == ETIMEDOUT) {
       // Or the connection would keep a transient daemon in use.

@@ -186,6 +186,8 @@ constexpr Entry kTable[] = {
     {"RDS_LOG", as_word<&Settings::log, kLogWords>},
     {"RDS_LINGER_MS", as_time<&Settings::linger, 0, kDayMs>},
     {"RDS_STARTUP_HOLD_MS", as_time<&Settings::startup_hold, 0, 60'000>},
+    {"RDS_HOST_WAIT_MS", as_time<&Settings::host_wait, 0, kDayMs>},
+    {"RDS_WATCH_PARENT", as_switch<&Settings::watch_parent>},
     {"RDS_SPIN_US", as_time<&Settings::spin, 0, 1'000'000>},
     {"RDS_PING_ENABLE", as_switch<&Settings::ping_enable>},
     {"RDS_RECONNECT_MIN_DELAY_MS", as_time<&Settings::reconnect_min_delay, 1, kDayMs>},

@@ -29,6 +29,8 @@ struct Settings {
 
   Milliseconds linger{1000};
   Milliseconds startup_hold{1000};
+  Milliseconds host_wait{30'000};
+  bool watch_parent = true;
   std::chrono::microseconds spin{100};
   bool ping_enable = true;
   Milliseconds reconnect_min_delay{1};

@@ -66,6 +66,7 @@ Text Connection::to_string() const {
 
 void Connection::set_state(State state) {
   state_ = state;
+  if (record_ != nullptr) record_->is_up = state == State::kUp;
   retry_timer_.stop();
   connect_due_ = false;
   if ((state == State::kUp || state == State::kDown) && std::exchange(peer_is_calling_, false)) {
@@ -130,7 +131,7 @@ RDS_COLD void Connection::connect_soon() {
   if (state_ == State::kConnecting || state_ == State::kGreeting) join_crowd();
   if (state_ != State::kDown) return;
   was_closed_idle_ = false;
-  if (!node_.has_address()) return;
+  if (!node_.may_have_links()) return;
   connect_due_ = true;
   context_.schedule(*this);
 }
@@ -219,7 +220,7 @@ void Connection::join_crowd() {
 }
 
 void Connection::schedule_retry() {
-  if (!wants_link() || !node_.has_address()) return rest();
+  if (!wants_link() || !node_.may_have_links()) return rest();
   join_crowd();
   retry_timer_.start(backoff_.next_delay(context_.random()));
 }
@@ -374,6 +375,7 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
     nat_check_.restore(history_);
     per_link_.features = greeting->features & offered_features();
   }
+  save_history();
   const LinkTraits traits = link_->traits();
   nat_check_.start_link(extensions,
                         traits.may_pass_nat && has_feature(wire::Feature::kControlFrames));
@@ -417,6 +419,7 @@ void Connection::report_restart() {
   ++context_.counters().peer_restarted;
   context_.log().info(*this, ": the peer has restarted");
   history_ = {history_.kind};
+  save_history();
   watch_.handle_restart();
 }
 

@@ -11,8 +11,8 @@
 // - A frame is received wholly or not at all, and only a received frame is ever acknowledged.
 // - No call throws.
 //
-// connection.cpp has the link's life, connection_send.cpp the outgoing frames and acks, and
-// connection_receive.cpp the incoming frames.
+// connection.cpp has the link's life, connection_send.cpp the outgoing frames and acks,
+// connection_receive.cpp the incoming frames, and connection_ledger.cpp the change of host.
 #pragma once
 
 #include <memory>
@@ -23,32 +23,13 @@
 #include "rds/core/context.hpp"
 #include "rds/core/flow.hpp"
 #include "rds/core/kernel_acks.hpp"
+#include "rds/core/ledger.hpp"
 #include "rds/core/nat_check.hpp"
 #include "rds/core/peer_watch.hpp"
 #include "rds/wire/congestion_map.hpp"
 #include "rds/wire/extensions.hpp"
 
 namespace librds {
-
-struct ConnectionKey {
-  Address peer;
-  TransportKind transport = TransportKind::kLoop;
-  std::uint8_t tos = 0;
-
-  // NOLINTNEXTLINE(*-use-nullptr): clang-tidy 14 misreads a defaulted comparison.
-  friend auto operator<=>(const ConnectionKey&, const ConnectionKey&) = default;
-};
-
-// The values of RDS_LINK_PEER_UNKNOWN and its kin.
-enum class PeerKind : std::uint8_t { kUnknown, kPlain, kLibrds };
-
-// Which life of the peer a connection has met, and which of its messages.
-struct PeerHistory {
-  PeerKind kind = PeerKind::kUnknown;
-  std::uint64_t life = 0;  // The incarnation of librds, the generation of a kernel, or 0.
-  std::uint64_t first_rx = 0;
-  std::uint64_t next_rx = 0;
-};
 
 struct Frame {
   wire::Header header;
@@ -169,6 +150,21 @@ class Connection : Pinned,
   CongestionNotices& notices() { return notices_; }
   void handle_notice_due();
 
+  // ---- For a change of host ----
+
+  // Null while the node keeps no ledger.
+  ConnectionRecord* record() const { return record_; }
+  void enter_in(Ledger& ledger);
+  bool has_kernel_without_acks() const {
+    return history_.kind == PeerKind::kPlain && link_->traits().kernels_use_probes;
+  }
+  // Goes on from where an earlier host was.
+  void restore(const ConnectionRecord& earlier);
+  // The earlier host had stored this message, but not yet recorded it.
+  void restore_arrival(std::uint64_t sequence);
+  // Every socket has put its messages back.
+  void resume();
+
   // ---- For the information options ----
 
   // A link that carries nothing is shown as one that is being connected.
@@ -221,6 +217,7 @@ class Connection : Pinned,
   void handle_first_frame(const wire::Header& header);
   void handle_peer_restart(bool is_another_node);
   void report_restart();
+  void save_history();
   void distrust_link(std::string_view reason);
   std::uint32_t offered_features() const;
 
@@ -232,6 +229,7 @@ class Connection : Pinned,
   MessageRef make_map();
   bool poll_message(Frame& frame);
   bool poll_ack(Frame& frame);
+  void save_number(const Message& message);
   void introduce();
   // A new number must not overtake the messages that are being sent again.
   bool is_resending() const { return !unsent_.empty() && unsent_.front().sequence != 0; }
@@ -264,6 +262,7 @@ class Connection : Pinned,
   State state_ = State::kDown;
   PerLink per_link_;
   PeerHistory history_;
+  ConnectionRecord* record_ = nullptr;
 
   std::uint64_t next_tx_;
   MessageQueue unsent_;   // Messages to resend come first, and already have a number.

@@ -123,9 +123,8 @@ bool Connection::accept_message(const wire::Header& header, Bytes payload, Messa
     ++context_.counters().recv_drop_old_seq;
   } else {
     if (!dispatch(header, payload, std::move(message))) return false;
-    if (history_.next_rx == 0 || header.sequence < history_.next_rx)
-      history_.first_rx = header.sequence;
-    history_.next_rx = header.sequence + 1;
+    history_.note_received(header.sequence);
+    if (record_ != nullptr) record_->save_received(history_);
   }
   if (uses_acks()) {
     per_link_.ack_to_send = header.sequence;
@@ -183,6 +182,7 @@ RDS_COLD void Connection::handle_probe(const wire::Header& header) {
   if (history_.kind != PeerKind::kPlain || generation == 0) return;
   if (history_.life != 0 && history_.life != generation) report_restart();
   history_.life = generation;
+  save_history();
 }
 
 void Connection::hold(Message& message) {

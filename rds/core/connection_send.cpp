@@ -183,6 +183,7 @@ bool Connection::poll_message(Frame& frame) {
     ++context_.counters().send_retransmitted;
   } else {
     message->sequence = next_tx_++;
+    if (record_ != nullptr) save_number(*message);
   }
   // Field by field: a temporary would be written in pieces and read back whole, which stalls.
   wire::Header& header = frame.header;
@@ -331,8 +332,8 @@ void Connection::handle_transfer_done(const Transfer& transfer, TransferStatus s
 void Connection::cancel(MessagesByPort::Messages& messages) {
   while (!messages.empty()) {
     Message& message = messages.front();
-    const bool is_unsent =
-        message.sequence == 0 || (is_resending() && message.sequence >= unsent_.front().sequence);
+    const bool is_unsent = message.sequence == 0 || unacked_.empty() ||
+                           (is_resending() && message.sequence >= unsent_.front().sequence);
     finish((is_unsent ? unsent_ : unacked_).remove(message), TransferStatus::kCanceled);
   }
 }

@@ -35,7 +35,7 @@ std::size_t block_size(std::size_t size_class) {
 
 }  // namespace
 
-std::size_t Message::footprint() const { return block_size(size_class_); }
+std::size_t Message::footprint() const { return block_size(size_class_of(length)); }
 
 void Message::own_payload() {
   if (borrowed != nullptr) std::copy_n(std::exchange(borrowed, nullptr), length, storage().data());

@@ -40,22 +40,24 @@ class Message : public boost::intrusive::list_base_hook<
   std::uint32_t length = 0;
   std::uint16_t source_port = 0;
   std::uint16_t destination_port = 0;
+  // Where its socket's mailbox has it, or 0. The payload of an incoming one is then only there.
+  std::uint32_t place = 0;
 
   // Outgoing
+  std::uint32_t zerocopy_cookie = 0;
   Flow* flow = nullptr;  // Null for pongs and probes.
   PendingTransfer* transfer = nullptr;
   const std::byte* borrowed = nullptr;  // The caller's own bytes, with MSG_ZEROCOPY.
-  std::uint32_t zerocopy_cookie = 0;
   bool is_zerocopy = false;
   bool wants_ack = false;
 
   // Incoming
   PeerEvent peer_event = PeerEvent::kNone;  // In place of a datagram.
   bool is_stamped = false;
-  Connection* connection = nullptr;
   std::uint32_t rdma_key = 0;
-  std::uint32_t reassembly_ns = 0;
+  Connection* connection = nullptr;
   Time arrived;  // At first when it was allocated, then when it was queued on its socket.
+  std::uint32_t reassembly_ns = 0;
 
  private:
   friend class MessagePool;
@@ -67,8 +69,8 @@ class Message : public boost::intrusive::list_base_hook<
   const std::byte* block() const { return reinterpret_cast<const std::byte*>(this + 1); }
   void recycle();
 
-  MessagePool* pool_ = nullptr;
   std::uint32_t references_ = 0;
+  MessagePool* pool_ = nullptr;
   std::uint8_t size_class_ = 0;
 };
 
@@ -119,6 +121,8 @@ class MessageQueue : Pinned {
   }
   // Moves all of `earlier` in front of this queue's messages.
   void prepend(MessageQueue& earlier) { members_.splice(members_.begin(), earlier.members_); }
+  // Keeps equal messages in their order.
+  void sort(auto comes_before) { members_.sort(comes_before); }
 
   // Removes the messages that `matches` accepts, in order, and hands each to `take`.
   void extract_if(auto matches, auto take) {

@@ -42,6 +42,50 @@ void Node::set_has_address(bool has_address) {
   for (const auto& [key, connection] : connections_) connection->handle_address_change();
 }
 
+void Node::keep_ledger(Ledger& ledger) {
+  ledger_ = &ledger;
+  ledger.head().address = address_;
+  ledger.head().incarnation = incarnation_;
+  ledger.head().congested_ports = congested_at_peers_;
+  for (const auto& [key, connection] : connections_) connection->enter_in(ledger);
+}
+
+Status Node::restore(std::uint64_t incarnation, std::span<const ConnectionRecord> connections) {
+  assert(is_suspended_ && ledger_ != nullptr);
+  ledger_->head().incarnation = incarnation_ = incarnation;
+  for (const ConnectionRecord& earlier : connections) {
+    const Result<Connection*> connection = open_connection(earlier.key);
+    if (connection.ok()) {
+      (*connection)->restore(earlier);
+    } else if (connection.status().code() == ENOMEM) {
+      return connection.status();
+    } else if (earlier.is_up != 0) {
+      context_.log().warning(address_, " cannot go on with ", earlier.key.peer,
+                             " under its new host: ", connection.status().text());
+    }
+  }
+  return {};
+}
+
+void Node::resume() {
+  is_suspended_ = false;
+  start_holding();
+  for (const auto& [key, connection] : connections_) connection->resume();
+}
+
+bool Node::finish_with_kernels() {
+  bool is_done = true;
+  for (const auto& [key, connection] : connections_) {
+    if (!connection->has_kernel_without_acks()) continue;
+    is_suspended_ = true;
+    listener(key.transport)->turn_callers_away();
+    if (connection->state() == Connection::State::kDown) continue;
+    is_done = false;
+    connection->drop("the node is changing its host");
+  }
+  return is_done;
+}
+
 Status Node::start_listening(TransportKind kind) {
   if (listener(kind) != nullptr) return {};
   const TransportMode mode = context_.settings().transport;
@@ -107,6 +151,7 @@ Status Node::check_allowed(const Address& peer) {
 
 Status Node::screen(const ConnectionKey& key) {
   if (!has_address_) return {EADDRNOTAVAIL, "the node's address has left this machine"};
+  if (is_suspended_) return {EAGAIN, "the node is changing its host"};
   const Connection* known = find_connection(key);
   const bool is_stranger = known == nullptr || known->history().kind == PeerKind::kUnknown;
   if (is_stranger && handshakes_ >= context_.settings().max_handshakes) {
@@ -120,7 +165,7 @@ Status Node::screen(const ConnectionKey& key) {
 }
 
 Result<Connection*> Node::admit_screened(const ConnectionKey& key) {
-  if (!has_address_) return screen(key);
+  if (!may_have_links()) return screen(key);
   Result<Connection*> opened = open_connection(key);
   if (!opened.ok() && opened.status().code() != ENOMEM) {
     context_.log().warning("refused ", key.peer, ": ", opened.status().text());
@@ -150,7 +195,9 @@ RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
   };
   if (!try_allocating(create)) return Status(ENOMEM, "there is no memory for a new connection");
   forgotten_.erase(key);
-  return find_connection(key);
+  Connection* created = find_connection(key);
+  if (ledger_ != nullptr) created->enter_in(*ledger_);
+  return created;
 }
 
 bool Node::make_room() {
@@ -175,6 +222,7 @@ bool Node::forget(Connection& connection) {
     }
   }
   ++context_.counters().conn_forgotten;
+  if (connection.record() != nullptr) ledger_->remove(*connection.record());
   const Connections::node_type removed = connections_.extract(connection.key());
   return true;
 }
@@ -203,27 +251,50 @@ Result<std::uint16_t> Node::choose_port(std::uint16_t wanted) {
 Result<Socket*> Node::bind(const BindRequest& request, TransportKind transport) {
   const Result<std::uint16_t> port = choose_port(request.local.port);
   if (!port.ok()) return port.status();
-  auto owned = std::make_unique<Socket>(*this, *port, transport, request.options, ++sockets_made_);
-  Socket* socket = owned.get();
-  // If the second insertion throws, the socket's end takes back the first.
-  ports_.emplace(*port, socket);
-  sockets_.emplace(socket->id(), std::move(owned));
-  if (const auto held = held_.extract(*port)) {
-    while (!held.mapped().empty()) {
-      // These have been acknowledged, so they are delivered even if a peer event has to wait.
-      static_cast<void>(socket->prepare_to_hear(*held.mapped().front().connection));
-      socket->deliver(held.mapped().pop_front());
-    }
+  Socket& socket = add_socket(*port, transport, request.options);
+  if (try_allocating([&] { give_port_to(socket); })) return &socket;
+  remove_socket(socket);
+  return Status(ENOMEM, "there is no memory for another port");
+}
+
+void Node::give_port_to(Socket& socket) {
+  ports_.emplace(socket.local().port, &socket);
+  const auto held = held_.extract(socket.local().port);
+  while (held && !held.mapped().empty()) {
+    MessageRef message = held.mapped().pop_front();
+    message->connection->release(*message);
+    deliver_acknowledged(socket, std::move(message));
   }
-  return socket;
+}
+
+void Node::pass_port(Socket& from, Socket& to) {
+  ports_.at(from.local().port) = last_found_ = &to;
+  while (!from.received().empty()) {
+    MessageRef message(&from.received().front());
+    from.consume();
+    deliver_acknowledged(to, std::move(message));
+  }
+}
+
+// No peer would send it again, so it is delivered even if a peer event has to wait.
+void Node::deliver_acknowledged(Socket& socket, MessageRef message) {
+  static_cast<void>(socket.prepare_to_hear(*message->connection));
+  if (socket.deliver(std::move(message))) return;
+  context_.log().warning("dropped a message that was held for ", socket.local(),
+                         ": its mailbox has no memory");
+}
+
+Socket& Node::add_socket(std::uint16_t port, TransportKind transport, const PortOptions& options) {
+  auto owned = std::make_unique<Socket>(*this, port, transport, options, ++sockets_made_);
+  return *sockets_.emplace(sockets_made_, std::move(owned)).first->second;
 }
 
 void Node::volunteer_acks() {
   for (; !owing_acks_.empty(); owing_acks_.pop_front()) owing_acks_.front().volunteer_ack();
 }
 
-void Node::release_port(std::uint16_t port) {
-  ports_.erase(port);
+void Node::release_port(const Socket& socket) {
+  if (find_socket(socket.local().port) == &socket) ports_.erase(socket.local().port);
   last_found_ = nullptr;
 }
 
@@ -234,10 +305,7 @@ void Node::remove_socket(Socket& socket) {
 bool Node::deliver(MessageRef message) {
   Connection& connection = *message->connection;
   if (Socket* socket = find_socket(message->destination_port)) {
-    if (!socket->prepare_to_hear(connection)) return false;
-    connection.hold(*message);
-    socket->deliver(std::move(message));
-    return true;
+    return socket->prepare_to_hear(connection) && socket->deliver(std::move(message));
   }
   if (!hold_timer_.running() || connection.peer() == address_ ||
       message->source_port == wire::kPingPort) {
@@ -276,8 +344,6 @@ MessageRef Node::empty_map() {
   return empty_map_;
 }
 
-void Node::list_as_following_congestion(Socket& socket) { following_congestion_.push_back(socket); }
-
 void Node::handle_folded_change(std::uint64_t before, std::uint64_t after) {
   std::uint64_t congested = congested_at_peers_;
   for (std::uint64_t changed = before ^ after; changed != 0; changed &= changed - 1) {
@@ -288,10 +354,10 @@ void Node::handle_folded_change(std::uint64_t before, std::uint64_t after) {
     peers += (after & bit) != 0 ? 1 : -1;
     congested = peers > 0 ? congested | bit : congested & ~bit;
   }
-  if (std::exchange(congested_at_peers_, congested) == congested) return;
-  for (auto next = following_congestion_.begin(); next != following_congestion_.end();) {
-    (next++)->handle_congestion_at_peers();
-  }
+  congested_at_peers_ = congested;
+  if (ledger_ == nullptr) return;
+  ledger_->head().congested_ports = congested;
+  ++ledger_->head().congestion_changes;
 }
 
 }  // namespace librds

@@ -27,6 +27,20 @@ class Node : Pinned {
   // another machine may be answering for it. Its sockets and their messages wait.
   bool has_address() const { return has_address_; }
   void set_has_address(bool has_address);
+  bool may_have_links() const { return has_address_ && !is_suspended_; }
+
+  // From now on the node records in the ledger what its next host would need. The ledger has to
+  // outlive the node, whose end leaves it as it is.
+  void keep_ledger(Ledger& ledger);
+  // A node that goes on from an earlier host has no links until every socket is back. It may throw
+  // while it restores the connections.
+  void suspend() { is_suspended_ = true; }
+  Status restore(std::uint64_t incarnation, std::span<const ConnectionRecord> connections);
+  void resume();
+  bool is_suspended() const { return is_suspended_; }
+  // Before this host goes. A kernel on TCP forgets what the system has acknowledged, so its streams
+  // are read to their end, with the node suspended. Returns whether that is done.
+  bool finish_with_kernels();
 
   // Listens on each transport that it does not listen on yet, and returns the one that a socket
   // which asked for `wanted` sends over.
@@ -51,6 +65,11 @@ class Node : Pinned {
   const Sockets& sockets() const { return sockets_; }
   Socket* find_socket(std::uint16_t port) const;
   Result<Socket*> bind(const BindRequest& request, TransportKind transport);
+  // The two steps of `bind`, for a socket from an earlier host. Both may throw.
+  Socket& add_socket(std::uint16_t port, TransportKind transport, const PortOptions& options);
+  void give_port_to(Socket& socket);
+  // Passes a port, with its unread messages, to a socket that has none.
+  void pass_port(Socket& from, Socket& to);
 
   Regions& regions() { return regions_; }
   // For RDS_STARTUP_HOLD_MS, keeps what other hosts send to unbound ports.
@@ -61,7 +80,7 @@ class Node : Pinned {
   [[nodiscard]] bool deliver(MessageRef message);
   void list_as_owing_ack(Connection& connection) { owing_acks_.push_back(connection); }
   void volunteer_acks();
-  void release_port(std::uint16_t port);
+  void release_port(const Socket& socket);
   void remove_socket(Socket& socket);
   // False if there is no memory for the record that it leaves, and the connection then stays.
   bool forget(Connection& connection);
@@ -69,8 +88,6 @@ class Node : Pinned {
   MessageRef empty_map();
   // The folded ports of one connection's peer have changed.
   void handle_folded_change(std::uint64_t before, std::uint64_t after);
-  // The socket is to be scheduled when `congested_at_peers` changes.
-  void list_as_following_congestion(Socket& socket);
   // The ports, modulo 64, that are congested at any peer.
   std::uint64_t congested_at_peers() const { return congested_at_peers_; }
   void list_as_down(Connection& connection) { down_connections_.push_back(connection); }
@@ -87,6 +104,7 @@ class Node : Pinned {
   bool make_room();
   Status check_allowed(const Address& peer);
   void drop_held();
+  void deliver_acknowledged(Socket& socket, MessageRef message);
 
   Context& context_;
   Address address_;
@@ -104,11 +122,12 @@ class Node : Pinned {
   std::unordered_map<std::uint16_t, Socket*> ports_;
   mutable Socket* last_found_ = nullptr;
   bool has_address_ = true;
+  bool is_suspended_ = false;
+  Ledger* ledger_ = nullptr;
   List<Connection, OwesAck> owing_acks_;  // Those that have received since `volunteer_acks`
   MessageRef empty_map_;
   std::uint64_t congested_at_peers_ = 0;
   std::array<std::uint32_t, 64> peers_by_folded_bit_{};
-  List<Socket, Node> following_congestion_;
   // Messages for unbound ports, kept for a moment after the start so that programs can bind.
   std::map<std::uint16_t, MessageQueue> held_;
   Timer hold_timer_;

@@ -1,5 +1,5 @@
 // The boundary between the socket calls and a node: what they pass to a bound port and get back.
-// The port is a core Socket in this process, or one in another process that this one attached to.
+// The port is a core Socket in this process, or the mailbox through which any process uses one.
 #pragma once
 
 #include <sys/uio.h>
@@ -48,6 +48,10 @@ struct Outgoing {
   const Transfer* transfer = nullptr;
   bool may_borrow = false;  // The bytes stay unchanged until the zero-copy cookie is reported.
   bool will_wait = false;   // A refusal is not shown to the application.
+  bool wants_ack = false;
+  // For a message from a mailbox: where it lies, and the number that an earlier host gave it.
+  std::uint32_t place = 0;
+  std::uint64_t sequence = 0;
 
   void copy_to(std::byte* destination) const {
     for (const iovec& piece : pieces) {

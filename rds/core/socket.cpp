@@ -13,6 +13,7 @@ namespace {
 // When a peer's unread messages near RDS_MAX_PEER_BYTES, a port that holds less than this part of
 // the limit is still left alone. Its reader is keeping up.
 constexpr std::uint64_t kBacklogDivisor = 4096;
+constexpr std::uint32_t kLargestKeptTwice = 64;
 
 }  // namespace
 
@@ -52,7 +53,7 @@ void Socket::shut() {
   }
   // A peer may be lingering too, and this process may be about to die.
   node_.volunteer_acks();
-  node_.release_port(local_.port);
+  node_.release_port(*this);
   CongestionNotices::tell_clear(told_of_congestion_);
   node_.regions().free_all(*this);
   if (borrowing_messages_ > 0) {
@@ -125,21 +126,45 @@ bool Socket::report_sender(Connection& connection) {
   });
 }
 
-void Socket::deliver(MessageRef message) {
+bool Socket::deliver(MessageRef message) {
   assert(!closed_);
-  if (message->rdma_key != 0) node_.regions().handle_use(*this, message->rdma_key);
   const Time now = context_.now();
   message->reassembly_ns = static_cast<std::uint32_t>(
       std::clamp<std::int64_t>((now - message->arrived).count(), 0, UINT32_MAX));
   message->arrived = now;
   message->is_stamped = options_.stamps_messages != 0;
+  if (keeper_ != nullptr && !pass_to_keeper(message)) return false;
+  if (message->rdma_key != 0) node_.regions().handle_use(*this, message->rdma_key);
   ++context_.counters().recv_queued;
+  add_received(std::move(message));
+  return true;
+}
+
+// The socket goes on counting the message as unread, for which it needs only the fields.
+[[gnu::noinline]] bool Socket::pass_to_keeper(MessageRef& message) {
+  if (!keeper_->keep_received(*message)) return false;
+  MessageRef fields = message->length > kLargestKeptTwice ? context_.pool().allocate(0) : nullptr;
+  if (!fields) return true;
+  fields->sequence = message->sequence;
+  fields->length = message->length;
+  fields->source_port = message->source_port;
+  fields->destination_port = message->destination_port;
+  fields->place = message->place;
+  fields->rdma_key = message->rdma_key;
+  fields->connection = message->connection;
+  message = std::move(fields);
+  return true;
+}
+
+void Socket::add_received(MessageRef message) {
+  message->connection->hold(*message);
+  context_.schedule(*this);
+  if (message->peer_event != PeerEvent::kNone) return received_.push_back(std::move(message));
   context_.counters().recv_bytes_added_to_sock += message->length;
   received_bytes_ += message->length;
   received_footprint_ += message->footprint();
   received_.push_back(std::move(message));
   congest_if_full(received_.back());
-  context_.schedule(*this);
 }
 
 // Empty messages never reach the receive limit, but must not pile up until their peer is stalled.
@@ -235,13 +260,16 @@ void Socket::report_peer(Flow& flow, PeerEvent event) {
   // A peer that restarts without end must not fill a socket that nobody reads.
   const bool has_place = received_.size() < context_.settings().max_socket_messages;
   MessageRef notice = has_place ? context_.pool().allocate(0) : nullptr;
-  if (!notice) return flow.connection->watch().report_when_heard();
+  if (notice) {
+    notice->peer_event = event;
+    notice->connection = flow.connection;
+  }
+  if (!notice || (keeper_ != nullptr && !keeper_->keep_received(*notice))) {
+    return flow.connection->watch().report_when_heard();
+  }
   if (event == PeerEvent::kRestarted) flow.restart_is_news = false;
   flow.reported = event == PeerEvent::kRestarted ? PeerEvent::kUp : event;
-  notice->peer_event = event;
-  flow.connection->hold(*notice);
-  received_.push_back(std::move(notice));
-  context_.schedule(*this);
+  add_received(std::move(notice));
 }
 
 Result<std::uint64_t> Socket::register_region(const RegionRequest& request) {

@@ -25,7 +25,18 @@ class SocketObserver : public ListHook<SocketObserver> {
   virtual void handle_socket_gone() = 0;
 };
 
-class Socket final : public Port, Pinned, public ListHook<PendingWork>, public ListHook<Node> {
+// Keeps a socket's messages where they outlive this process.
+class Keeper {
+ public:
+  virtual ~Keeper() = default;
+  // Stores a message before it is acknowledged, and sets its place. False if there is no memory.
+  virtual bool keep_received(Message& message) = 0;
+  // These are for sent messages that have a place. The first comes before any goes on the wire.
+  virtual void handle_numbered(const Message& message) = 0;
+  virtual void handle_done(const Message& message) = 0;
+};
+
+class Socket final : public Port, Pinned, public ListHook<PendingWork> {
  public:
   Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
          std::uint64_t id);
@@ -46,9 +57,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork>, public L
   Readiness readiness() const override;
   bool take_congestion_lifted() override { return std::exchange(congestion_lifted_, false); }
 
-  Status send(const Outgoing& outgoing) override { return queue(outgoing, true); }
-  // For a message that an attached process has already accepted: the budget has some slack.
-  Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, false); }
+  Status send(const Outgoing& outgoing) override { return queue(outgoing, Checks::kAll); }
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override;
 
@@ -73,10 +82,35 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork>, public L
     return queued_.messages + transfers_.size() + transfer_notices_.size() +
            zerocopy_cookies_.size();
   }
-  // The ports, folded, to which a send may be refused with ENOBUFS. A change schedules the socket.
-  std::uint64_t guarded_ports() const;
   MessageQueue& received() { return received_; }
   static void describe(const Message& message, Incoming& incoming);
+
+  // For a socket that has a mailbox.
+  Keeper* keeper() const { return keeper_; }
+  // From now on the mailbox reports zero-copy cookies. Null leaves it as it is, for the next host.
+  void set_keeper(Keeper* keeper);
+  const boost::circular_buffer<std::uint32_t>& unreported_cookies() const {
+    return zerocopy_cookies_;
+  }
+  // The ports, folded, at whose clearing the program expects a sign.
+  std::uint64_t awaited_ports() const {
+    return met_congestion_ && options_.monitors_congestion == 0 ? ~std::uint64_t{0} : armed_ports_;
+  }
+  // Visits the unacknowledged messages, those for any one destination in their order.
+  void for_each_sent(auto visit) {
+    for (auto& [peer, flow] : flows_) {
+      for (auto& [port, messages] : flow.messages.lists()) {
+        for (Message& message : messages) visit(message);
+      }
+    }
+  }
+  // All that `send` would refuse the message for, but the send budget.
+  Result<Flow*> check_destination(const Outgoing& outgoing);
+  // For a message that a holder has already put in the mailbox: the budget has some slack.
+  Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, Checks::kBudget); }
+  // These put back what an earlier host had.
+  Status restore_sent(const Outgoing& outgoing) { return queue(outgoing, Checks::kNone); }
+  void restore_received(MessageRef message) { add_received(std::move(message)); }
 
   // What only the information options show.
   struct Label {
@@ -90,13 +124,13 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork>, public L
   [[nodiscard]] bool prepare_to_hear(Connection& connection) {
     return options_.peer_timeout_ms == 0 || report_sender(connection);
   }
-  void deliver(MessageRef message);
+  // False if there is no memory, and the message has not been taken.
+  [[nodiscard]] bool deliver(MessageRef message);
   void handle_message_done(Message& message, TransferStatus status);
   void handle_transfer_done(PendingTransfer& transfer, TransferStatus status);
   // A peer that has refused this socket has freed these ports, folded. Returns whether the socket
   // wants to hear of that peer's next change too.
   bool handle_ports_freed(std::uint64_t ports);
-  void handle_congestion_at_peers();
   Duration peer_timeout() const { return std::chrono::milliseconds(options_.peer_timeout_ms); }
   // Does nothing if peer events are off, or if it is no news.
   void report_peer(Flow& flow, PeerEvent event);
@@ -104,7 +138,12 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork>, public L
   void do_pending_work();
 
  private:
-  Status queue(const Outgoing& outgoing, bool check_peer);
+  enum class Checks : std::uint8_t { kNone, kBudget, kAll };
+
+  Status queue(const Outgoing& outgoing, Checks checks);
+  bool pass_to_keeper(MessageRef& message);
+  void add_received(MessageRef message);
+  Status check_flow(Flow& flow, const Outgoing& outgoing);
   Status check_peer_has_room(Flow& flow, const Outgoing& outgoing);
   Result<Flow*> flow_to(const Address& peer);
   Flow& add_flow(Connection& connection);
@@ -127,6 +166,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork>, public L
   TransportKind transport_;
   PortOptions options_;
   List<SocketObserver, SocketObserver> observers_;
+  Keeper* keeper_ = nullptr;
   bool closed_ = false;
 
   std::map<Address, Flow> flows_;
@@ -146,7 +186,6 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork>, public L
   std::uint64_t relief_footprint_ = UINT64_MAX;
   CongestionNotices::Audience told_of_congestion_;
 
-  bool has_sent_lately_ = false;
   bool met_congestion_ = false;
   bool congestion_lifted_ = false;
   bool sender_waits_ = false;

@@ -97,13 +97,14 @@ Status Socket::check_peer_has_room(Flow& flow, const Outgoing& outgoing) {
   }
 }
 
-RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
-  const Result<Flow*> found = flow_to(outgoing.to.address);
-  if (!found.ok()) return found.status();
-  Flow& flow = **found;
-  if (!std::exchange(has_sent_lately_, true) && !ListHook<Node>::is_linked()) {
-    node_.list_as_following_congestion(*this);
-  }
+Result<Flow*> Socket::check_destination(const Outgoing& outgoing) {
+  Result<Flow*> found = flow_to(outgoing.to.address);
+  if (!found.ok()) return found;
+  if (Status usable = check_flow(**found, outgoing); !usable.ok()) return usable;
+  return found;
+}
+
+inline Status Socket::check_flow(Flow& flow, const Outgoing& outgoing) {
   if (outgoing.rdma_cookie != 0 &&
       !node_.regions().owns(*this, static_cast<std::uint32_t>(outgoing.rdma_cookie))) {
     return {EINVAL, "the cookie in RDS_CMSG_RDMA_DEST is not that of a region of this socket"};
@@ -111,11 +112,21 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   if (outgoing.transfer != nullptr && !has_one_sided_operations(transport_)) {
     return {EOPNOTSUPP, "RDMA transfers and atomics need a socket on the RDMA transport"};
   }
-  if (check_peer) {
-    if (Status room = check_peer_has_room(flow, outgoing); !room.ok()) return room;
+  return check_peer_has_room(flow, outgoing);
+}
+
+RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
+  const Result<Flow*> found = flow_to(outgoing.to.address);
+  if (!found.ok()) return found.status();
+  Flow& flow = **found;
+  if (checks == Checks::kAll) {
+    if (Status usable = check_flow(flow, outgoing); !usable.ok()) return usable;
+  } else if (outgoing.sequence >= flow.connection->next_tx()) {
+    return {EPROTO, "no host has given a message that number"};
   }
-  // Two processes that share the socket can each have been promised the same room.
-  if (!has_room(check_peer ? 0 : 2 * wire::kMaxSendPayload)) {
+  // The mailbox and a transfer that bypasses it can each have been promised the same room.
+  if (checks != Checks::kNone &&
+      !has_room(checks == Checks::kAll ? 0 : 2 * wire::kMaxSendPayload)) {
     ++context_.counters().send_queue_full;
     return send_buffer_full();
   }
@@ -135,6 +146,8 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
     context_.counters().copy_from_user += outgoing.length;
   }
   message->flow = &flow;
+  message->place = outgoing.place;
+  message->sequence = outgoing.sequence;
   message->source_port = local_.port;
   message->destination_port = outgoing.to.port;
   message->rdma_cookie = outgoing.rdma_cookie;
@@ -147,7 +160,7 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, bool check_peer) {
   if (outgoing.to.port != wire::kPingPort) ++lingering_messages_;
   // Past half of a budget the acks are needed soon.
   message->wants_ack |=
-      queued_.bytes >= options_.send_limit / 2 ||
+      outgoing.wants_ack || queued_.bytes >= options_.send_limit / 2 ||
       queued_.messages >= context_.settings().max_socket_messages / 2 ||
       (options_.peer_send_limit != 0 && flow.unacked.bytes >= options_.peer_send_limit / 2);
   flow.connection->enqueue(std::move(message));
@@ -158,6 +171,7 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
   Flow& flow = *std::exchange(message.flow, nullptr);
   assert(flow.unacked.messages > 0 && flow.unacked.bytes >= message.length);
   message.ListHook<Flow>::unlink();
+  if (message.place != 0 && keeper_ != nullptr) keeper_->handle_done(message);
   for (Unacked* account : {&queued_, &flow.unacked}) {
     account->bytes -= message.length;
     --account->messages;
@@ -208,15 +222,15 @@ bool Socket::handle_ports_freed(std::uint64_t ports) {
   return is_interested();
 }
 
-std::uint64_t Socket::guarded_ports() const {
-  const bool is_exact = options_.peer_send_limit == 0 && ListHook<Node>::is_linked();
-  return is_exact ? node_.congested_at_peers() : ~std::uint64_t{0};
-}
-
-// A socket that has stopped sending is no longer kept informed, so that idle sockets cost nothing.
-void Socket::handle_congestion_at_peers() {
-  if (!std::exchange(has_sent_lately_, false)) ListHook<Node>::unlink();
-  context_.schedule(*this);
+void Socket::set_keeper(Keeper* keeper) {
+  keeper_ = keeper;
+  if (keeper == nullptr) return;
+  zerocopy_cookies_.clear();
+  for_each_sent([this](Message& message) {
+    if (message.place == 0 || !std::exchange(message.is_zerocopy, false)) return;
+    message.own_payload();
+    --borrowing_messages_;
+  });
 }
 
 void Socket::lift_congestion(std::uint64_t ports) {

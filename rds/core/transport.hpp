@@ -98,6 +98,9 @@ class Listener : Pinned {
   virtual ~Listener() = default;
 
   virtual std::unique_ptr<Link> make_link(Connection& connection) = 0;
+  // Refuses callers outright until the node has links again. It matters where a caller takes the
+  // system's acceptance of its bytes for their delivery.
+  virtual void turn_callers_away() {}
   // Peers address the first byte as `offset`, which is its offset within its page.
   virtual Result<std::unique_ptr<Registration>> register_memory(MutableBytes /*memory*/,
                                                                 std::uint32_t /*offset*/) {

@@ -18,6 +18,11 @@ class ChangeSignal {
   // Read this before looking at the state, and pass it to `sleep`.
   std::uint32_t count() const { return count_.load(); }
   void notify(Sleepers woken = Sleepers::kAll);
+  // For when a process may have died in the middle of `notify`.
+  void wake_all() {
+    sleepers_ = static_cast<std::uint32_t>(Sleepers::kAll);
+    notify();
+  }
 
   // May return early. False if a signal handler interrupted it; without a deadline the kernel
   // restarts the sleep after a handler that has SA_RESTART.

@@ -1,6 +1,7 @@
 // A socket's hold on its port, in this process or in another.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "rds/core/port.hpp"
@@ -17,10 +18,18 @@ class Binding : Pinned {
   Port* port() const { return port_; }
   bool is_hosted_here() const { return is_hosted_here_; }
 
-  // Keep out the other threads and processes that use an attached port. They, and any call on such
-  // a port, may release the engine's lock for a while.
+  virtual bool has_host() const { return true; }
+  // Until another process can hold it, a socket on this process's own node needs none.
+  virtual bool has_mailbox() const = 0;
+  // The socket has been given a mailbox, and with it another binding.
+  virtual void retire() {}
+
+  // Keep out the other threads and processes that use a mailbox. They, and any call on such a port,
+  // may release the engine's lock for a while.
   virtual void lock() {}
   virtual void unlock() {}
+  // Whether this thread has such a lock or is taking it, so that a signal handler must not try.
+  static inline thread_local constinit std::atomic<bool> is_locked_here = false;
 
   virtual void show_connected(const Endpoint& peer) = 0;
   virtual void request_acks() = 0;
@@ -33,8 +42,6 @@ class Binding : Pinned {
   explicit Binding(bool is_hosted_here) : is_hosted_here_(is_hosted_here) {}
 
   Port* port_ = nullptr;
-
- private:
   bool is_hosted_here_;
 };
 

@@ -8,6 +8,7 @@
 #include "rds/engine/cancellation.hpp"
 #include "rds/engine/engine_lock.hpp"
 #include "rds/engine/no_memory.hpp"
+#include "rds/socket/binding.hpp"
 
 namespace librds {
 
@@ -25,7 +26,7 @@ inline int to_c(const Status& status) { return status.ok() ? 0 : report_failure(
 // through.
 template <typename Body>
 auto run_for_c(Body body) -> decltype(to_c(body(Cancellable::kNo))) {
-  if (EngineLock::is_held_here()) {
+  if (EngineLock::is_held_here() || Binding::is_locked_here.load(std::memory_order_relaxed)) {
     return report_failure({EDEADLK, "a signal handler has interrupted another librds call"});
   }
   const Uncancellable uncancellable;

@@ -42,6 +42,11 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
     }
     set_receiver_waiting(receives);
     engine().step();
+    // That round may have given the socket a mailbox.
+    if (locked_ != socket_->binding()) {
+      unlock_binding();
+      lock_binding();
+    }
     return {};
   }
 

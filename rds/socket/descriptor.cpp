@@ -96,9 +96,11 @@ void Descriptor::fail(int their_end) {
   our_end_.reset();
 }
 
-bool Descriptor::has_holders() const {
-  pollfd state{our_end(), 0, 0};
-  return ::poll(&state, 1, 0) != 1;
+bool Descriptor::has_holders() const { return !has_hung_up(our_end()); }
+
+bool has_hung_up(int our_end) {
+  pollfd state{our_end, 0, 0};
+  return ::poll(&state, 1, 0) == 1;
 }
 
 void Descriptor::set_name(std::string_view name) const {

@@ -57,6 +57,8 @@ class Descriptor {
   // From now on the application's end reports POLLERR. `their_end` may be -1.
   void fail(int their_end);
   bool has_holders() const;
+  // For a forked child, which goes on with the descriptor.
+  UniqueFd& our_end_for_child() { return our_end_; }
 
   // Names our end, so that any process that holds the other can learn where it is bound.
   void set_name(std::string_view name) const;
@@ -77,6 +79,8 @@ struct Descriptor::Pair {
   UniqueFd their_end;
 };
 
+// Whether the last holder of the application's end has gone.
+bool has_hung_up(int our_end);
 // The inode of a socket; EBADF or ENOTSOCK for anything else.
 Result<std::uint64_t> socket_inode(int fd);
 bool is_nonblocking(int fd);

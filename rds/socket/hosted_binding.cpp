@@ -1,4 +1,4 @@
-// The binding of a socket whose node is in this process.
+// The binding of a socket that no other process can hold yet, on a node of this process.
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/socket/binding.hpp"
@@ -16,9 +16,10 @@ class HostedBinding final : public Binding, SocketObserver {
     socket.label = {owner.options.connected.value_or(Endpoint{}), owner.inode()};
   }
 
-  // Another process may share the socket, and has to see what a call has done to it.
-  void unlock() override {
-    if (owner_.is_shared && port_ != nullptr) socket_->node().context().schedule(*socket_);
+  bool has_mailbox() const override { return false; }
+  void retire() override {
+    port_ = socket_ = nullptr;
+    unlink();
   }
 
   void show_connected(const Endpoint& peer) override {
@@ -54,8 +55,6 @@ class HostedBinding final : public Binding, SocketObserver {
 Result<std::unique_ptr<Binding>> bind_here(OpenSocket& socket, const BindRequest& request) {
   Engine& engine = socket.library().engine();
   if (Status prepared = engine.prepare_to_host(); !prepared.ok()) return prepared;
-  // The port's last holder may have gone a moment ago, without rds_close.
-  engine.step();
   const StandardNumbersReserved reserved;
   const Result<Socket*> bound = engine.context().bind(request);
   if (!bound.ok()) return bound.status();

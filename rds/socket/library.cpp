@@ -11,6 +11,7 @@
 
 #include "rds/attach/client.hpp"
 #include "rds/attach/host.hpp"
+#include "rds/attach/inheritance.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/engine/clock.hpp"
@@ -26,12 +27,15 @@ using namespace std::chrono_literals;
 constexpr Duration kDrainPoll = 200us;
 // Another thread may have been stopped inside the library.
 constexpr Duration kPatienceForLockAtExit = 500ms;
+// Other processes may never stop sending, and their messages wait for the next host.
+constexpr Duration kPatienceForOthersAtExit = 1s;
 
 // At load time, because a handler that is registered during another thread's fork misses that fork.
 // Early, so that the program's own handlers can still use their sockets.
 __attribute__((constructor(101))) void prepare_for_forks() {
-  ::pthread_atfork([] { Library::mutex().lock_for_fork(); },
-                   [] { Library::mutex().unlock_in_parent(); }, Library::handle_fork_in_child);
+  ::pthread_atfork(
+      Library::prepare_to_fork, [] { Library::mutex().unlock_in_parent(); },
+      Library::handle_fork_in_child);
 }
 
 // A destructor function runs after the application's own exit handlers, which may still send.
@@ -71,6 +75,7 @@ std::vector<int> descriptors_like(int fd, const OpenSocket& inherited) {
 
 Result<Library*> Library::get() {
   if (current_ != nullptr) return current_;
+  check_descriptors();
   Result<Settings> settings = read_settings();
   if (!settings.ok()) return settings.status();
   Result<std::unique_ptr<Engine>> engine =
@@ -79,7 +84,19 @@ Result<Library*> Library::get() {
   return current_ = new Library(std::move(*engine));
 }
 
-Library::Library(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+Library::Library(std::unique_ptr<Engine> engine)
+    : engine_(std::move(engine)), lifeline_watch_(engine_->reactor(), [this](std::uint32_t) {
+        lifeline_watch_.stop();
+        attach::settle_inheritance();
+      }) {
+  // The background thread may need the group, and cannot look it up.
+  if (parent_ != nullptr &&
+      parent_->engine_->settings().attach_group == engine_->settings().attach_group) {
+    parents_attach_group_ = parent_->known_attach_group();
+  }
+  const int lifeline = attach::parents_lifeline();
+  if (lifeline >= 0) static_cast<void>(lifeline_watch_.start(lifeline, 0));
+}
 
 attach::Host& Library::host() {
   if (!host_) host_ = std::make_unique<attach::Host>(*this);
@@ -98,7 +115,11 @@ Result<std::optional<gid_t>> Library::attach_group() {
 }
 
 void Library::check_descriptors() {
-  if (current_ != nullptr) current_->engine_->check_descriptors();
+  if (current_ != nullptr) return current_->engine_->check_descriptors();
+  // A forked child has some before it has a library.
+  if (attach::parents_lifeline() >= 0 && library_descriptors_were_closed()) {
+    abandon_library_descriptors();
+  }
 }
 
 void Library::handle_bulk_close() {
@@ -111,15 +132,32 @@ void Library::handle_bulk_close() {
   parent_ = std::exchange(current_, nullptr);
 }
 
+void Library::prepare_to_fork() {
+  mutex_.lock_for_fork();
+  if (EngineLock::fork_has_interrupted_call()) return;
+  const int saved = errno;
+  const Uncancellable uncancellable;
+  check_descriptors();
+  attach::prepare_inheritance(current_);
+  errno = saved;
+}
+
 void Library::handle_fork_in_child() {
   const int saved = errno;
-  abandon_library_descriptors();
+  const Uncancellable uncancellable;
+  if (EngineLock::fork_has_interrupted_call()) {
+    abandon_library_descriptors();
+  } else {
+    attach::receive_inheritance(current_);
+  }
   if (current_ != nullptr) parent_ = std::exchange(current_, nullptr);
   if (EngineLock::fork_has_interrupted_call()) {
     UnforkedMemory::replace_all_in_child();
     Waiter::interrupt_in_child();
   }
+  Binding::is_locked_here = false;
   mutex_.unlock_in_child();
+  attach::start_watching_lifeline();
   errno = saved;
 }
 
@@ -211,6 +249,17 @@ void Library::drain() {
   };
   for_each_attached([](OpenSocket& socket) { socket.binding()->request_acks(); });
 
+  const auto pause = [&] {
+    {
+      const Unlocked unlocked(mutex_);
+      std::this_thread::sleep_for(kDrainPoll);
+    }
+    engine_->step();
+  };
+  const auto outlives_process = [&](const Socket& socket) {
+    const attach::Channel* channel = host_ ? host_->find_channel(socket.label.inode) : nullptr;
+    return channel != nullptr && channel->has_sessions() && !socket.is_closed();
+  };
   // The nodes' sockets include those of attached processes, and closed ones that still linger.
   const auto for_each_undrained = [&](auto visit) {
     for (const auto& [address, node] : context.nodes()) {
@@ -228,16 +277,20 @@ void Library::drain() {
     for_each_attached([&](const OpenSocket& socket) {
       waits |= !socket.binding()->is_drained() && lingers(socket.options.port);
     });
-    for_each_undrained([&](const Socket& socket) { waits |= lingers(socket.options()); });
+    for_each_undrained([&](const Socket& socket) {
+      waits |= lingers(socket.options()) &&
+               (!outlives_process(socket) || context.now() - start < kPatienceForOthersAtExit);
+    });
     if (!waits) break;
-    {
-      const Unlocked unlocked(mutex_);
-      std::this_thread::sleep_for(kDrainPoll);
-    }
-    engine_->step();
+    pause();
+  }
+  for (const Time end = clock_now() + kPatienceForOthersAtExit;
+       host_ && !engine_->is_abandoned() && !host_->wind_down() && clock_now() < end;) {
+    engine_->flush();
+    pause();
   }
   for_each_undrained([&](const Socket& socket) {
-    if (socket.options().linger_ms == 0) return;
+    if (socket.options().linger_ms == 0 || outlives_process(socket)) return;
     context.log().warning("exiting with ", socket.queued().messages, " messages from ",
                           socket.local(),
                           " unacknowledged; SO_LINGER or RDS_LINGER_MS gives them longer");

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "rds/attach/host_link.hpp"
 #include "rds/engine/engine.hpp"
 #include "rds/socket/socket_table.hpp"
 
@@ -28,17 +29,23 @@ class Library : Pinned {
   // so it is not for a message's path.
   static void check_descriptors();
   // For pthread_atfork.
+  static void prepare_to_fork();
   static void handle_fork_in_child();
+  // The socket as a library that was abandoned has it, or null.
+  static const OpenSocket* find_in_ancestors(std::uint64_t inode);
   // Ends every node and socket without lingering.
   static void reset();
 
   Engine& engine() { return *engine_; }
   SocketTable& table() { return table_; }
   attach::Host& host();
+  attach::HostLinks& links() { return links_; }
   // RDS_ATTACH_GROUP as a number. The first call releases the lock while it asks the name service.
   Result<std::optional<gid_t>> attach_group();
-  // The same without asking, so nothing before the first success.
-  std::optional<gid_t> known_attach_group() const { return attach_group_; }
+  // The same without asking, so nothing before this process or its parent has had an answer.
+  std::optional<gid_t> known_attach_group() const {
+    return attach_group_ ? attach_group_ : parents_attach_group_;
+  }
 
   Result<int> open_socket(int flags);
   // For a descriptor that the table does not list: a duplicate, or one from another process.
@@ -52,7 +59,6 @@ class Library : Pinned {
   ~Library();
 
   static void handle_bulk_close();
-  static const OpenSocket* find_in_ancestors(std::uint64_t inode);
   Result<Descriptor::Pair> open_pair(int flags, SocketRef& socket);
   Result<OpenSocket*> replace_unbound(int fd, const OpenSocket& inherited);
 
@@ -64,8 +70,11 @@ class Library : Pinned {
 
   const Library* own_parent_ = parent_;
   std::unique_ptr<Engine> engine_;
+  Watch lifeline_watch_;
+  attach::HostLinks links_;
   SocketTable table_;
   std::optional<gid_t> attach_group_;
+  std::optional<gid_t> parents_attach_group_;
   std::unique_ptr<attach::Host> host_;
 };
 

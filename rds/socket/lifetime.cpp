@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "rds/attach/inheritance.hpp"
 #include "rds/engine/no_memory.hpp"
 #include "rds/socket/calls.hpp"
 
@@ -16,8 +17,8 @@ void wait_until_closed(OpenSocket& socket) {
   const Binding* binding = socket.binding();
   if (binding == nullptr || binding->has_finished()) return;
   // The bound is for a host that has been stopped.
-  const Duration limit =
-      std::chrono::milliseconds(socket.options.port.linger_ms) + std::chrono::seconds(5);
+  const Duration limit = std::chrono::milliseconds(socket.options.port.linger_ms) +
+                         std::chrono::seconds(binding->has_host() ? 5 : 0);
   Waiter waiter(engine, limit, binding->is_hosted_here(), Cancellable::kNo);
   for (;;) {
     const std::shared_ptr<DescriptorState> state = socket.descriptor().state();
@@ -58,6 +59,7 @@ Status close_socket(int fd) {
       library != nullptr && inode.ok() ? library->table().find_by_inode(*inode) : nullptr;
   if (library != nullptr) library->table().remove_descriptor(fd);
   unlist_descriptor(fd);
+  if (!socket && inode.ok()) attach::drop_inherited_socket(*inode);
   if (!socket) lock.unlock();
   if (::close(fd) != 0) return system_failure("cannot close the descriptor");
   if (!socket) return {};

@@ -53,15 +53,13 @@ Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
   }
 
   const BindInProgress in_progress(socket);
-  Result<std::unique_ptr<Binding>> binding =
+  Status bound =
       attach::bind_anywhere(socket, {*local, socket.options.transport, socket.options.port});
-  if (!binding.ok()) {
+  if (!bound.ok()) {
     // The kernel forgets the choice when the port is at fault.
-    const int code = binding.status().code();
-    if (code == EINVAL || code == EADDRINUSE) socket.options.transport.reset();
-    return binding.status();
+    if (bound.code() == EINVAL || bound.code() == EADDRINUSE) socket.options.transport.reset();
+    return bound;
   }
-  socket.set_binding(std::move(*binding));
   call.lock_binding();
   return {};
 }

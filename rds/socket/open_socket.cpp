@@ -34,6 +34,11 @@ void OpenSocket::set_binding(std::unique_ptr<Binding> binding) {
   if (closed_) binding_->close();
 }
 
+void OpenSocket::replace_binding(std::unique_ptr<Binding> binding) {
+  binding_->retire();
+  retired_binding_ = std::exchange(binding_, std::move(binding));
+}
+
 void OpenSocket::notify(ChangeSignal::Sleepers woken) {
   descriptor_.state()->changes.notify(woken);
   library_.engine().wake_driver(descriptor_.state()->changes);

@@ -48,6 +48,7 @@ class OpenSocket : Pinned,
   // Closes the socket when its last holder has gone, even if that one did not use rds_close.
   Status watch_holders();
   void set_binding(std::unique_ptr<Binding> binding);
+  void replace_binding(std::unique_ptr<Binding> binding);
   // Wakes the calls that wait on this socket.
   void notify(ChangeSignal::Sleepers woken = ChangeSignal::Sleepers::kAll);
   // Does so when it fires.
@@ -71,7 +72,7 @@ class OpenSocket : Pinned,
   bool was_hosted_before_bulk_close = false;
   bool is_binding = false;
   bool has_made_transfers = false;
-  bool is_shared = false;  // Another process has attached to this socket of ours.
+  bool uses_own_memory = false;  // The device has been given memory of this process.
 
  private:
   Library& library_;
@@ -79,8 +80,9 @@ class OpenSocket : Pinned,
   std::uint64_t inode_;
   Watch holders_watch_;
   Timer alarm_;
-  std::unique_ptr<Binding> binding_;
   bool closed_ = false;
+  std::unique_ptr<Binding> retired_binding_;  // A call in another thread may still point at it.
+  std::unique_ptr<Binding> binding_;
 };
 
 using SocketRef = boost::intrusive_ptr<OpenSocket>;

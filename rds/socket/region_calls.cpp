@@ -26,6 +26,7 @@ Result<std::uint64_t> register_region(Call& call, const rds_get_mr_args& argumen
   if (range.addr == 0) return kNullPointer;
 
   call.engine().update_time();
+  call.socket().uses_own_memory |= call.socket().binding()->is_hosted_here();
   Result<std::uint64_t> cookie =
       port->register_region({{reinterpret_cast<std::byte*>(range.addr), range.bytes},
                              (arguments.flags & RDS_RDMA_USE_ONCE) != 0,

@@ -81,6 +81,11 @@ Status check_pieces(std::span<const iovec> pieces) {
   return {};
 }
 
+bool uses_engine(const Call& call) {
+  const Binding* binding = call.socket().binding();
+  return binding != nullptr && binding->is_hosted_here();
+}
+
 Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
   call.options().has_sent = true;
   // Whether the descriptor blocks costs a system call, so that is asked only after a refusal.
@@ -127,6 +132,7 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     parsed->transfer->silent &= size == 0;
     outgoing.transfer = &*parsed->transfer;
     call.socket().has_made_transfers = true;
+    call.socket().uses_own_memory |= uses_engine(call);
   }
   if (!parsed->region_to_map) return queue_or_wait(call, outgoing, flags);
 
@@ -158,11 +164,6 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
   if (Status fits = check_size(call.options(), size, 0); !fits.ok()) return fits;
   if (Status checked = check_pieces(outgoing.pieces); !checked.ok()) return checked;
   return queue_or_wait(call, outgoing, flags);
-}
-
-bool uses_engine(const Call& call) {
-  const Binding* binding = call.socket().binding();
-  return binding != nullptr && binding->is_hosted_here();
 }
 
 }  // namespace

@@ -1,6 +1,4 @@
-// When the host goes, no attached socket hangs, and none loses a message without a word.
-#include <sys/prctl.h>
-
+// When the host goes and no other comes, no socket hangs, and none loses a message without a word.
 #include <fstream>
 
 #include "tests/attach/processes.hpp"
@@ -12,7 +10,11 @@ enum class End : std::uint8_t { kKilled, kExits };
 
 class HostDeath : public Processes, public ::testing::WithParamInterface<End> {
  protected:
-  HostDeath() { set_setting("RDS_LINGER_MS", "10"); }
+  HostDeath() {
+    set_setting("RDS_LINGER_MS", "10");
+    set_setting("RDS_HOST", "never");
+    set_setting("RDS_HOST_WAIT_MS", "50");
+  }
 
   static void end(HostProcess& host) {
     if (GetParam() == End::kKilled) return host.kill();
@@ -83,12 +85,15 @@ TEST_P(HostDeath, EveryKindOfWaitEnds) {
   }
 }
 
-TEST_P(HostDeath, ANewSocketWorksAtOnce) {
+TEST_P(HostDeath, ANewSocketWorksOnceThereIsAHostAgain) {
+  const HostProcess remote_host(b_);
   const TestSocket remote({b_, 4000});
   HostProcess host(a_);
   const TestSocket old({a_, 4000});
   EXPECT_TRUE(reaches(old, remote));
   end(host);
+  EXPECT_EQ(old.receive(), failed(EHOSTDOWN));
+  const HostProcess next_host(a_);
   const TestSocket fresh({a_, 4000});
   EXPECT_TRUE(reaches(fresh, remote));
   EXPECT_TRUE(reaches(remote, fresh));
@@ -103,7 +108,8 @@ TEST_P(HostDeath, UnacknowledgedMessagesAreReportedEvenToAProgramThatOnlyCloses)
   end(host);
   socket.close();
   const std::string log = ::testing::internal::GetCapturedStderr();
-  EXPECT_NE(log.find(concat("the host of ", a_, ":4000 has gone")), std::string::npos) << log;
+  EXPECT_NE(log.find(concat(a_, ":4000 has ")), std::string::npos) << log;
+  EXPECT_NE(log.find("unacknowledged messages may be lost"), std::string::npos) << log;
 }
 
 INSTANTIATE_TEST_SUITE_P(, HostDeath, ::testing::Values(End::kKilled, End::kExits),
@@ -127,33 +133,6 @@ TEST_F(NewHost, DropsHeldMessagesAfterAShortTime) {
   const HostProcess host(a_, [] { ::unsetenv("RDS_STARTUP_HOLD_MS"); });
   ASSERT_TRUE(eventually([] { return counter("recv_drop_no_sock") == 1; }));
   EXPECT_EQ(TestSocket({a_, 4000}).receive(MSG_DONTWAIT), failed(EAGAIN));
-}
-
-// A program that binds and then turns into a daemon takes the node with it, unless it has a host.
-TEST_F(NewHost, AChildWhoseHostingParentExitsGetsAnErrorAndCanBindAgain) {
-  for (const bool uses_it_first : {false, true}) {
-    Process parent([&](const Line& test) {
-      const TestSocket socket({a_, 4000});
-      const Process child([&](const Line& its_parent) {
-        ::prctl(PR_SET_PDEATHSIG, 0);
-        EXPECT_TRUE(!uses_it_first || reaches(socket, socket));
-        its_parent.tell();
-        test.hear();
-        EXPECT_EQ(socket.receive(), failed(EHOSTDOWN));
-        EXPECT_TRUE(shows_error(socket.fd(), rds_poll));
-        const TestSocket again({a_, 4000});
-        EXPECT_TRUE(reaches(again, again));
-        test.tell(HasFailure() ? 1 : 0);
-      });
-      child.hear();
-      std::exit(0);
-    });
-    EXPECT_TRUE(parent.succeeds());
-    parent.tell();
-    EXPECT_EQ(parent.hear(), 0);
-    // The line ends when the child has exited.
-    EXPECT_THROW(parent.hear(), std::runtime_error);
-  }
 }
 
 }  // namespace

@@ -12,10 +12,11 @@
 #include <random>
 #include <thread>
 
-#include "rds/attach/channel_layout.hpp"
 #include "rds/attach/control_socket.hpp"
 #include "rds/attach/names.hpp"
 #include "rds/engine/clock.hpp"
+#include "rds/mailbox/outbox.hpp"
+#include "rds/socket/library.hpp"
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {
@@ -37,20 +38,30 @@ void fill_with_noise(MutableBytes bytes, std::mt19937& random) {
 struct BrokenClient {
   BrokenClient(std::uint16_t tcp_port, const Endpoint& local)
       : ends(take(Descriptor::open(0))),
+        inode(take(socket_inode(ends.their_end.get()))),
         connection(take(attach::HostConnection::open(attach::node_name(tcp_port, local.address)))),
-        bound(take(connection.ask({.operation = Operation::kBind,
-                                   .inode = take(socket_inode(ends.their_end.get())),
-                                   .endpoint = local},
-                                  ends.descriptor.our_end()))),
-        memory(take(attach::ChannelMemory::map(bound.descriptors[0].get()))) {}
+        bound(
+            take(connection.ask({.operation = Operation::kBind, .inode = inode, .endpoint = local},
+                                std::array{ends.descriptor.our_end()}))),
+        mailbox(take(Mailbox::open(bound.descriptors[0]))) {}
 
-  // Returns once the host has looked at the rings.
-  int flush() const { return connection.ask({.operation = Operation::kFlush}).status().code(); }
+  Place write(const Endpoint& to) const { return take(OutboxWriter(*mailbox).write({.to = to})); }
+  // Publishes a sound record, after `spoil` has had it.
+  void send(const Endpoint& to, const std::function<void(SendRecord&)>& spoil) const {
+    const Place place = write(to);
+    spoil(*mailbox->outbox().find<SendRecord>(place));
+    static_cast<void>(OutboxWriter(*mailbox).append(place));
+  }
+  // Returns once the host has looked at the mailbox.
+  int flush() const {
+    return connection.ask({.operation = Operation::kFlush, .inode = inode}).status().code();
+  }
 
   Descriptor::Pair ends;
+  std::uint64_t inode;
   attach::HostConnection connection;
   attach::Answer bound;
-  attach::ChannelMemory memory;
+  std::shared_ptr<Mailbox> mailbox;
 };
 
 class Isolation : public Processes {
@@ -113,7 +124,6 @@ TEST_F(Isolation, AStoppedClientCongestsOnlyItsOwnPort) {
   const std::string text(10'000, 's');
   Process client([&](const Line& test) {
     const TestSocket socket({a_, 4000});
-    // More than its ring holds.
     socket.set(SO_RCVBUF, 4 << 20);
     test.tell();
     EXPECT_EQ(socket.receive(), text);
@@ -227,7 +237,7 @@ TEST_F(Isolation, ABindThatItsClientGaveUpOnHoldsNoPort) {
   host.stop();
   const Status asked = take(attach::HostConnection::open(attach::node_name(tcp_port_, a_)))
                            .ask({.operation = Operation::kBind, .inode = 1, .endpoint = {a_, 4000}},
-                                ends.descriptor.our_end(), clock_now())
+                                std::array{ends.descriptor.our_end()}, clock_now())
                            .status();
   EXPECT_EQ(asked.code(), ETIMEDOUT);
   host.resume();
@@ -237,19 +247,21 @@ TEST_F(Isolation, ABindThatItsClientGaveUpOnHoldsNoPort) {
 
 TEST_F(Garbage, AnImpossiblePositionClosesThatSocket) {
   HostProcess host(a_, [] { set_setting("RDS_LOG", "error"); });
-  const std::vector<std::function<void(const attach::ChannelMemory&)>> faults{
-      [](auto& memory) { memory.page().client.send_head = attach::kRingSize + 8; },
-      [](auto& memory) { memory.page().client.send_head = ~std::uint64_t{0}; },
-      [](auto& memory) { memory.page().client.send_head = 3; },
-      [](auto& memory) { memory.page().client.consumed_messages = 1; },
-      [&](auto& memory) {
-        const attach::SendRecord record{.length = UINT32_MAX, .port = 4001, .to = a_};
-        std::memcpy(memory.in_send_ring(0), &record, sizeof record);
-        memory.page().client.send_head = 64;
-      }};
+  const Endpoint to{a_, 4001};
+  const std::vector<std::function<void(const BrokenClient&)>> faults{
+      [](auto& client) { client.mailbox->page().holders.sent = 1; },
+      [](auto& client) { client.mailbox->page().holders.consumed = 1; },
+      [](auto& client) {
+        client.mailbox->page().holders.first = UINT32_MAX;
+        client.mailbox->page().holders.sent = ~std::uint64_t{0};
+      },
+      [&](auto& client) { client.send(to, [](auto& record) { record.length = UINT32_MAX; }); },
+      [&](auto& client) { client.send(to, [](auto& record) { record.length = 1 << 20; }); },
+      [&](auto& client) { client.send(to, [](auto& record) { record.serial = 0; }); },
+      [&](auto& client) { client.send(to, [](auto& record) { record.to = {}; }); }};
   for (const auto& fault : faults) {
     const BrokenClient client(tcp_port_, {a_, 4000});
-    fault(client.memory);
+    fault(client);
     const int code = client.flush();
     EXPECT_TRUE(code == EHOSTDOWN || code == ECONNRESET) << code;
     EXPECT_EQ(TestSocket().bind({a_, 4000}), 0);
@@ -267,19 +279,24 @@ TEST_F(Garbage, NoiseInSharedMemoryHarmsNoOtherSocket) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const BrokenClient client(tcp_port_, {a_, 4000});
-    const MutableBytes page = std::as_writable_bytes(std::span(&client.memory.page(), 1));
+    Mailbox& mailbox = *client.mailbox;
+    const MutableBytes page = std::as_writable_bytes(std::span(&mailbox.page(), 1));
+    const auto spoil = [&](auto& record) {
+      const MutableBytes bytes = std::as_writable_bytes(std::span(&record, 1));
+      fill_with_noise(bytes.subspan(random() % (bytes.size() - 4), 4), random);
+    };
+    for (int round = 0; round < 3; ++round) client.send({a_, 4000}, spoil);
     for (int round = 0; round < 5; ++round) {
-      remote.send({a_, 4000}, "for the ring");
+      remote.send({a_, 4000}, "for the inbox", MSG_DONTWAIT);
       fill_with_noise(page.subspan(random() % (page.size() - 16), 16), random);
-      fill_with_noise({client.memory.in_receive_ring(0), 512}, random);
-      fill_with_noise({client.memory.in_send_ring(0), 512}, random);
-      // Some records pass the first checks.
-      if (random() % 4 == 0) {
-        std::memset(client.memory.in_send_ring(1), 0, 3);
-        client.memory.page().client.send_head = 512;
+      if (auto* first = mailbox.inbox().find<ReceiveRecord>(mailbox.page().host.first)) {
+        spoil(*first);
       }
       client.flush();
     }
+    // Noise can also be a long linger time, which the host would rightly wait out as it exits.
+    mailbox.show_settings({}, {});
+    client.flush();
     ASSERT_TRUE(reaches(remote, bystander));
   }
   EXPECT_GT(counter("attach_bad_client"), 0);
@@ -295,21 +312,23 @@ TEST_F(Garbage, NoiseInRequestsHarmsNoOtherSocket) {
     std::mt19937 random(seed);
     const BrokenClient client(tcp_port_, {a_, 4000});
     const auto fresh = take(attach::HostConnection::open(attach::node_name(tcp_port_, a_)));
-    const attach::SendRecord staged{.length = 8, .port = 4002, .to = a_};
-    std::memcpy(client.memory.in_send_ring(0), &staged, sizeof staged);
+    const Place staged = client.write({a_, 4002});
     for (int round = 0; round < 40; ++round) {
       attach::Request request;
       fill_with_noise(std::as_writable_bytes(std::span(&request, 1)), random);
       request.version = attach::kVersion;
       request.operation = static_cast<Operation>(random() % 24);
       if (request.operation == Operation::kWake) continue;
+      if (random() % 4 != 0) request.inode = client.inode;
+      if (random() % 2 == 0) request.place = staged;
       if (random() % 2 == 0) {
         request.endpoint = {a_, 4003};
         request.number %= 3;
         request.offset %= 5000;
         request.size %= 5000;
       }
-      const int passed = random() % 2 == 0 ? client.bound.descriptors[0].get() : -1;
+      const std::array files{client.mailbox->file().get(), client.ends.descriptor.our_end()};
+      const auto passed = std::span(files).first(random() % 3);
       const Time deadline = clock_now() + std::chrono::milliseconds(kPatienceMs);
       ASSERT_NE(client.connection.ask(request, passed, deadline).status().code(), ETIMEDOUT);
       ASSERT_NE(fresh.ask(request, passed, deadline).status().code(), ETIMEDOUT);
@@ -326,7 +345,7 @@ TEST_F(Garbage, NoiseInRequestsHarmsNoOtherSocket) {
 TEST_F(Isolation, AClientThatReadsNoRepliesIsDropped) {
   const HostProcess host(a_);
   const BrokenClient client(tcp_port_, {a_, 4000});
-  const attach::Request request{.operation = Operation::kFlush};
+  const attach::Request request{.operation = Operation::kFlush, .inode = client.inode};
   pollfd state{client.connection.descriptor(), POLLOUT, 0};
   for (int sent = 0; sent < 100'000 && (state.revents & POLLHUP) == 0; ++sent) {
     attach::send_packet(state.fd, std::as_bytes(std::span(&request, 1)));
@@ -339,9 +358,31 @@ TEST_F(Isolation, AClientThatReadsNoRepliesIsDropped) {
 TEST_F(Isolation, SharedMemoryCannotBeTakenFromUnderTheHost) {
   const HostProcess host(a_);
   const BrokenClient client(tcp_port_, {a_, 4000});
-  EXPECT_EQ(::ftruncate(client.bound.descriptors[0].get(), 0), -1);
+  EXPECT_EQ(::ftruncate(client.mailbox->file().get(), 0), -1);
   EXPECT_EQ(errno, EPERM);
   EXPECT_EQ(client.flush(), 0);
+}
+
+TEST_F(Isolation, ASocketIsNoKeyToAnotherAddressOfItsHost) {
+  const HostProcess host(a_, [&] { TestSocket({b_, 0}).close(); });
+  const BrokenClient client(tcp_port_, {a_, 4000});
+  const Status rejoined =
+      take(attach::HostConnection::open(attach::node_name(tcp_port_, b_)))
+          .ask({.operation = Operation::kRejoin, .inode = client.inode, .endpoint = {b_, 4000}},
+               std::array{client.mailbox->file().get(), client.ends.descriptor.our_end()})
+          .status();
+  EXPECT_EQ(rejoined.code(), EPROTO);
+  EXPECT_EQ(client.flush(), 0);
+}
+
+TEST_F(Isolation, NoClientCanWriteTheLedger) {
+  const HostProcess host(a_);
+  const TestSocket socket({a_, 4000});
+  const std::lock_guard lock(Library::mutex());
+  const int ledger = Library::current()->links().find({tcp_port_, a_})->deeds()->files()[0].get();
+  EXPECT_EQ(::pwrite(ledger, "x", 1, 0), -1);
+  EXPECT_FALSE(Mapping::of(ledger, 0, 4096).ok());
+  EXPECT_EQ(::ftruncate(ledger, 0), -1);
 }
 
 TEST_F(Isolation, OneClientsLimitLeavesRoomForOthers) {
@@ -375,7 +416,7 @@ TEST_F(Isolation, TooLittleMemoryAtTheClientLeavesTheSocketUnbound) {
     ::getrlimit(RLIMIT_AS, &before);
     rlim_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages;
-    const rlimit small{pages * ::getpagesize() + (1 << 20), before.rlim_max};
+    const rlimit small{pages * ::getpagesize(), before.rlim_max};
     ASSERT_EQ(::setrlimit(RLIMIT_AS, &small), 0);
     EXPECT_EQ(socket.bind({a_, 4000}), ENOMEM);
     ::setrlimit(RLIMIT_AS, &before);

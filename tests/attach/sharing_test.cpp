@@ -59,7 +59,7 @@ TEST_F(Sharing, OneCongestionMapServesAllProcesses) {
   EXPECT_TRUE(other_sender.succeeds());
 }
 
-TEST_F(Sharing, MessagesOfEverySizeGoRoundTheRings) {
+TEST_F(Sharing, MessagesOfEverySizeCrossTheMailboxes) {
   const HostProcess host_a(a_);
   const HostProcess host_b(b_);
   const TestSocket sender({a_, 0});
@@ -89,15 +89,22 @@ bool forbid_system_calls() {
          ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-// A stopped host is like a busy one, which has yet to look at the rings.
+// A stopped host is like a busy one, which has yet to look at the mailbox.
 TEST_F(Sharing, ABusyHostCostsNoSystemCallPerMessage) {
-  static constexpr int kCount = 1000;
+  // These fit the part of the mailbox that the first message has made the client map.
+  static constexpr int kCount = 400;
   if (::prctl(PR_GET_SECCOMP) < 0) GTEST_SKIP() << "this kernel has no seccomp";
   const HostProcess host(a_);
   Process client([&](const Line& test) {
     const TestSocket socket({a_, 4000});
-    for (int i = 0; i < kCount + 2; ++i) socket.send({a_, 4000}, "in");
-    ASSERT_TRUE(eventually([] { return counter("recv_queued") == kCount + 2; }));
+    // The outbox has to have grown as far as it will, so all of these wait in it.
+    socket.send({a_, 4000}, "in");
+    test.tell();
+    test.hear();
+    for (int i = 1; i < kCount + 20; ++i) socket.send({a_, 4000}, "in");
+    test.tell();
+    test.hear();
+    ASSERT_TRUE(eventually([] { return counter("recv_queued") == kCount + 20; }));
     test.tell();
     test.hear();
     bool went_well = socket.receive() == "in" && socket.send({a_, 4001}, "out") == 0;
@@ -108,6 +115,12 @@ TEST_F(Sharing, ABusyHostCostsNoSystemCallPerMessage) {
     ::syscall(SYS_exit_group, went_well ? 0 : 1);
   });
   const TestSocket receiver({a_, 4001});
+  client.hear();
+  host.stop();
+  client.tell();
+  client.hear();
+  host.resume();
+  client.tell();
   client.hear();
   host.stop();
   client.tell();
@@ -184,7 +197,8 @@ TEST_F(Sharing, NodesOnDifferentPortsNeverAttach) {
 
 TEST_F(Sharing, AHostOfAnotherVersionIsAClearError) {
   Process newer_host([&](const Line& test) {
-    const Result<UniqueFd> listener = attach::listen_on(attach::node_name(tcp_port_, a_));
+    const Result<UniqueFd> listener = attach::take_name(attach::node_name(tcp_port_, a_));
+    ::listen(listener->get(), 1);
     test.tell();
     pollfd state{listener->get(), POLLIN, 0};
     ASSERT_EQ(::poll(&state, 1, kPatienceMs), 1);
@@ -204,6 +218,30 @@ TEST_F(Sharing, AClientOfAnotherVersionIsRefused) {
   EXPECT_EQ(connection->ask({attach::kVersion + 1}).status().code(), EPROTONOSUPPORT);
   EXPECT_EQ(connection->ask({}).status().code(), ECONNRESET);
   EXPECT_EQ(TestSocket().bind({a_, 4000}), 0);
+}
+
+TEST_F(Sharing, AClientThatAlsoSpeaksNewerVersionsIsToldWhichTheyShare) {
+  const HostProcess host(a_);
+  const auto connection = attach::HostConnection::open(attach::node_name(tcp_port_, a_));
+  const auto answer = connection->ask({.newest_version = attach::kVersion + 5});
+  ASSERT_TRUE(answer.ok()) << answer.status().text();
+  EXPECT_EQ(answer->reply.newest_version, attach::kVersion);
+}
+
+TEST_F(Sharing, AChildsPeekLeavesTheMessageToItsParent) {
+  const TestSocket socket({a_, 4000});
+  for (const char* text : {"one", "two"}) ASSERT_EQ(socket.send({a_, 4000}, text), 0);
+  EXPECT_TRUE(Process([&](const Line&) { EXPECT_EQ(socket.receive(MSG_PEEK), "one"); }).succeeds());
+  EXPECT_EQ(socket.receive(), "one");
+}
+
+TEST_F(Sharing, AChildWithAnotherPortSettingCanUseItsParentsSocket) {
+  const TestSocket socket({a_, 4000});
+  Process child([&](const Line&) {
+    set_setting("RDS_TCP_PORT", std::to_string(tcp_port_ - 8000));
+    EXPECT_TRUE(reaches(socket, socket));
+  });
+  EXPECT_TRUE(child.succeeds());
 }
 
 TEST_F(Sharing, SendAndExitDeliversFromAColdStart) {

@@ -72,6 +72,43 @@ TEST_F(Users, AClientRefusesAHostThatItHasNoReasonToTrust) {
   EXPECT_EQ(attach({kHostUser}, {0}, "belongs to user 61001"), EACCES);
 }
 
+TEST_F(Users, AWorkerThatDropsRootKeepsItsInheritedSocket) {
+  Process server([&](const Line& test) {
+    const TestSocket socket({a_, 4000});
+    const Process worker([&](const Line& parent) {
+      ASSERT_TRUE(become({kOtherUser}));
+      ::prctl(PR_SET_PDEATHSIG, 0);
+      EXPECT_TRUE(reaches(socket, socket));
+      EXPECT_EQ(TestSocket().bind({a_, 4001}), EACCES);
+      parent.tell();
+      test.hear();
+      EXPECT_TRUE(reaches(socket, socket));
+      test.tell(HasFailure() ? 1 : 0);
+    });
+    worker.hear();
+    std::_Exit(0);
+  });
+  EXPECT_TRUE(server.succeeds());
+  server.tell();
+  EXPECT_EQ(server.hear(), 0);
+}
+
+TEST_F(Users, AServerThatHasDroppedRootOutlivesItsHost) {
+  set_setting("RDS_HOST", "never");
+  HostProcess host(a_);
+  Process server([&](const Line& test) {
+    const TestSocket socket({a_, 4000});
+    ASSERT_TRUE(become({kOtherUser}));
+    test.tell();
+    EXPECT_EQ(socket.receive(), "after");
+  });
+  server.hear();
+  host.kill();
+  const HostProcess next_host(a_);
+  EXPECT_EQ(TestSocket({a_, 0}).send({a_, 4000}, "after"), 0);
+  EXPECT_TRUE(server.succeeds());
+}
+
 TEST_F(Users, AGroupThatDoesNotExistIsAnError) {
   Process client([&](const Line&) {
     set_setting("RDS_ATTACH_GROUP", "no such group");

@@ -51,6 +51,8 @@ const Fields kWords{
 const Fields kNumbers{
     {"RDS_LINGER_MS", number_in<&Settings::linger>},
     {"RDS_STARTUP_HOLD_MS", number_in<&Settings::startup_hold>},
+    {"RDS_HOST_WAIT_MS", number_in<&Settings::host_wait>},
+    {"RDS_WATCH_PARENT", number_in<&Settings::watch_parent>},
     {"RDS_SPIN_US", number_in<&Settings::spin>},
     {"RDS_PING_ENABLE", number_in<&Settings::ping_enable>},
     {"RDS_RECONNECT_MIN_DELAY_MS", number_in<&Settings::reconnect_min_delay>},

@@ -107,7 +107,7 @@ TEST_F(Congestion, PortsWithABacklogCongestLongBeforeTheirPeerIsStalled) {
   EXPECT_EQ(wire(), "clear 4000");
 }
 
-TEST_F(Congestion, AChangeAtAPeerSoonStopsCostingASocketThatNoLongerSends) {
+TEST_F(Congestion, AChangeAtAPeerCostsNothingForASocketThatItHasNotRefused) {
   struct Counting : SocketObserver {
     void handle_socket_changed() override { ++changes; }
     void handle_socket_gone() override {}
@@ -116,11 +116,8 @@ TEST_F(Congestion, AChangeAtAPeerSoonStopsCostingASocketThatNoLongerSends) {
   Socket& socket = start_with_librds();
   send(socket);
   socket.add_observer(observer);
-  receive_map({7});
-  EXPECT_EQ(socket.guarded_ports(), wire::folded_bit(7));
   for (int i = 0; i < 100; ++i) receive_map({static_cast<std::uint16_t>(i)});
-  EXPECT_EQ(observer.changes, 2);
-  EXPECT_EQ(socket.guarded_ports(), ~std::uint64_t{0}) << "so that its next send asks";
+  EXPECT_EQ(observer.changes, 0);
 }
 
 TEST_F(Congestion, ChangesCoalesceAndGoAheadOfTheQueue) {

@@ -1,5 +1,6 @@
-// The attach protocol and its rings: a client that sends any request, and writes anything to the
-// memory that it shares with a real host. The host is on the loop transport, so nothing that the
+// The attach protocol, the mailbox and the ledger: a client that sends any request, and writes
+// anything to the memory that it shares with a real host, and to what it brings to the next one.
+// The host is on the loop transport, so nothing that the
 // client asks for leaves the process.
 #include <unistd.h>
 
@@ -22,6 +23,8 @@ enum class Step : std::uint8_t {
   kReconnect,
   kClose,
   kName,
+  kPokeRecord,
+  kChangeHost,
   kCount
 };
 enum class Passed : std::uint8_t {
@@ -62,18 +65,19 @@ class Scene {
         auto request = input.take<Request>();
         request.version = kVersion;
         request.endpoint.address = here_if_node(request.endpoint.address);
+        if (request.inode == 0) request.inode = inode_;
         ask(std::as_bytes(std::span(&request, 1)), passed);
         break;
       }
       case Step::kPacket: ask(input.take_bytes(input.take()), Passed::kNothing); break;
       case Step::kRecord: write_record(input); break;
       case Step::kPoke: {
-        const std::size_t word = input.take() % (sizeof(ChannelPage) / sizeof(std::uint64_t));
+        const std::size_t word = input.take() % (sizeof(MailboxPage) / sizeof(std::uint64_t));
         const auto value = input.take<std::uint64_t>();
         if (memory_)
           std::memcpy(reinterpret_cast<std::byte*>(&memory_->page()) + word * sizeof value, &value,
                       sizeof value);
-        connection_->wake_host();
+        wake_host();
         break;
       }
       case Step::kIncoming: {
@@ -81,6 +85,8 @@ class Scene {
         static_cast<void>(send_from_bystander(kClientPort + size % 2, size * size * 16));
         break;
       }
+      case Step::kPokeRecord: poke_record(input); break;
+      case Step::kChangeHost: change_host(input); break;
       case Step::kReconnect: reconnect(); break;
       case Step::kClose: ends_->their_end.reset(); break;
       default: check_name(input.take_bytes(input.take()));
@@ -89,13 +95,14 @@ class Scene {
   }
 
   void check_bystander_is_served() {
+    const std::uint16_t port = bystander_->local().port;
     for (Incoming first; bystander_->peek(first);) bystander_->consume();
     engine().step();
-    FUZZ_CHECK(send_from_bystander(9, 77).ok());
+    FUZZ_CHECK(send_from_bystander(port, 77).ok());
     engine().step();
     bool has_arrived = false;
     for (Incoming first; bystander_->peek(first); bystander_->consume()) {
-      has_arrived |= first.from.port == 9 && first.payload.size() == 77;
+      has_arrived |= first.from.port == port && first.payload.size() == 77;
     }
     FUZZ_CHECK(has_arrived);
   }
@@ -121,34 +128,95 @@ class Scene {
     const std::array choices{-1, ends_->descriptor.our_end(), ends_->their_end.get(), owned_,
                              engine().reactor().descriptor()};
     const int fd = choices.at(static_cast<int>(passed));
+    // Any trusted client may ask for the whole address, and `change_host` covers that.
+    if (Input(packet).take<Request>().operation == Operation::kYield) return;
     // A client cannot pass the host's own descriptors as the hidden end of a new socket.
     if (passed == Passed::kOwnedByHost &&
         Input(packet).take<Request>().operation != Operation::kAdopt)
       return;
     send_packet(connection_->descriptor(), packet, {&fd, fd >= 0 ? 1U : 0U});
     engine().step();
-    Answer answer;
-    if (receive_packet(connection_->descriptor(),
-                       std::as_writable_bytes(std::span(&answer.reply, 1)),
-                       answer.descriptors) <= 0) {
-      return;
-    }
-    FUZZ_CHECK(answer.reply.text.back() == '\0');
-    FUZZ_CHECK((answer.reply.error != 0) == (answer.reply.text[0] != '\0'));
-    // Only the reply that attaches has a port.
-    if (answer.reply.local.port != 0)
-      memory_.emplace(*ChannelMemory::map(answer.descriptors[0].get()));
+    read_replies();
   }
+
+  void read_replies() {
+    for (Answer answer; receive_packet(connection_->descriptor(),
+                                       std::as_writable_bytes(std::span(&answer.reply, 1)),
+                                       answer.descriptors) > 0;
+         answer = {}) {
+      FUZZ_CHECK(answer.reply.text.back() == '\0');
+      FUZZ_CHECK((answer.reply.error != 0) == (answer.reply.text[0] != '\0'));
+      if (answer.reply.operation == Operation::kDeeds) deeds_ = std::move(answer.descriptors);
+      // Only a reply that attaches has a port.
+      if (answer.reply.local.port == 0 || !answer.descriptors[0]) continue;
+      memory_ = *Mailbox::open(answer.descriptors[0]);
+      inode_ = answer.reply.inode;
+    }
+  }
+
+  void wake_host() { connection_->send({.operation = Operation::kWake, .inode = inode_}); }
 
   void write_record(Input& input) {
     const bool publishes = input.take() % 2 == 0;
     auto record = input.take<SendRecord>();
     record.to = here_if_node(record.to);
     if (!memory_) return;
-    std::atomic<std::uint64_t>& head = memory_->page().client.send_head;
-    std::memcpy(memory_->in_send_ring(head), &record, sizeof record);
-    if (publishes) head += record_size<SendRecord>(record.length);
-    connection_->wake_host();
+    OutboxWriter writer(*memory_);
+    const Result<Place> place = writer.write({.length = record.length % (1 << 20)});
+    if (!place.ok()) return;
+    SendRecord& written = *memory_->outbox().find<SendRecord>(*place);
+    record.serial += written.serial;
+    written = record;
+    if (publishes) static_cast<void>(writer.append(*place));
+    wake_host();
+  }
+
+  void poke_record(Input& input) {
+    const std::uint8_t where = input.take();
+    const auto value = input.take<std::uint32_t>();
+    if (!memory_) return;
+    Arena& arena = where / 16 % 2 == 0 ? memory_->outbox() : memory_->inbox();
+    if (auto* words = arena.find<std::uint32_t>(1024 + where / 32)) words[where % 16] = value;
+  }
+
+  // The next host gets a copy of the ledger in which one word of the head or a record is changed.
+  void change_host(Input& input) {
+    const std::uint8_t word = input.take();
+    const auto value = input.take<std::uint32_t>();
+    UniqueFd listener;
+    bystander_->close();
+    engine().step();
+    const bool has_yielded = library().host().yield(door_, {}, listener).ok();
+    if (has_yielded) {
+      library().host().hang_up_on(door_);
+      FUZZ_CHECK(library().host().host(door_, {}, std::move(listener)).ok());
+      reconnect();
+    }
+    if (has_yielded && memory_ && deeds_[0]) {
+      const UniqueFd ledger = std::move(*create_shared_file(Ledger::size_for(16)));
+      std::array<std::uint32_t, 64> words{};
+      for (const off_t start : {std::size_t{0}, Ledger::kConnectionsOffset}) {
+        FUZZ_CHECK(::pread(deeds_[0].get(), words.data(), sizeof words, start) > 0);
+        if ((word % 2 == 0) == (start == 0)) words[word / 2 % words.size()] = value;
+        FUZZ_CHECK(::pwrite(ledger.get(), words.data(), sizeof words, start) > 0);
+      }
+      connection_->send({.operation = Operation::kInherit}, std::array{ledger.get()});
+      engine().step();
+      connection_->send({.operation = Operation::kRejoin,
+                         .flags = kHasTransport,
+                         .inode = inode_,
+                         .endpoint = {door_, kClientPort}},
+                        std::array{memory_->file().get(), ends_->descriptor.our_end()});
+    }
+    // The node's own clock is moved on, so that a wait for sockets that never come takes no time.
+    for (int round = 0; round < 3; ++round) engine().step();
+    for (int round = 0; library().host().tenure_of(door_)->is_recovering(); ++round) {
+      FUZZ_CHECK(round < 100);
+      engine().context().set_time(engine().context().now() + std::chrono::milliseconds(50));
+      engine().context().fire_timers();
+    }
+    read_replies();
+    bystander_ = *engine().context().bind({{door_, 0}});
   }
 
   Status send_from_bystander(std::uint16_t port, std::uint32_t size) {
@@ -163,7 +231,9 @@ class Scene {
   int owned_ = -1;
   std::optional<Descriptor::Pair> ends_;
   std::optional<HostConnection> connection_;
-  std::optional<ChannelMemory> memory_;
+  std::shared_ptr<Mailbox> memory_;
+  std::uint64_t inode_ = 0;
+  PassedDescriptors deeds_;
 };
 
 void run(Input input) {
@@ -178,7 +248,8 @@ void run(Input input) {
 std::vector<Seed> make_seeds() {
   std::vector<Seed> seeds;
   const Endpoint client{kNode, kClientPort};
-  const SendRecord record{100, kClientPort, 1, 7, kNode};
+  const SendRecord record{
+      .length = 100, .port = kClientPort, .has_zerocopy_cookie = 1, .to = kNode};
   const auto begin = [&](bool adopts) -> Seed& {
     return seeds.emplace_back().add(
         Step::kRequest, adopts ? Passed::kOwnedByHost : Passed::kHiddenEnd,
@@ -205,14 +276,16 @@ std::vector<Seed> make_seeds() {
     ask({.operation = Operation::kRegister, .size = 4096});
     seeds.back().add(Step::kRecord, '\1', record);
     // The first key that the loop transport gives out.
-    ask({.operation = Operation::kSend,
-         .flags = kHasTransfer,
-         .size = 8,
-         .transfer = {kind, 0x103}});
+    ask({.operation = Operation::kTransfer, .size = 8, .place = 1024, .transfer = {kind, 0x103}});
     ask({.operation = Operation::kTakeTransferNotices});
     ask({.operation = Operation::kFree, .cookie = 0x103});
     seeds.back().add(Step::kReconnect);
     ask({.operation = Operation::kDescribe, .number = RDS6_INFO_SOCKETS});
+  }
+  for (std::uint8_t word = 0; word < 40; ++word) {
+    begin(false).add(Step::kRecord, '\0', record, Step::kIncoming, '\x20', Step::kPokeRecord, word,
+                     std::uint32_t{1025}, Step::kChangeHost, word, std::uint32_t{1},
+                     Step::kIncoming, '\x20');
   }
   const std::string name = SocketName{16385, client}.to_string(1);
   seeds.emplace_back()

@@ -145,9 +145,11 @@ TEST_F(NoMemory, AnInheritedSocketOutlastsAShortageAtItsHost) {
   const TestSocket shared({a_, 4000});
   Process child([&](const Line& test) {
     test.hear();
-    EXPECT_EQ(shared.send({a_, 4000}, "early"), ENOMEM);
+    const int code = shared.send({a_, 4000}, "early");
+    EXPECT_TRUE(code == 0 || code == ENOMEM) << rds_last_error();
     test.tell();
     test.hear();
+    EXPECT_TRUE(code != 0 || shared.receive() == "early");
     EXPECT_TRUE(reaches(shared, shared));
   });
   fail_allocations(1);
@@ -156,6 +158,27 @@ TEST_F(NoMemory, AnInheritedSocketOutlastsAShortageAtItsHost) {
   fail_allocations(0);
   child.tell();
   EXPECT_TRUE(child.succeeds());
+}
+
+TEST_F(NoMemory, AProcessThatTakesOverLosesAndRepeatsNothing) {
+  set_setting("RDS_LOG", "error");
+  for (int round = 0; round < 20; ++round) {
+    HostProcess host(a_);
+    Process client([&](const Line& test) {
+      const TestSocket socket({a_, 4000});
+      for (int i = 0; i < 50; ++i) ASSERT_EQ(socket.send({a_, 4000}, std::to_string(i)), 0);
+      draws = 1000 * round;
+      fail_allocations(kOdds);
+      test.tell();
+      test.hear();
+      for (int i = 50; i < 100; ++i) ASSERT_EQ(socket.send({a_, 4000}, std::to_string(i)), 0);
+      for (int i = 0; i < 100; ++i) ASSERT_EQ(socket.receive(), std::to_string(i));
+    });
+    client.hear();
+    host.kill();
+    client.tell();
+    ASSERT_TRUE(client.succeeds());
+  }
 }
 
 }  // namespace

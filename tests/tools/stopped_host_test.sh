@@ -64,21 +64,21 @@ test_a_signal_ends_a_ping_that_waits_for_it() {
   expect err '^rds-ping: still stuck 4 s after the signal'
 }
 
-test_a_signal_ends_a_stress_run_that_waits_for_it() {
+test_a_stress_run_ends_in_order_without_it() {
   start_rdsd "$A" "$B"
   local daemon=$!
   rds-stress --both-sides -r "$A" -s "$B" -p "$PORT" --cancel-sent-to >out 2>err &
   eventually grep -Eq '^   1 +[1-9]' out
   stop "$daemon"
   kill -TERM $!
-  expect_exit 1 $!
-  expect err '^rds-stress: still stuck 14 s after the signal'
+  expect_exit 0 $!
+  expect out '\(average\)$'
 }
 
-test_ping_ends_with_a_summary_when_it_goes() {
+test_ping_ends_with_a_summary_when_no_other_comes() {
   start_rdsd "$A" "$B"
   local daemon=$!
-  rds-ping -i 0.1 -W 60 --json -I "$A" "$B" >out 2>err &
+  RDS_HOST_WAIT_MS=0 rds-ping -i 0.1 -W 60 --json -I "$A" "$B" >out 2>err &
   eventually grep -q reply out
   kill -TERM "$daemon"
   expect_exit 1 $!

@@ -9,6 +9,7 @@ namespace {
 constexpr int kAcceptsPerRound = 16;
 constexpr std::chrono::milliseconds kRest{100};
 constexpr std::chrono::milliseconds kRestWhileStreamsClose{2};
+constexpr std::chrono::milliseconds kRestWhileSuspended{1};
 // A kernel opens at most 8 at once.
 constexpr std::size_t kMaxStreamsWaiting = 16;
 
@@ -22,9 +23,7 @@ TcpListener::TcpListener(Batcher& batcher, SocketBudget& budget, Node& node, Des
       network_(batcher.network()),
       node_(node),
       socket_(std::move(socket)),
-      rest_timer_(node.context().timers(), [this] {
-        if (const Status status = start(); !status.ok()) rest(status.code());
-      }) {}
+      rest_timer_(node.context().timers(), [this] { end_rest(); }) {}
 
 TcpListener::~TcpListener() { handshakes_.clear_and_dispose(std::default_delete<Handshake>()); }
 
@@ -42,6 +41,11 @@ void TcpListener::handle_ready(Ready /*ready*/) {
 }
 
 void TcpListener::accept_next() {
+  // A kernel may have written already, so its stream must not be refused.
+  if (node_.is_suspended()) {
+    network_.unwatch(socket_.get());
+    return rest_timer_.start(kRestWhileSuspended);
+  }
   // Only the first accept of a round is sure to have a caller waiting for it.
   const bool is_first = accepts_left_in_round_ == kAcceptsPerRound;
   if (is_first ? !budget_.make_room_for_caller() : !budget_.has_plenty()) {
@@ -78,6 +82,22 @@ void TcpListener::rest(int error) {
   node_.context().log().warning(
       node_.address(), " cannot accept TCP peers for now: ", errno_text(error),
       error == EMFILE ? "; raise the process's limit on descriptors (ulimit -n)" : "");
+}
+
+void TcpListener::end_rest() {
+  if (node_.is_suspended()) return rest_timer_.start(kRestWhileSuspended);
+  if (!socket_) {
+    const Result<int> socket =
+        network_.listen({node_.address(), node_.context().settings().tcp_port});
+    if (!socket.ok()) return rest_timer_.start(kRest);
+    socket_ = Descriptor(network_, *socket);
+  }
+  if (const Status status = start(); !status.ok()) rest(status.code());
+}
+
+void TcpListener::turn_callers_away() {
+  socket_ = {};
+  rest_timer_.start(kRestWhileSuspended);
 }
 
 // ---- The handshake stage ----

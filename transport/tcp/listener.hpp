@@ -17,6 +17,8 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   Status start();
   std::unique_ptr<Link> make_link(Connection& connection) override;
 
+  void turn_callers_away() override;
+
   // For handshakes.
   Node& node() const { return node_; }
   Network& network() const { return network_; }

@@ -20,9 +20,6 @@ namespace {
 constexpr int kKeepaliveSeconds = 5;
 constexpr int kKeepaliveProbes = 5;
 
-constexpr int kKernelPaths = 8;
-constexpr int kPortTries = 8;
-
 void set_option(int fd, int level, int name, int value) {
   ::setsockopt(fd, level, name, &value, sizeof value);
 }
@@ -85,16 +82,6 @@ std::uint16_t port_of(int fd, decltype(::getsockname) get_name) {
   return Endpoint::from(&name.any, name.length).value_or(Endpoint{}).port;
 }
 
-// A recent kernel that once had another kernel at our address puts a stream on the path that is its
-// source port modulo the number of paths, and librds uses only the first. Binding a datagram socket
-// is a cheap way to draw from the system's range of ports. 0 if that fails.
-std::uint16_t first_path_port(const Address& local) {
-  const UniqueFd fd = open_descriptor(
-      [&] { return ::socket(local.is_ipv4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-  if (!fd || bind_to(fd.get(), {local, 0}) != 0) return 0;
-  return port_of(fd.get(), ::getsockname) / kKernelPaths * kKernelPaths;
-}
-
 }  // namespace
 
 SystemNetwork::Slot::Slot(Reactor& reactor)
@@ -154,27 +141,12 @@ Result<int> SystemNetwork::listen(const Endpoint& local) {
 }
 
 Result<int> SystemNetwork::connect(const Address& local, const Endpoint& remote) {
-  for (int tries = 0; tries < kPortTries; ++tries) {
-    Result<int> socket = connect_from({local, first_path_port(local)}, remote);
-    const int error = socket.status().code();
-    if (error != EADDRINUSE && error != EADDRNOTAVAIL && error != EACCES) return socket;
-  }
-  // Most peers take any port.
-  return connect_from({local, 0}, remote);
-}
-
-Result<int> SystemNetwork::connect_from(const Endpoint& local, const Endpoint& remote) {
-  Result<UniqueFd> opened = open_socket(local.address);
+  Result<UniqueFd> opened = open_socket(local);
   if (!opened.ok()) return opened.status();
   UniqueFd& fd = *opened;
-  // Either option lets streams to different peers share a port, so that their number is not
-  // limited by ports.
-  if (local.port == 0) {
-    set_option(fd.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-  } else {
-    set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
-  }
-  if (bind_to(fd.get(), local) != 0) return system_failure("cannot bind a TCP socket");
+  // Lets streams to different peers share a port, so that their number is not limited by ports.
+  set_option(fd.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  if (bind_to(fd.get(), {local, 0}) != 0) return system_failure("cannot bind a TCP socket");
   const SocketAddress name = remote.to_sockaddr();
   if (::connect(fd.get(), &name.any, name.length) != 0 && errno != EINPROGRESS) {
     return system_failure("cannot connect");

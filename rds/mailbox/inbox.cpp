@@ -1,0 +1,117 @@
+#include "rds/mailbox/inbox.hpp"
+
+#include <new>
+
+#include "rds/wire/header.hpp"
+
+namespace librds {
+namespace {
+
+constexpr int kTriesForSteadyCursor = 100;
+
+// The place of the record after the one at `before`, whose serial is given.
+Place place_after(MailboxPage& page, Arena& arena, Place before, std::uint64_t serial) {
+  if (page.host.first_serial == serial + 1) return page.host.first;
+  auto* record = arena.find<ReceiveRecord>(before);
+  return record != nullptr ? shared(record->next).load(std::memory_order_relaxed) : 0;
+}
+
+// Null, with the arena's failure set, unless the whole record is there.
+ReceiveRecord* find_whole(Arena& arena, Place place, ReceiveRecord& copy) {
+  const auto* found = arena.find<ReceiveRecord>(place);
+  if (found == nullptr) return nullptr;
+  copy = copy_of(*found);
+  copy.length = std::min(copy.length, wire::kMaxReceivePayload);
+  return arena.find<ReceiveRecord>(place, copy.length);
+}
+
+}  // namespace
+
+Status InboxWriter::restore(const Visit& visit) {
+  int tries = 0;
+  do {
+    if (++tries > kTriesForSteadyCursor) return {EAGAIN, "a holder of the socket is reading"};
+    popped_ = page_.holders.consumed;
+    last_popped_ = page_.holders.last_consumed[popped_ % 2];
+  } while (page_.holders.consumed != popped_);
+  if (page_.host.first_serial > popped_) last_popped_ = 0;
+  ReceiveRecord record{};
+  if (last_popped_ != 0 && find_whole(arena_, last_popped_, record) == nullptr) {
+    return arena_.failure();
+  }
+  last_popped_length_ = record.length;
+
+  const std::uint64_t pushed = page_.host.pushed;
+  if (pushed < popped_) return {EPROTO, "more has been consumed than was there"};
+  last_pushed_ = last_popped_;
+  for (pushed_ = popped_; pushed_ < pushed; ++pushed_) {
+    last_pushed_ = place_after(page_, arena_, last_pushed_, pushed_);
+    if (find_whole(arena_, last_pushed_, record) == nullptr) return arena_.failure();
+    if (record.serial != static_cast<std::uint32_t>(pushed_ + 1)) {
+      return {EPROTO, "the records are out of order"};
+    }
+    if (Status visited = visit(record, last_pushed_); !visited.ok()) return visited;
+  }
+  return {};
+}
+
+Result<Place> InboxWriter::push(ReceiveRecord record, Bytes payload) {
+  auto* last = last_pushed_ != 0 ? arena_.find<ReceiveRecord>(last_pushed_) : nullptr;
+  if (last == nullptr && last_pushed_ != 0) return arena_.failure();
+  const Place place = arena_.allocate(record.length);
+  if (place == 0) return arena_.failure();
+  ReceiveRecord& stored = *arena_.find<ReceiveRecord>(place, record.length);
+  record.serial = static_cast<std::uint32_t>(pushed_ + 1);
+  stored = record;
+  copy_bytes(payload, payload_of(stored));
+  if (last != nullptr) {
+    shared(last->next).store(place, std::memory_order_relaxed);
+  } else {
+    page_.host.first = place;
+  }
+  last_pushed_ = place;
+  // Whoever wakes the holders for it orders this store before its look at their flags.
+  page_.host.pushed.store(++pushed_, std::memory_order_release);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return place;
+}
+
+void InboxWriter::pop(Place place, std::uint32_t length) {
+  if (last_popped_ != 0) arena_.free(last_popped_, last_popped_length_);
+  last_popped_ = place;
+  last_popped_length_ = length;
+  ++popped_;
+}
+
+void InboxWriter::shrink() {
+  if (popped_ != pushed_) return;
+  page_.host.first_serial = pushed_ + 1;
+  last_pushed_ = last_popped_ = 0;
+  arena_.clear();
+}
+
+bool InboxReader::peek(Incoming& first) {
+  const std::uint64_t consumed = page_.holders.consumed.load(std::memory_order_relaxed);
+  if (consumed == page_.host.pushed) return false;
+  peeked_ = place_after(page_, arena_, page_.holders.last_consumed[consumed % 2], consumed);
+  ReceiveRecord record;
+  ReceiveRecord* whole = find_whole(arena_, peeked_, record);
+  if (whole == nullptr) throw std::bad_alloc();
+  first = {{record.from, record.port},
+           {payload_of(*whole), record.length},
+           record.rdma_cookie,
+           record.rdma_key,
+           record.peer_event,
+           record.is_stamped != 0,
+           record.arrived,
+           Duration(record.reassembly_ns)};
+  return true;
+}
+
+void InboxReader::consume() {
+  const std::uint64_t consumed = page_.holders.consumed.load(std::memory_order_relaxed) + 1;
+  page_.holders.last_consumed[consumed % 2].store(peeked_, std::memory_order_relaxed);
+  page_.holders.consumed = consumed;
+}
+
+}  // namespace librds

@@ -1,0 +1,55 @@
+// The list of a mailbox's received messages: how its host writes it, and how its holders read it.
+#pragma once
+
+#include <functional>
+
+#include "rds/mailbox/mailbox.hpp"
+
+namespace librds {
+
+// It trusts nothing. A failure is EPROTO for garbage, or ENOMEM for one that may pass.
+class InboxWriter {
+ public:
+  using Visit = std::function<Status(const ReceiveRecord&, Place)>;
+
+  explicit InboxWriter(Mailbox& mailbox) : page_(mailbox.page()), arena_(mailbox.inbox()) {}
+
+  // For a new host, before it writes: visits the unread records, oldest first.
+  Status restore(const Visit& visit);
+
+  // Its serial is one more than `pushed` was.
+  Result<Place> push(ReceiveRecord record, Bytes payload);
+  // Holders have consumed the oldest record, which is this one.
+  void pop(Place place, std::uint32_t length);
+  // Gives the arena's memory back, if every message has been consumed.
+  void shrink();
+
+  std::uint64_t pushed() const { return pushed_; }
+  std::uint64_t popped() const { return popped_; }
+
+ private:
+  MailboxPage& page_;
+  Arena& arena_;
+  std::uint64_t pushed_ = 0;
+  std::uint64_t popped_ = 0;
+  Place last_pushed_ = 0;
+  Place last_popped_ = 0;
+  std::uint32_t last_popped_length_ = 0;
+};
+
+// Every call needs the mailbox's mutex.
+class InboxReader {
+ public:
+  explicit InboxReader(Mailbox& mailbox) : page_(mailbox.page()), arena_(mailbox.inbox()) {}
+
+  // False if there is none. Throws std::bad_alloc if it cannot be mapped.
+  bool peek(Incoming& first);
+  void consume();
+
+ private:
+  MailboxPage& page_;
+  Arena& arena_;
+  Place peeked_ = 0;
+};
+
+}  // namespace librds

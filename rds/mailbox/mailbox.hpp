@@ -1,0 +1,57 @@
+// One process's view of a mailbox. layout.hpp says what is in it.
+#pragma once
+
+#include <memory>
+
+#include "rds/mailbox/arena.hpp"
+
+namespace librds {
+
+class Mailbox : Pinned {
+ public:
+  // What an idle one takes at most: its page, and the first of each arena.
+  static constexpr std::size_t kIdleSize = 12 << 10;
+
+  static Result<std::shared_ptr<Mailbox>> create(const PortOptions& options);
+  // For a file from another process. It is left with the caller if this fails.
+  static Result<std::shared_ptr<Mailbox>> open(UniqueFd& file);
+  Mailbox(UniqueFd&& file, Mapping page, std::uint64_t inode);
+
+  UniqueFd& file() { return file_; }
+  std::uint64_t inode() const { return inode_; }
+  MailboxPage& page() const { return page_; }
+  Arena& outbox() { return outbox_; }
+  Arena& inbox() { return inbox_; }
+
+  // For a holder, with the mutex.
+  void show_settings(const PortOptions& options, const Endpoint& connected);
+
+ private:
+  UniqueFd file_;
+  Mapping mapping_;
+  std::uint64_t inode_;
+  MailboxPage& page_;
+  Arena outbox_{file_, Arena::Side::kOutbox, page_.holders.arena};
+  Arena inbox_{file_, Arena::Side::kInbox, page_.host.arena};
+};
+
+// It keeps the mailbox mapped.
+inline std::shared_ptr<DescriptorState> descriptor_state_in(const std::shared_ptr<Mailbox>& box) {
+  return {box, &box->page().descriptor};
+}
+
+// Reads a record once, so that what has been checked is what is used.
+template <typename Record>
+Record copy_of(const Record& untrusted) {
+  Record record;
+  std::memcpy(&record, &untrusted, sizeof record);
+  asm volatile("" : : "r"(&record) : "memory");
+  return record;
+}
+
+template <typename Record>
+std::byte* payload_of(Record& record) {
+  return reinterpret_cast<std::byte*>(&record + 1);
+}
+
+}  // namespace librds
