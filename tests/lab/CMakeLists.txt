@@ -14,7 +14,12 @@ foreach(suite ${suites})
                      --kernel ${kernel} ${name})
     set_tests_properties(lab.${name}.${kernel} PROPERTIES
                          LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1500)
-    if(name STREQUAL release)
+    if(name STREQUAL take_over)
+      # Its scenarios are all thorough, so there is none to run without RDS_LAB_ALL.
+      set_tests_properties(lab.${name}.${kernel} PROPERTIES
+                           SKIP_REGULAR_EXPRESSION "run: no scenario matches")
+    endif()
+    if(name STREQUAL release OR name STREQUAL take_over)
       set_tests_properties(lab.${name}.${kernel} PROPERTIES FIXTURES_REQUIRED release)
     endif()
   endforeach()
