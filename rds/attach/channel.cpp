@@ -308,8 +308,8 @@ void Channel::publish() {
     if (field.load(std::memory_order_relaxed) != value) field = value;
   };
   MailboxPage::Host& host = page_.host;
-  if (std::exchange(announced_, inbox_.pushed()) != announced_) {
-    host.pushed = announced_;
+  if (host.pushed.load(std::memory_order_relaxed) != inbox_.pushed()) {
+    host.pushed = inbox_.pushed();
     // A holder is about to consume, and probably to answer.
     if (has_sessions()) wake();
   }

@@ -116,7 +116,6 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   PortRecord* record_ = nullptr;  // Null before `start`, and once it has been abandoned.
 
   std::uint32_t settings_changes_ = 0;
-  std::uint64_t announced_ = 0;  // The inbox's count when the holders were last told
   bool has_garbage_ = false;
   Time last_active_;
   Timer retry_timer_;  // Runs while the outbox's next record has been refused.

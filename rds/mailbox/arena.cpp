@@ -66,7 +66,7 @@ Place Arena::allocate(std::uint32_t length) {
   Place* next = place != 0 ? find<Place>(place, length) : nullptr;
   if (next == nullptr) return 0;
   if (reused != 0) {
-    state_.free[block_class] = *next;
+    prefetch(state_.free[block_class] = *next);
   } else {
     state_.top = place + places_in(block_class);
   }

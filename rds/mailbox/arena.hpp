@@ -28,6 +28,14 @@ class Arena : Pinned {
     return reinterpret_cast<Record*>(find_bytes(place, kBlockAlignment + std::uint64_t{length}));
   }
   Status failure() const;
+  // The other side has often just used a block, so fetching it takes long.
+  void prefetch(Place place) const {
+    const std::size_t index = segment_of(place);
+    if (index >= kSegments || !segments_[index]) return;
+    const std::byte* block = segments_[index]->mapping.bytes().data() + offset_in_segment(place);
+    __builtin_prefetch(block, 1);
+    __builtin_prefetch(block + kBlockAlignment, 1);
+  }
 
   // For the list's writer. The block can be found, unless this gives 0 and sets `failure`.
   Place allocate(std::uint32_t length);

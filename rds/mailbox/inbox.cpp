@@ -41,7 +41,7 @@ Status InboxWriter::restore(const Visit& visit) {
   }
   last_popped_length_ = record.length;
 
-  const std::uint64_t pushed = page_.host.pushed;
+  const std::uint64_t pushed = page_.host.stored;
   if (pushed < popped_) return {EPROTO, "more has been consumed than was there"};
   last_pushed_ = last_popped_;
   for (pushed_ = popped_; pushed_ < pushed; ++pushed_) {
@@ -70,8 +70,7 @@ Result<Place> InboxWriter::push(ReceiveRecord record, Bytes payload) {
     page_.host.first = place;
   }
   last_pushed_ = place;
-  // Whoever wakes the holders for it orders this store before its look at their flags.
-  page_.host.pushed.store(++pushed_, std::memory_order_release);
+  page_.host.stored.store(++pushed_, std::memory_order_release);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   return place;
 }
@@ -97,6 +96,7 @@ bool InboxReader::peek(Incoming& first) {
   ReceiveRecord record;
   ReceiveRecord* whole = find_whole(arena_, peeked_, record);
   if (whole == nullptr) throw std::bad_alloc();
+  arena_.prefetch(record.next);
   first = {{record.from, record.port},
            {payload_of(*whole), record.length},
            record.rdma_cookie,

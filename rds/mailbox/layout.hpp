@@ -98,21 +98,23 @@ struct MailboxPage {
     std::array<Tail, 2> tails;
     std::array<Shared<Place>, 2> last_consumed;
 
-    Shared<std::uint64_t> first_serial;
-    Shared<Place> first;
-    // A new host clears `taken` and then reads this; a holder does the reverse.
-    Shared<std::uint32_t> is_reclaiming;
+    // These seldom change.
+    alignas(64) Shared<std::uint64_t> first_serial;
     Shared<std::uint32_t> unreported_cookies;
-    std::uint64_t reclaimed;
-    ArenaState arena;
-
     PortOptions options;
     Endpoint connected;
+
+    // The host seldom reads these.
+    alignas(64) Shared<Place> first;
+    // A new host clears `taken` and then reads this; a holder does the reverse.
+    Shared<std::uint32_t> is_reclaiming;
+    std::uint64_t reclaimed;
+    ArenaState arena;
   } holders;
 
   struct alignas(64) Host {
-    Shared<std::uint64_t> taken;  // The serial up to which it has read the outbox
-    Shared<std::uint64_t> pushed;
+    Shared<std::uint64_t> taken;   // The serial up to which it has read the outbox
+    Shared<std::uint64_t> pushed;  // `stored`, as holders have been told it
     // What has been sent, less these, is on the send budget.
     Shared<std::uint64_t> released_bytes;
     Shared<std::uint64_t> released_messages;
@@ -122,8 +124,11 @@ struct MailboxPage {
     // The socket has been closed and has lingered.
     Shared<std::uint32_t> has_finished;
 
-    Shared<std::uint64_t> first_serial;
+    alignas(64) Shared<std::uint64_t> first_serial;
     Shared<Place> first;
+
+    // Holders seldom read these.
+    alignas(64) Shared<std::uint64_t> stored;  // The inbox's count
     // The host is changing the descriptor and its flags, so its death may leave them apart.
     Shared<std::uint32_t> is_raising;
     // The ports, folded, whose congestion has refused a sender that now waits for a sign.

@@ -32,6 +32,7 @@ void OutboxWriter::for_each(auto visit) {
     auto* record = arena_.find<SendRecord>(place);
     if (record == nullptr || record->serial <= serial) return;
     serial = record->serial;
+    arena_.prefetch(record->next);
     if (!visit(*record, std::exchange(place, record->next))) return;
   }
 }
@@ -172,6 +173,7 @@ Status OutboxReader::read(Place place, Entry& entry) {
   auto* whole = arena_.find<SendRecord>(place, record.length);
   if (whole == nullptr) return arena_.failure();
   entry.payload = {payload_of(*whole), record.length};
+  arena_.prefetch(record.next);
   return {};
 }
 
