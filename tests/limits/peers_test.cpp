@@ -93,6 +93,7 @@ TEST_P(Limits, Handshakes) {
   set("RDS_HANDSHAKE_TIMEOUT_MS", "600000");
   run_node(8, [&] {
     std::vector<TcpSocket> silent;
+    silent.reserve(kOverload * kLimit);
     for (int i = 0; i < kOverload * kLimit; ++i) {
       silent.push_back(TcpSocket::connect(smaller(i), listener(kNode)));
     }

@@ -186,6 +186,7 @@ TEST_P(TcpSystem, ServesMorePeersThanItHasDescriptorsAndLeavesTheProgramSome) {
       for (int i = 0; i < kPeers; ++i) ASSERT_EQ(socket.receive(), text);
     }
     std::vector<int> own;
+    own.reserve(kLimit / 8);
     for (int i = 0; i < kLimit / 8 - 2; ++i) own.push_back(::dup(STDERR_FILENO));
     EXPECT_EQ(std::ranges::count(own, -1), 0);
     for (const int fd : own) ::close(fd);
