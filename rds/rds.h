@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <stdint.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/types.h>
 #include <time.h>
@@ -50,12 +51,33 @@ RDS_API int rds_fcntl(int fd, int command, ...);
 /* Takes any descriptors, RDS or not. */
 RDS_API int rds_poll(struct pollfd* fds, nfds_t count, int timeout_ms);
 
+/* For an ordinary epoll descriptor, with any descriptors in it. While it waits, this thread moves
+ * the messages itself, as in rds_poll, which saves a hand-off for each. */
+RDS_API int rds_epoll_wait(int epoll_fd, struct epoll_event* events, int count, int timeout_ms);
+
 /* Waits for outstanding acks up to SO_LINGER, or else RDS_LINGER_MS. */
 RDS_API int rds_close(int fd);
 
 /* The calling thread's last failure in words, with the remedy; "" before the first. The text is
  * valid until the thread's next librds call. */
 RDS_API const char* rds_last_error(void);
+
+/* The library's version, such as "0.2.0". */
+RDS_API const char* rds_version(void);
+
+/* Gives a setting, such as "RDS_TRANSPORT", a value that wins over the environment. NULL takes it
+ * back. EINVAL for an unknown name or a bad value, and EBUSY once the settings have been read. */
+RDS_API int rds_set_setting(const char* name, const char* value);
+
+#define RDS_LOG_ERROR 1
+#define RDS_LOG_WARNING 2
+#define RDS_LOG_INFO 3
+#define RDS_LOG_DEBUG 4
+
+/* Sends the lines that RDS_LOG lets through to `callback`, or with NULL to stderr again. It runs
+ * on any thread, one line at a time. A librds call from it fails with EDEADLK. */
+typedef void rds_log_callback(int level, const char* line, void* user_data);
+RDS_API int rds_set_log_callback(rds_log_callback* callback, void* user_data);
 
 /* What follows is librds's own, at level SOL_RDS, numbered clear of Linux's and Oracle's. */
 
@@ -71,10 +93,36 @@ RDS_API const char* rds_last_error(void);
 /* getsockopt only, with struct rds_peer_unacked. */
 #define RDS_PEER_UNACKED 21002
 
+/* int, 0 or 1. Reports the ports that this socket sends to with RDS_CMSG_PORT_EVENT. */
+#define RDS_PORT_EVENTS 21003
+
+/* getsockopt only, with a sockaddr_in or sockaddr_in6 as the value. It succeeds if a send to that
+ * destination would not have to wait. Otherwise it fails as a non-blocking send would, and has the
+ * same effect on poll. */
+#define RDS_PEER_WRITABLE 21004
+
+/* int, 0 or 1. After a send has failed with ENOBUFS, the socket does not show POLLOUT until
+ * that send may work. In return the end of congestion does not show as POLLIN. */
+#define RDS_EXACT_POLLOUT 21005
+
+/* setsockopt only, with any int. Makes the receives of this process that are blocked on the socket
+ * fail with ECANCELED. If there is none, the next one that would block does. */
+#define RDS_WAKE_RECEIVERS 21006
+
+/* getsockopt only, int. A new descriptor, which the caller closes, for an event loop that owns its
+ * wait. Watch it for reading in place of the socket, and then receive without blocking until
+ * EAGAIN. That receive moves the messages itself, which saves a hand-off for each, and it may find
+ * none. */
+#define RDS_LOOP_DESCRIPTOR 21007
+
+/* int, 0 or 1. Each further message gives a socket that is readable already a new EPOLLET edge. */
+#define RDS_EVERY_EDGE 21008
+
 /* Read like the RDS_INFO_* options. Later releases may append to a record, so step through the
  * result by the record size that getsockopt returns. */
 #define RDS_INFO_NODES 21100 /* struct rds_info_node */
 #define RDS_INFO_LINKS 21101 /* struct rds_info_link */
+#define RDS_INFO_PORTS 21102 /* struct rds_info_port */
 
 /* Carries struct rds_peer_event. It arrives in order with the data, as a receive that returns 0
  * with msg_namelen 0. */
@@ -84,7 +132,13 @@ RDS_API const char* rds_last_error(void);
 #define RDS_PEER_DOWN 2
 #define RDS_PEER_RESTARTED 3 /* It is up, and what was sent to its earlier life is gone. */
 
-/* A peer's address. The port is not used. */
+/* Carries struct rds_port_event, and arrives as a peer event does. Only librds peers send them. */
+#define RDS_CMSG_PORT_EVENT 21001
+
+#define RDS_PORT_CLOSED 1 /* Its socket has closed, or it was not bound. */
+#define RDS_PORT_BOUND 2  /* It is bound again. */
+
+/* A peer's address. Only a port event uses the port. */
 union rds_peer_address {
   struct sockaddr any;
   struct sockaddr_in ipv4;
@@ -94,6 +148,12 @@ union rds_peer_address {
 struct rds_peer_event {
   union rds_peer_address peer;
   uint32_t state; /* RDS_PEER_UP, RDS_PEER_DOWN or RDS_PEER_RESTARTED */
+};
+
+struct rds_port_event {
+  union rds_peer_address peer;
+  uint32_t state;   /* RDS_PORT_CLOSED or RDS_PORT_BOUND */
+  uint32_t dropped; /* This socket's messages that the port has dropped since its last event */
 };
 
 struct rds_peer_unacked {
@@ -110,9 +170,10 @@ struct rds_info_node {
   uint32_t sockets;
   uint32_t connections;
   char program[16];
-  char transports[16]; /* Those it listens on, such as "rdma,tcp" */
-  char io[16];         /* "io_uring" or "epoll"; "" if the host does not answer */
-  char io_reason[160]; /* Why not io_uring, or "" */
+  char transports[16];        /* Those it listens on, such as "rdma,tcp" */
+  char io[16];                /* "io_uring" or "epoll"; "" if the host does not answer */
+  char io_reason[160];        /* Why not io_uring, or "" */
+  int64_t certificate_expiry; /* Of RDS_TLS_CERT_FILE, in seconds since 1970; otherwise 0 */
 };
 
 #define RDS_LINK_DOWN 0
@@ -141,6 +202,22 @@ struct rds_info_link {
   uint8_t peer_kind; /* RDS_LINK_PEER_* */
   uint8_t reserved[5];
   char last_error[256];
+  char cipher[48];         /* "" on a plain link */
+  char peer_identity[128]; /* What the peer has proved over TLS, or "" */
+};
+
+/* One for each bound port, and for each unbound one that has lately dropped messages. */
+struct rds_info_port {
+  struct in6_addr address;
+  uint64_t unread_messages;
+  uint64_t unread_bytes;
+  uint64_t unacked_messages;
+  uint64_t unacked_bytes;
+  uint64_t dropped_messages; /* Those that came while it was unbound, or were unread at a close */
+  uint32_t scope;
+  uint16_t port; /* In host byte order */
+  uint8_t is_bound;
+  uint8_t is_congested;
 };
 
 #ifdef __cplusplus

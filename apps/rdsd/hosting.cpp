@@ -10,7 +10,8 @@
 #include "apps/common/failure.hpp"
 #include "apps/common/stop_signal.hpp"
 #include "apps/common/transient_host.hpp"
-#include "rds/attach/daemon.hpp"
+#include "rds/api/library.hpp"
+#include "rds/client/daemon.hpp"
 
 namespace librds::tools::rdsd {
 namespace {

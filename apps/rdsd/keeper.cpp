@@ -16,7 +16,7 @@
 #include "apps/common/transient_host.hpp"
 #include "apps/rdsd/hosting.hpp"
 #include "rds/attach/credentials.hpp"
-#include "rds/attach/daemon.hpp"
+#include "rds/client/daemon.hpp"
 
 namespace librds::tools::rdsd {
 namespace {

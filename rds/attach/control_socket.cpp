@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "rds/base/unix_name.hpp"
-#include "rds/engine/clock.hpp"
+#include "rds/io/clock.hpp"
 
 namespace librds::attach {
 namespace {

@@ -25,6 +25,14 @@ Result<UniqueFd> take_name(std::string_view name, int type = SOCK_SEQPACKET);
 // Whether a datagram socket has the name. Unlike an attempt to take it, this is in nobody's way.
 bool is_datagram_name(std::string_view name);
 
+// All that another process needs of a socket, apart from the program's own descriptor.
+struct BoundSocket {
+  Endpoint local;
+  TransportKind transport = TransportKind::kTcp;
+  UniqueFd mailbox;
+  UniqueFd hidden_end;
+};
+
 struct Answer {
   Reply reply;
   PassedDescriptors descriptors;
@@ -47,7 +55,7 @@ class HostConnection {
   // Never blocks. False, with errno, if the request was not sent.
   bool send(Request request, std::span<const int> passed = {}) const;
   // For a connection with one user. Sends the request, and returns the reply or the failure that it
-  // reports; ECONNRESET if the host has gone. It blocks, so call it without the engine's lock.
+  // reports; ECONNRESET if the host has gone. It blocks, so call it without the lane's lock.
   Result<Answer> ask(const Request& request, std::span<const int> passed = {},
                      Time deadline = kNever) const;
 

@@ -50,8 +50,7 @@ std::span<const int> Deeds::descriptors() {
 
 Result<LedgerCopy> Deeds::copy_ledger(const Address& address) const {
   const LedgerHead& found = head();
-  LedgerCopy copy{found.generation, found.incarnation | 1, found.allow_digest,
-                  found.belongs_to_daemon != 0};
+  LedgerCopy copy{found.generation, found.incarnation | 1, found.belongs_to_daemon != 0};
   const int file = files_[0].get();
   if (found.address != address ||
       !read_records(file, Ledger::kPortsOffset, std::min(found.ports.size, Ledger::kPortCapacity),

@@ -6,7 +6,7 @@
 
 #include "rds/attach/control_socket.hpp"
 #include "rds/core/ledger.hpp"
-#include "rds/mailbox/shared_memory.hpp"
+#include "rds/io/shared_memory.hpp"
 
 namespace librds::attach {
 
@@ -14,7 +14,6 @@ namespace librds::attach {
 struct LedgerCopy {
   std::uint64_t generation = 0;
   std::uint64_t incarnation = 0;
-  std::uint64_t allow_digest = 0;
   bool belongs_to_daemon = false;
   std::vector<ConnectionRecord> connections;
   std::vector<PortRecord> ports;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
 #include <sstream>
 
+#include "rds/base/terms.hpp"
 #include "rds/base/unique_fd.hpp"
 
 namespace librds::attach {
@@ -15,24 +15,6 @@ namespace {
 std::string node_prefix(std::uint16_t tcp_port) { return concat("librds/", tcp_port, "/node/"); }
 
 }  // namespace
-
-std::uint64_t allow_digest(const Settings& settings) {
-  if (settings.allow.empty()) return 0;
-  std::set<std::string> prefixes;
-  for (const AddressRange& range : settings.allow) {
-    std::string bits;
-    for (unsigned bit = 0; bit < range.prefix_bits; ++bit) {
-      bits += (range.base.bytes[bit / 8] & 0x80 >> bit % 8) != 0 ? '1' : '0';
-    }
-    prefixes.insert(bits + ',');
-  }
-  // FNV-1a, because std::hash may differ between two programs.
-  std::uint64_t digest = 0xcbf29ce484222325;
-  for (const std::string& prefix : prefixes) {
-    for (const unsigned char letter : prefix) digest = (digest ^ letter) * 0x100000001b3;
-  }
-  return std::max<std::uint64_t>(digest, 1);
-}
 
 std::string node_name(std::uint16_t tcp_port, const Address& address) {
   return concat(node_prefix(tcp_port), address);
@@ -44,8 +26,10 @@ Text heirs_name(std::uint16_t tcp_port, const Address& address) {
 
 std::string daemon_name(const Settings& settings, Daemon kind) {
   if (kind == Daemon::kService) return concat("librds/", settings.tcp_port, "/service");
+  const Terms terms = Terms::of(settings);
   return concat("librds/", settings.tcp_port, "/transient/", ::geteuid(), "/",
-                static_cast<int>(settings.transport), "/", allow_digest(settings));
+                static_cast<int>(settings.transport), "/", terms.allow_digest,
+                terms.uses_tls != 0 ? concat("/tls/", terms.exempt_digest) : Text());
 }
 
 std::vector<std::string> list_node_names(std::uint16_t tcp_port) {
@@ -61,6 +45,10 @@ std::vector<std::string> list_node_names(std::uint16_t tcp_port) {
   std::ranges::sort(names);
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
+}
+
+std::optional<Address> address_in_node_name(const std::string& name) {
+  return Address::parse(name.substr(name.rfind('/') + 1));
 }
 
 std::optional<SocketName> SocketName::parse(const std::string& text) {

@@ -20,10 +20,8 @@ enum class Daemon : std::uint8_t {
 // than this process has.
 using NodeKey = std::pair<std::uint16_t, Address>;
 
-// Stands for RDS_ALLOW, whatever the order and spelling of its ranges. 0 if it is not set.
-std::uint64_t allow_digest(const Settings& settings);
-
 std::string node_name(std::uint16_t tcp_port, const Address& address);
+std::optional<Address> address_in_node_name(const std::string& name);
 // It is taken while any process holds the deeds of the address.
 Text heirs_name(std::uint16_t tcp_port, const Address& address);
 std::string daemon_name(const Settings& settings, Daemon kind);

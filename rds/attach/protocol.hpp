@@ -14,6 +14,7 @@
 #include <type_traits>
 
 #include "rds/base/log.hpp"
+#include "rds/base/terms.hpp"
 #include "rds/core/port.hpp"
 
 namespace librds::attach {
@@ -70,7 +71,7 @@ struct Request {
   std::uint64_t id = 0;
   std::uint64_t cookie = 0;
   std::uint64_t inode = 0;
-  std::uint64_t allow = 0;  // The client's allow_digest()
+  Terms terms;              // The client's
   std::uint64_t token = 0;  // What the client writes to a mailbox while it has the mutex
   Endpoint endpoint;
   PortOptions options;

@@ -1,7 +1,10 @@
 // Running out of memory as a value, for code that has to go on from a known state.
 #pragma once
 
+#include <cerrno>
 #include <new>
+
+#include "rds/base/status.hpp"
 
 namespace librds {
 
@@ -12,6 +15,18 @@ namespace librds {
     return true;
   } catch (const std::bad_alloc&) {
     return false;
+  }
+}
+
+inline Status no_memory() { return {ENOMEM, "the process is out of memory"}; }
+
+// Runs `body`, which returns a Status or a Result, and gives ENOMEM if an allocation fails in it.
+template <typename Body>
+auto or_no_memory(Body body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return no_memory();
   }
 }
 

@@ -157,7 +157,8 @@ Status as_protocol_version(const Variable& variable, Settings& to) {
 
 constexpr std::string_view kRangesExpected = "CIDR ranges such as 10.0.0.0/8,fd00::/64";
 
-Status as_allow_list(const Variable& variable, Settings& to) {
+template <auto kField>
+Status as_ranges(const Variable& variable, Settings& to) {
   constexpr std::string_view kSeparators = ", \t\r\n";
   const std::string_view text = variable.text();
   for (std::size_t start = text.find_first_not_of(kSeparators); start < text.size();) {
@@ -165,10 +166,10 @@ Status as_allow_list(const Variable& variable, Settings& to) {
     const std::string_view item = text.substr(start, end - start);
     const std::optional<AddressRange> range = AddressRange::parse(item);
     if (!range) return invalid(variable, kRangesExpected, ", not '", Escaped{item}, "'");
-    to.allow.push_back(*range);
+    (to.*kField).push_back(*range);
     start = text.find_first_not_of(kSeparators, end);
   }
-  return to.allow.empty() ? invalid(variable, kRangesExpected) : Status();
+  return (to.*kField).empty() ? invalid(variable, kRangesExpected) : Status();
 }
 
 struct Entry {
@@ -186,6 +187,7 @@ constexpr Entry kTable[] = {
     {"RDS_LOG", as_word<&Settings::log, kLogWords>},
     {"RDS_LINGER_MS", as_time<&Settings::linger, 0, kDayMs>},
     {"RDS_STARTUP_HOLD_MS", as_time<&Settings::startup_hold, 0, 60'000>},
+    {"RDS_PORT_HOLD_MS", as_time<&Settings::port_hold, 0, 60'000>},
     {"RDS_HOST_WAIT_MS", as_time<&Settings::host_wait, 0, kDayMs>},
     {"RDS_WATCH_PARENT", as_switch<&Settings::watch_parent>},
     {"RDS_SPIN_US", as_time<&Settings::spin, 0, 1'000'000>},
@@ -204,6 +206,12 @@ constexpr Entry kTable[] = {
     {"RDS_TCP_SNDBUF", as_bytes<&Settings::tcp_sndbuf, 0, kGiB>},
     {"RDS_TCP_RCVBUF", as_bytes<&Settings::tcp_rcvbuf, 0, kGiB>},
 
+    {"RDS_TLS_PSK_FILE", as_text<&Settings::tls_psk_file>},
+    {"RDS_TLS_CERT_FILE", as_text<&Settings::tls_cert_file>},
+    {"RDS_TLS_KEY_FILE", as_text<&Settings::tls_key_file>},
+    {"RDS_TLS_CA_FILE", as_text<&Settings::tls_ca_file>},
+    {"RDS_TLS_EXEMPT", as_ranges<&Settings::tls_exempt>},
+
     {"RDS_PROTOCOL_VERSION", as_protocol_version},
     {"RDS_RESOLVE_RETRIES", as_count<&Settings::resolve_retries, 0, 100>},
     {"RDS_RESOLVE_TIMEOUT_MS", as_time<&Settings::resolve_timeout, 1, kDayMs>},
@@ -216,7 +224,7 @@ constexpr Entry kTable[] = {
     {"RDS_IB_FABRIC_QOS", as_switch<&Settings::ib_fabric_qos>},
     {"RDS_IB_REUSE_KEYS", as_switch<&Settings::ib_reuse_keys>},
 
-    {"RDS_ALLOW", as_allow_list},
+    {"RDS_ALLOW", as_ranges<&Settings::allow>},
     {"RDS_MAX_PEERS", as_count<&Settings::max_peers, 1, kGiB>},
     {"RDS_FORGET_MS", as_time<&Settings::forget, 1, 365 * kDayMs>},
     {"RDS_MAX_HANDSHAKES", as_count<&Settings::max_handshakes, 1, kGiB>},
@@ -224,6 +232,7 @@ constexpr Entry kTable[] = {
     {"RDS_MAX_PONGS", as_count<&Settings::max_pongs, 1, kGiB>},
     {"RDS_MAX_PEER_BYTES", as_bytes<&Settings::max_peer_bytes, 4096, 1024 * kGiB>},
     {"RDS_MAX_BUFFER", as_bytes<&Settings::max_buffer, 4096, kGiB - 1>},
+    {"RDS_MAX_SEND_BYTES", as_bytes<&Settings::max_send_bytes, 1 << 20, (1 << 20) + 4096>},
     {"RDS_MAX_SOCKET_MESSAGES", as_count<&Settings::max_socket_messages, 1, kGiB>},
     {"RDS_MAX_REGIONS", as_count<&Settings::max_regions, 1, kGiB>},
     {"RDS_MAX_CLIENT_SOCKETS", as_count<&Settings::max_client_sockets, 1, kGiB>},

@@ -29,6 +29,7 @@ struct Settings {
 
   Milliseconds linger{1000};
   Milliseconds startup_hold{1000};
+  Milliseconds port_hold{0};
   Milliseconds host_wait{30'000};
   bool watch_parent = true;
   std::chrono::microseconds spin{100};
@@ -41,6 +42,13 @@ struct Settings {
   std::uint16_t tcp_port = 16385;
   std::uint32_t tcp_sndbuf = 0;  // 0 leaves it to the kernel.
   std::uint32_t tcp_rcvbuf = 0;
+
+  std::string tls_psk_file;
+  std::string tls_cert_file;
+  std::string tls_key_file;
+  std::string tls_ca_file;
+  std::vector<AddressRange> tls_exempt;
+  bool uses_tls() const { return !tls_psk_file.empty() || !tls_cert_file.empty(); }
 
   std::uint16_t protocol_version = 0x0401;  // Major in the high byte.
   std::uint32_t resolve_retries = 2;
@@ -55,6 +63,7 @@ struct Settings {
   bool ib_reuse_keys = false;
 
   std::uint32_t max_buffer = 64 << 20;
+  std::uint32_t max_send_bytes = 1 << 20;
   std::uint32_t max_peers = 65536;
   std::uint32_t max_handshakes = 4096;
   Milliseconds handshake_timeout{5000};

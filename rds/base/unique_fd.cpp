@@ -131,6 +131,11 @@ StandardNumbersReserved::~StandardNumbersReserved() {
   errno = saved;
 }
 
+UniqueFd duplicate_descriptor(int fd) {
+  return open_descriptor(
+      [fd] { return static_cast<int>(::syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 0)); });
+}
+
 bool is_library_descriptor(int fd) { return marked.contains(fd); }
 
 int next_library_descriptor(int first, int last) { return marked.next(first, last); }

@@ -88,6 +88,9 @@ UniqueFd open_descriptor(auto open) {
   return UniqueFd(open());
 }
 
+// A copy that the library owns, or none.
+UniqueFd duplicate_descriptor(int fd);
+
 // Whether the library owns the descriptor. It needs no lock.
 bool is_library_descriptor(int fd);
 // The first such descriptor from `first` to `last`, or -1.

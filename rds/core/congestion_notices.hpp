@@ -13,8 +13,8 @@
 #include <map>
 #include <optional>
 
+#include "rds/base/list.hpp"
 #include "rds/base/types.hpp"
-#include "rds/core/list.hpp"
 #include "rds/wire/control.hpp"
 
 namespace librds {

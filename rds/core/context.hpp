@@ -13,11 +13,12 @@
 #include <random>
 
 #include "rds/base/address.hpp"
+#include "rds/base/list.hpp"
 #include "rds/base/log.hpp"
 #include "rds/base/settings.hpp"
+#include "rds/base/terms.hpp"
 #include "rds/core/backoff.hpp"
 #include "rds/core/counters.hpp"
-#include "rds/core/list.hpp"
 #include "rds/core/message.hpp"
 #include "rds/core/port.hpp"
 #include "rds/core/timer.hpp"
@@ -43,6 +44,7 @@ class Context : Pinned {
   ~Context();
 
   const Settings& settings() const { return settings_; }
+  const Terms& terms() const { return terms_; }
   Counters& counters() { return counters_; }
   Log& log() { return log_; }
   MessagePool& pool() { return pool_; }
@@ -93,6 +95,7 @@ class Context : Pinned {
                                                  std::optional<TransportKind> wanted);
 
   Settings settings_;
+  Terms terms_ = Terms::of(settings_);
   TimerQueue timers_;
   Log log_;
   Counters counters_;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <map>
 
-#include "rds/core/list.hpp"
+#include "rds/base/list.hpp"
 #include "rds/core/message.hpp"
 #include "rds/core/port.hpp"
 

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <span>
 
+#include "rds/base/terms.hpp"
 #include "rds/core/peer_history.hpp"
 
 namespace librds {
@@ -64,7 +65,7 @@ struct LedgerHead {
 
   std::uint64_t generation = 0;  // One more than that of the ledger which it continues
   std::uint64_t incarnation = 0;
-  std::uint64_t allow_digest = 0;
+  Terms terms;  // The host's
   Address address;
   std::uint32_t belongs_to_daemon = 0;
   Table connections;

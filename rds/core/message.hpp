@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "rds/base/list.hpp"
 #include "rds/base/types.hpp"
-#include "rds/core/list.hpp"
 #include "rds/core/timer.hpp"
 
 namespace librds {

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "rds/base/status.hpp"
 #include "rds/base/types.hpp"
@@ -43,6 +44,9 @@ struct LinkInfo {
   std::uint64_t payload_bytes_due = 0;
   std::uint32_t bytes_written = 0;
   std::uint32_t bytes_acknowledged = 0;
+  // TLS; both are empty on a plain link.
+  std::string cipher;
+  std::string peer_identity;
 };
 
 // How one link differs from another, in all that the protocol has to know. It never changes.
@@ -116,6 +120,8 @@ class Transport : Pinned {
   virtual Result<std::unique_ptr<Listener>> listen(Node& node) = 0;
   // Follows each round of Link::transmit calls, so that they can share system calls.
   virtual void finish_transmit() {}
+  // When the certificate that it shows to peers ends, in seconds since 1970. 0 without one.
+  virtual std::int64_t certificate_expiry() const { return 0; }
 };
 
 }  // namespace librds

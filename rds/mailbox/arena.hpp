@@ -8,8 +8,8 @@
 #include <bit>
 #include <memory>
 
+#include "rds/io/shared_memory.hpp"
 #include "rds/mailbox/layout.hpp"
-#include "rds/mailbox/shared_memory.hpp"
 
 namespace librds {
 

@@ -18,7 +18,7 @@
 #include <atomic>
 
 #include "rds/core/port.hpp"
-#include "rds/socket/descriptor.hpp"
+#include "rds/mailbox/descriptor.hpp"
 
 namespace librds {
 

@@ -8,8 +8,8 @@
 #include <random>
 #include <thread>
 
-#include "rds/attach/daemon.hpp"
-#include "rds/engine/clock.hpp"
+#include "rds/client/daemon.hpp"
+#include "rds/io/clock.hpp"
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {

@@ -12,11 +12,11 @@
 #include <random>
 #include <thread>
 
+#include "rds/api/library.hpp"
 #include "rds/attach/control_socket.hpp"
 #include "rds/attach/names.hpp"
-#include "rds/engine/clock.hpp"
+#include "rds/io/clock.hpp"
 #include "rds/mailbox/outbox.hpp"
-#include "rds/socket/library.hpp"
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <thread>
 
-#include "rds/socket/library.hpp"
+#include "rds/api/library.hpp"
 
 namespace librds::testing {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "rds/attach/control_socket.hpp"
 #include "rds/attach/names.hpp"
-#include "rds/engine/clock.hpp"
+#include "rds/io/clock.hpp"
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {

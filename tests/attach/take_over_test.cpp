@@ -6,7 +6,7 @@
 #include <list>
 #include <thread>
 
-#include "rds/attach/daemon.hpp"
+#include "rds/client/daemon.hpp"
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {

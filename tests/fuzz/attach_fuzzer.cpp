@@ -4,9 +4,9 @@
 // client asks for leaves the process.
 #include <unistd.h>
 
-#include "rds/attach/host.hpp"
+#include "rds/api/library.hpp"
 #include "rds/core/node.hpp"
-#include "rds/socket/library.hpp"
+#include "rds/host/host.hpp"
 #include "tests/fuzz/fuzzer.hpp"
 
 namespace librds::fuzz::attachment {
@@ -49,7 +49,7 @@ class Scene {
     // Only the name of its door is shared with other processes, so that one is this process's own.
     door_ = Address::from(in_addr{htonl(0x0b000000 + ::getpid())});
     FUZZ_CHECK(library().host().host(door_).ok());
-    bystander_ = *engine().context().bind({{door_, 9}});
+    bystander_ = *lane().context().bind({{door_, 9}});
     ends_.emplace(std::move(*Descriptor::open(0)));
     owned_ = *library().open_socket(0);
     OpenSocket& owner = *library().table().find(owned_);
@@ -91,15 +91,15 @@ class Scene {
       case Step::kClose: ends_->their_end.reset(); break;
       default: check_name(input.take_bytes(input.take()));
     }
-    engine().step();
+    lane().step();
   }
 
   void check_bystander_is_served() {
     const std::uint16_t port = bystander_->local().port;
     for (Incoming first; bystander_->peek(first);) bystander_->consume();
-    engine().step();
+    lane().step();
     FUZZ_CHECK(send_from_bystander(port, 77).ok());
-    engine().step();
+    lane().step();
     bool has_arrived = false;
     for (Incoming first; bystander_->peek(first); bystander_->consume()) {
       has_arrived |= first.from.port == port && first.payload.size() == 77;
@@ -109,7 +109,7 @@ class Scene {
 
  private:
   static Library& library() { return *Library::current(); }
-  static Engine& engine() { return library().engine(); }
+  static Lane& lane() { return library().lane(); }
   Address here_if_node(const Address& address) const { return address == kNode ? door_ : address; }
 
   static void check_name(Bytes bytes) {
@@ -120,13 +120,13 @@ class Scene {
 
   void reconnect() {
     connection_.emplace(
-        std::move(*HostConnection::open(node_name(engine().settings().tcp_port, door_))));
-    engine().step();
+        std::move(*HostConnection::open(node_name(lane().settings().tcp_port, door_))));
+    lane().step();
   }
 
   void ask(Bytes packet, Passed passed) {
     const std::array choices{-1, ends_->descriptor.our_end(), ends_->their_end.get(), owned_,
-                             engine().reactor().descriptor()};
+                             lane().reactor().descriptor()};
     const int fd = choices.at(static_cast<int>(passed));
     // Any trusted client may ask for the whole address, and `change_host` covers that.
     if (Input(packet).take<Request>().operation == Operation::kYield) return;
@@ -135,7 +135,7 @@ class Scene {
         Input(packet).take<Request>().operation != Operation::kAdopt)
       return;
     send_packet(connection_->descriptor(), packet, {&fd, fd >= 0 ? 1U : 0U});
-    engine().step();
+    lane().step();
     read_replies();
   }
 
@@ -185,7 +185,7 @@ class Scene {
     const auto value = input.take<std::uint32_t>();
     UniqueFd listener;
     bystander_->close();
-    engine().step();
+    lane().step();
     const bool has_yielded = library().host().yield(door_, {}, listener).ok();
     if (has_yielded) {
       library().host().hang_up_on(door_);
@@ -201,7 +201,7 @@ class Scene {
         FUZZ_CHECK(::pwrite(ledger.get(), words.data(), sizeof words, start) > 0);
       }
       connection_->send({.operation = Operation::kInherit}, std::array{ledger.get()});
-      engine().step();
+      lane().step();
       connection_->send({.operation = Operation::kRejoin,
                          .flags = kHasTransport,
                          .inode = inode_,
@@ -209,14 +209,14 @@ class Scene {
                         std::array{memory_->file().get(), ends_->descriptor.our_end()});
     }
     // The node's own clock is moved on, so that a wait for sockets that never come takes no time.
-    for (int round = 0; round < 3; ++round) engine().step();
+    for (int round = 0; round < 3; ++round) lane().step();
     for (int round = 0; library().host().tenure_of(door_)->is_recovering(); ++round) {
       FUZZ_CHECK(round < 100);
-      engine().context().set_time(engine().context().now() + std::chrono::milliseconds(50));
-      engine().context().fire_timers();
+      lane().context().set_time(lane().context().now() + std::chrono::milliseconds(50));
+      lane().context().fire_timers();
     }
     read_replies();
-    bystander_ = *engine().context().bind({{door_, 0}});
+    bystander_ = *lane().context().bind({{door_, 0}});
   }
 
   Status send_from_bystander(std::uint16_t port, std::uint32_t size) {
@@ -225,7 +225,7 @@ class Scene {
     return bystander_->send({.to = {door_, port}, .pieces = {&piece, 1}, .length = size});
   }
 
-  std::lock_guard<EngineLock> lock_{Library::mutex()};
+  std::lock_guard<LaneLock> lock_{Library::mutex()};
   Address door_;
   Socket* bystander_ = nullptr;
   int owned_ = -1;

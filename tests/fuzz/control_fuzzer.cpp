@@ -1,5 +1,5 @@
 // The control messages of sendmsg.
-#include "rds/socket/send_control.hpp"
+#include "rds/api/send_control.hpp"
 #include "tests/fuzz/fuzzer.hpp"
 
 namespace librds::fuzz::control {

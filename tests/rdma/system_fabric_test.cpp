@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "rds/core/node.hpp"
-#include "rds/engine/transports.hpp"
+#include "transport/transports.hpp"
 
 namespace librds::rdma {
 namespace {

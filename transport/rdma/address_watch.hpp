@@ -3,7 +3,7 @@
 #pragma once
 
 #include "rds/base/unique_fd.hpp"
-#include "rds/engine/reactor.hpp"
+#include "rds/io/reactor.hpp"
 #include "transport/rdma/fabric.hpp"
 
 namespace librds::rdma {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "rds/core/list.hpp"
+#include "rds/base/list.hpp"
 #include "rds/core/timer.hpp"
 #include "rds/core/transport.hpp"
 #include "transport/rdma/fabric.hpp"

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "rds/engine/transports.hpp"
 #include "transport/rdma/address_watch.hpp"
 #include "transport/rdma/system_id.hpp"
 #include "transport/rdma/system_verbs.hpp"
 #include "transport/rdma/transport.hpp"
+#include "transport/transports.hpp"
 
 namespace librds::rdma {
 namespace {

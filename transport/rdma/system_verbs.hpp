@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "rds/base/unique_fd.hpp"
-#include "rds/engine/reactor.hpp"
+#include "rds/io/reactor.hpp"
 #include "transport/rdma/fabric.hpp"
 #include "transport/rdma/locked_memory.hpp"
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "rds/core/context.hpp"
-#include "rds/engine/reactor.hpp"
+#include "rds/io/reactor.hpp"
 #include "transport/rdma/fabric.hpp"
 #include "transport/rdma/listener.hpp"
 

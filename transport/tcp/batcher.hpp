@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "rds/core/list.hpp"
+#include "rds/base/list.hpp"
 #include "transport/tcp/burst.hpp"
 #include "transport/tcp/network.hpp"
 

@@ -10,7 +10,7 @@
 
 #include "rds/base/address.hpp"
 #include "rds/base/status.hpp"
-#include "rds/engine/reactor.hpp"
+#include "rds/io/reactor.hpp"
 
 namespace librds::tcp {
 

@@ -1,9 +1,9 @@
 // Puts the transport on the system's network, with io_uring if that is wanted and allowed.
-#include "rds/engine/process.hpp"
-#include "rds/engine/transports.hpp"
+#include "rds/io/process.hpp"
 #include "transport/tcp/system_network.hpp"
 #include "transport/tcp/transport.hpp"
 #include "transport/tcp/uring.hpp"
+#include "transport/transports.hpp"
 
 namespace librds {
 

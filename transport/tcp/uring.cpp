@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "rds/base/unique_fd.hpp"
-#include "rds/engine/unforked_memory.hpp"
+#include "rds/io/unforked_memory.hpp"
 
 namespace librds::tcp {
 namespace {

@@ -10,9 +10,9 @@
 #include <cstdlib>
 
 #include "apps/common/transient_host.hpp"
+#include "rds/api/c_boundary.hpp"
+#include "rds/api/library.hpp"
 #include "rds/attach/names.hpp"
-#include "rds/socket/c_boundary.hpp"
-#include "rds/socket/library.hpp"
 
 namespace librds::preload {
 namespace {
@@ -72,7 +72,7 @@ bool is_still_rds(int fd) {
   return false;
 }
 
-bool is_inside_library() { return EngineLock::is_held_here(); }
+bool is_inside_library() { return LaneLock::is_held_here(); }
 
 bool borrows_memory() {
   const pid_t owner = memory_owner;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "rds/base/unique_fd.hpp"
-#include "rds/socket/socket_table.hpp"
+#include "rds/client/socket_table.hpp"
 
 namespace librds::preload {
 

@@ -5,8 +5,8 @@
 
 #include "apps/rds-run/preload/descriptors.hpp"
 #include "apps/rds-run/preload/route.hpp"
-#include "rds/socket/c_boundary.hpp"
-#include "rds/socket/library.hpp"
+#include "rds/api/c_boundary.hpp"
+#include "rds/api/library.hpp"
 
 namespace librds::preload {
 namespace {
@@ -20,7 +20,7 @@ int explained(const char* call, int result, bool is_like_kernel(int code)) {
     const std::string line = concat(call, " failed: ", rds_last_error());
     if (Library::current() == nullptr) {
       if (!is_like_kernel(code)) log_to_stderr(LogLevel::kError, line);
-    } else if (Log& log = Library::current()->engine().context().log(); is_like_kernel(code)) {
+    } else if (Log& log = Library::current()->lane().context().log(); is_like_kernel(code)) {
       log.info(line);
     } else {
       log.warning(line);

@@ -1,0 +1,196 @@
+// <rds/rds.h>: each function checks its pointers, and hands over to a socket call.
+#include <climits>
+#include <cstdarg>
+
+#include "rds/api/c_boundary.hpp"
+#include "rds/api/calls.hpp"
+
+namespace librds {
+namespace {
+
+// Plain data, so that a call from a destructor at thread exit is safe.
+thread_local std::array<char, 512> last_error_text;
+
+// Runs `body` with the locks of the socket behind the descriptor.
+template <typename Body>
+auto on_socket(int fd, Body body) {
+  return c_call([&]() -> std::invoke_result_t<Body, Call&> {
+    Call call(fd);
+    if (!call) return call.failure();
+    return body(call);
+  });
+}
+
+// The same for a send or a receive.
+template <typename Body>
+auto waiting_on_socket(int fd, Body body) {
+  return cancellable_c_call([&](Cancellable cancellable) -> std::invoke_result_t<Body, Call&> {
+    Call call(fd, cancellable);
+    if (!call) return call.failure();
+    return body(call);
+  });
+}
+
+Status unknown_level(int level) {
+  return {ENOPROTOOPT, concat("an RDS socket has no options at level ", level)};
+}
+
+}  // namespace
+
+[[gnu::noinline]] int report_failure(const Status& failure) {
+  const std::size_t size =
+      std::string_view(failure.text()).copy(last_error_text.data(), last_error_text.size() - 1);
+  last_error_text[size] = '\0';
+  errno = failure.code();
+  return -1;
+}
+
+}  // namespace librds
+
+using namespace librds;
+
+const char* rds_last_error() { return last_error_text.data(); }
+
+int rds_socket(int domain, int type, int protocol) {
+  return c_call([&] { return open_socket(domain, type, protocol); });
+}
+
+int rds_close(int fd) {
+  return c_call([&] { return close_socket(fd); });
+}
+
+int rds_bind(int fd, const sockaddr* address, socklen_t length) {
+  return c_call([&] {
+    {
+      const std::lock_guard lock(Library::mutex());
+      Library::check_descriptors();
+    }
+    Call call(fd);
+    return call ? bind_socket(call, address, length) : call.failure();
+  });
+}
+
+int rds_connect(int fd, const sockaddr* address, socklen_t length) {
+  return on_socket(fd, [&](Call& call) { return connect_socket(call, address, length); });
+}
+
+int rds_getsockname(int fd, sockaddr* address, socklen_t* length) {
+  return on_socket(fd, [&](Call& call) { return get_local_name(call, address, length); });
+}
+
+int rds_getpeername(int fd, sockaddr* address, socklen_t* length) {
+  return on_socket(fd, [&](Call& call) { return get_peer_name(call, address, length); });
+}
+
+ssize_t rds_send(int fd, const void* data, size_t size, int flags) {
+  return rds_sendto(fd, data, size, flags, nullptr, 0);
+}
+
+RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, const sockaddr* to,
+                           socklen_t to_length) {
+  iovec piece{const_cast<void*>(data), std::min<size_t>(size, INT_MAX)};
+  const msghdr message{const_cast<sockaddr*>(to), to_length, &piece, 1, nullptr, 0, 0};
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+    if (to != nullptr && to_length > sizeof(sockaddr_storage)) {
+      return Status(EINVAL, "the address length is larger than any address");
+    }
+    return send_message(call, message, flags);
+  });
+}
+
+ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+    if (message == nullptr) return kNullPointer;
+    return send_message(call, *message, flags);
+  });
+}
+
+int rds_sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<int> {
+    if (messages == nullptr && count > 0) return kNullPointer;
+    return send_messages(call, {messages, std::min<size_t>(count, IOV_MAX)}, flags);
+  });
+}
+
+ssize_t rds_recv(int fd, void* data, size_t size, int flags) {
+  return rds_recvfrom(fd, data, size, flags, nullptr, nullptr);
+}
+
+RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockaddr* from,
+                             socklen_t* from_length) {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+    if (from != nullptr && from_length == nullptr) return kNullPointer;
+    iovec piece{data, std::min<size_t>(size, INT_MAX)};
+    msghdr message{from, from != nullptr ? *from_length : 0, &piece, 1, nullptr, 0, 0};
+    Result<ssize_t> received = receive_message(call, message, flags);
+    if (from != nullptr) *from_length = message.msg_namelen;
+    return received;
+  });
+}
+
+ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+    if (message == nullptr) return kNullPointer;
+    return receive_message(call, *message, flags);
+  });
+}
+
+int rds_recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
+  return waiting_on_socket(fd, [&](Call& call) -> Result<int> {
+    if (messages == nullptr && count > 0) return kNullPointer;
+    return receive_messages(call, {messages, std::min<size_t>(count, INT_MAX)}, flags, timeout);
+  });
+}
+
+int rds_setsockopt(int fd, int level, int name, const void* value, socklen_t length) {
+  return on_socket(fd, [&](Call& call) -> Status {
+    if (length > INT_MAX) return {EINVAL, "the length is negative"};
+    if (level != SOL_RDS && level != SOL_SOCKET) return unknown_level(level);
+    if (value == nullptr && length > 0) return kNullPointer;
+    const Bytes bytes(static_cast<const std::byte*>(value), length);
+    return level == SOL_RDS ? set_rds_option(call, name, bytes)
+                            : set_generic_option(call, name, bytes);
+  });
+}
+
+int rds_getsockopt(int fd, int level, int name, void* value, socklen_t* length) {
+  return on_socket(fd, [&](Call& call) -> Result<int> {
+    if (level != SOL_RDS && level != SOL_SOCKET) return unknown_level(level);
+    if (length == nullptr) return kNullPointer;
+    if (*length > INT_MAX) return Status(EINVAL, "the length is negative");
+    if (level == SOL_RDS) return get_rds_option(call, name, value, *length);
+    if (Status got = get_generic_option(call, name, value, *length); !got.ok()) return got;
+    return 0;
+  });
+}
+
+int rds_ioctl(int fd, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  return c_call([&]() -> Result<int> {
+    {
+      Call call(fd);
+      if (call) return control_device(call, request, argument);
+      if (call.failure().code() != ENOTSOCK) return call.failure();
+    }
+    // As in libc, any descriptor will do. It may block, so the locks are gone by now.
+    return control_any_device(fd, request, argument);
+  });
+}
+
+int rds_fcntl(int fd, int command, ...) {
+  // As in libc, a pointer is wide enough for any command's argument.
+  va_list rest;
+  va_start(rest, command);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  return c_call([&] { return control_file(fd, command, argument); });
+}
+
+int rds_poll(pollfd* fds, nfds_t count, int timeout_ms) {
+  return cancellable_c_call([&](Cancellable cancellable) {
+    return poll_descriptors({fds, count}, timeout_ms, cancellable);
+  });
+}

@@ -1,0 +1,88 @@
+#include "rds/api/call.hpp"
+
+namespace librds {
+
+RDS_COLD bool Call::identify() {
+  const Result<Library*> library = Library::get();
+  const Result<OpenSocket*> found =
+      library.ok() ? (*library)->identify(fd_) : Result<OpenSocket*>(library.status());
+  if (found.ok()) {
+    socket_ = *found;
+  } else {
+    failure_ = found.status();
+  }
+  return found.ok();
+}
+
+RDS_COLD bool Call::has_same_inode() const {
+  const Result<std::uint64_t> inode = socket_inode(fd_);
+  return inode.ok() && *inode == socket_->inode();
+}
+
+bool Call::may_block(int flags) {
+  if ((flags & MSG_DONTWAIT) != 0) return false;
+  if (!descriptor_blocks_) descriptor_blocks_ = !is_nonblocking(fd_);
+  return *descriptor_blocks_;
+}
+
+RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
+                          const Status& would_block) {
+  const bool receives = direction == Direction::kReceive;
+  const bool drives = locked_ == nullptr || locked_->is_hosted_here();
+  if (!may_block(flags)) {
+    if (!drives) return would_block;
+    if (std::exchange(has_polled_, true)) {
+      lane().handle_empty_call();
+      return would_block;
+    }
+    set_receiver_waiting(receives);
+    lane().step();
+    // That round may have given the socket a mailbox.
+    if (locked_ != socket_->binding()) {
+      unlock_binding();
+      lock_binding();
+    }
+    return {};
+  }
+
+  if (!waiter_) {
+    waiter_.emplace(lane(), receives ? options().receive_timeout : options().send_timeout, drives,
+                    cancellable_);
+  }
+  if (!receives || waiter_->is_about_to_rest()) {
+    show_state();
+  } else {
+    set_receiver_waiting(true);
+  }
+  // The state can move into shared memory during the wait.
+  const std::shared_ptr<DescriptorState> state = socket_->descriptor().state();
+  unlock_binding();
+  Waiter::Outcome outcome{};
+  try {
+    using enum ChangeSignal::Sleepers;
+    outcome =
+        waiter_->wait(state->changes, seen, receives ? kReceivers : kOthers, socket_->alarm());
+  } catch (...) {
+    lock_binding();  // The thread has been cancelled, and the destructor still uses the port.
+    throw;
+  }
+  lock_binding();
+  switch (outcome) {
+    case Waiter::Outcome::kLookAgain: return {};
+    case Waiter::Outcome::kInterrupted: return interruption(lane());
+    case Waiter::Outcome::kTimedOut: break;
+  }
+  if (receives) return {ETIMEDOUT, "no message came within SO_RCVTIMEO"};
+  return {ETIMEDOUT, concat("SO_SNDTIMEO ran out: ", would_block.text())};
+}
+
+Status Call::configure(const PortOptions& port_options) {
+  if (Port* port = socket_->port()) {
+    lane().update_time();
+    if (Status configured = port->configure(port_options); !configured.ok()) return configured;
+  }
+  options().port = port_options;
+  return {};
+}
+
+}  // namespace librds

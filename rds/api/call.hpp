@@ -1,0 +1,92 @@
+// One call on one socket: it holds the locks, waits when it has to, and at its end makes the
+// descriptor show the socket's state.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "rds/api/library.hpp"
+
+namespace librds {
+
+class Call : Pinned {
+ public:
+  enum class Direction : std::uint8_t { kSend, kReceive };
+
+  explicit Call(int fd, Cancellable cancellable = Cancellable::kNo)
+      : lock_(Library::mutex()), fd_(fd), cancellable_(cancellable) {
+    Library* library = Library::current();
+    socket_ = library != nullptr ? library->table().find(fd) : nullptr;
+    is_listed_ = socket_ != nullptr;
+    if (!is_listed_ && !identify()) return;
+    lock_binding();
+  }
+  ~Call() {
+    if (!socket_) return;
+    waiter_.reset();
+    socket_->client().lane().end_call();
+    show_state();
+    unlock_binding();
+  }
+
+  // False if the descriptor is no socket of ours; `failure` then says why.
+  explicit operator bool() const { return socket_ != nullptr; }
+  const Status& failure() const { return failure_; }
+
+  int fd() const { return fd_; }
+  OpenSocket& socket() const { return *socket_; }
+  SocketOptions& options() const { return socket_->options; }
+  Lane& lane() const { return socket_->client().lane(); }
+
+  // Read this before an attempt, and pass it to `wait` if the attempt finds nothing.
+  std::uint32_t changes() const { return socket_->descriptor().state()->changes.count(); }
+  // `flags` are the call's own. The descriptor's are asked for only when it matters.
+  bool may_block(int flags);
+  // Success means: try again. A call that may not block gets one round of the lane, and after
+  // that `would_block`.
+  Status wait(Direction direction, std::uint32_t seen, int flags, const Status& would_block);
+  // For calls that move several messages, each of which has the whole timeout.
+  void restart_timeout() { waiter_.reset(); }
+
+  // Passes changed options on to the port.
+  Status configure(const PortOptions& port_options);
+  void lock_binding() {
+    locked_ = socket_->binding();
+    if (locked_ != nullptr) locked_->lock();
+  }
+
+ private:
+  bool identify();
+  void unlock_binding() {
+    if (locked_ != nullptr) std::exchange(locked_, nullptr)->unlock();
+  }
+  void set_receiver_waiting(bool waiting) {
+    if (std::exchange(announced_waiting_, waiting) != waiting || waiting) {
+      socket_->descriptor().state()->receiver_is_waiting = waiting ? 1 : 0;
+    }
+  }
+  void show_state() {
+    set_receiver_waiting(false);
+    const Port* port = socket_->port();
+    if (port != nullptr) socket_->descriptor().update(still_has_descriptor() ? fd_ : -1, *port);
+  }
+  // Another thread may have closed it while this one waited.
+  bool still_has_descriptor() const {
+    return is_listed_ ? socket_->client().table().find(fd_) == socket_ : has_same_inode();
+  }
+  bool has_same_inode() const;
+
+  std::lock_guard<LaneLock> lock_;
+  int fd_;
+  Cancellable cancellable_;
+  SocketRef socket_;
+  Binding* locked_ = nullptr;
+  Status failure_;
+  bool is_listed_ = false;
+  bool has_polled_ = false;
+  bool announced_waiting_ = false;
+  std::optional<bool> descriptor_blocks_;
+  std::optional<Waiter> waiter_;
+};
+
+}  // namespace librds

@@ -1,0 +1,283 @@
+#include "rds/api/library.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+#include "rds/api/adoption.hpp"
+#include "rds/api/inheritance.hpp"
+#include "rds/base/allocation.hpp"
+#include "rds/core/node.hpp"
+#include "rds/core/socket.hpp"
+#include "rds/host/host.hpp"
+#include "rds/io/clock.hpp"
+#include "rds/io/process.hpp"
+#include "rds/io/unforked_memory.hpp"
+
+namespace librds {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kDrainPoll = 200us;
+// Another thread may have been stopped inside the library.
+constexpr Duration kPatienceForLockAtExit = 500ms;
+// Other processes may never stop sending, and their messages wait for the next host.
+constexpr Duration kPatienceForOthersAtExit = 1s;
+
+// At load time, because a handler that is registered during another thread's fork misses that fork.
+// Early, so that the program's own handlers can still use their sockets.
+__attribute__((constructor(101))) void prepare_for_forks() {
+  ::pthread_atfork(
+      Library::prepare_to_fork, [] { Library::mutex().unlock_in_parent(); },
+      Library::handle_fork_in_child);
+}
+
+// A destructor function runs after the application's own exit handlers, which may still send.
+__attribute__((destructor)) void drain_at_exit() {
+  // exit() may come from a signal handler that interrupted this very thread inside the library.
+  if (LaneLock::is_held_here()) return;
+  const Uncancellable uncancellable;
+  std::unique_lock lock(Library::mutex(), std::try_to_lock);
+  for (const Time end = clock_now() + kPatienceForLockAtExit; !lock && clock_now() < end;) {
+    std::this_thread::yield();
+    static_cast<void>(lock.try_lock());
+  }
+  if (!lock) return;
+  Library::check_descriptors();
+  Library* library = Library::current();
+  if (library == nullptr) return;
+  library->drain();
+  // Valgrind reports the memory of a thread that is still running as possibly lost.
+  if (runs_under_valgrind()) library->lane().stop_background();
+}
+
+// The descriptor, and its listed duplicates.
+std::vector<int> descriptors_like(int fd, const OpenSocket& inherited) {
+  std::vector<int> found{fd};
+  const auto consider = [&](int other) {
+    const Result<std::uint64_t> inode = socket_inode(other);
+    if (other != fd && inode.ok() && *inode == inherited.inode()) found.push_back(other);
+  };
+  for (const int other : inherited.listed_descriptors) consider(other);
+  for (int other = 0; (other = next_untabled_descriptor(other, INT_MAX)) >= 0; ++other) {
+    consider(other);
+  }
+  return found;
+}
+
+}  // namespace
+
+Result<Library*> Library::get() {
+  if (current_ != nullptr) return current_;
+  check_descriptors();
+  Result<Settings> settings = read_settings();
+  if (!settings.ok()) return settings.status();
+  Result<std::unique_ptr<Lane>> lane = Lane::start(std::move(*settings), mutex_, handle_bulk_close);
+  if (!lane.ok()) return lane.status();
+  return current_ = new Library(std::move(*lane));
+}
+
+Library::Library(std::unique_ptr<Lane> started)
+    : Client(std::move(started), attach::release_children),
+      lifeline_watch_(lane().reactor(), [this](std::uint32_t) {
+        lifeline_watch_.stop();
+        attach::settle_inheritance();
+      }) {
+  if (parent_ != nullptr) inherit_attach_group(*parent_);
+  const int lifeline = attach::parents_lifeline();
+  if (lifeline >= 0) static_cast<void>(lifeline_watch_.start(lifeline, 0));
+}
+
+void Library::check_descriptors() {
+  if (current_ != nullptr) return current_->lane().check_descriptors();
+  // A forked child has some before it has a library.
+  if (attach::parents_lifeline() >= 0 && library_descriptors_were_closed()) {
+    abandon_library_descriptors();
+  }
+}
+
+void Library::handle_bulk_close() {
+  if (current_ == nullptr) return;
+  for (const auto& [inode, socket] : current_->table().sockets()) {
+    const Binding* binding = socket->binding();
+    socket->was_hosted_before_bulk_close |= binding != nullptr && binding->is_hosted_here();
+    socket->notify(ChangeSignal::Sleepers::kAll);
+  }
+  parent_ = std::exchange(current_, nullptr);
+}
+
+void Library::prepare_to_fork() {
+  mutex_.lock_for_fork();
+  if (LaneLock::fork_has_interrupted_call()) return;
+  const int saved = errno;
+  const Uncancellable uncancellable;
+  check_descriptors();
+  attach::prepare_inheritance(current_);
+  errno = saved;
+}
+
+void Library::handle_fork_in_child() {
+  const int saved = errno;
+  const Uncancellable uncancellable;
+  if (LaneLock::fork_has_interrupted_call()) {
+    abandon_library_descriptors();
+  } else {
+    attach::receive_inheritance(current_);
+  }
+  if (current_ != nullptr) parent_ = std::exchange(current_, nullptr);
+  if (LaneLock::fork_has_interrupted_call()) {
+    UnforkedMemory::replace_all_in_child();
+    Waiter::interrupt_in_child();
+  }
+  Binding::is_locked_here = false;
+  mutex_.unlock_in_child();
+  attach::start_watching_lifeline();
+  errno = saved;
+}
+
+void Library::reset() { delete std::exchange(current_, nullptr); }
+
+Library::~Library() {
+  while (!table().sockets().empty()) {
+    const SocketRef socket = table().sockets().begin()->second;
+    for (int fd = 0; (fd = SocketTable::any_descriptor_of(*socket)) >= 0; ::close(fd)) {
+      table().remove_descriptor(fd);
+    }
+    socket->close();
+  }
+}
+
+Result<Descriptor::Pair> Library::open_pair(int flags, SocketRef& socket) {
+  Result<Descriptor::Pair> pair = Descriptor::open(flags);
+  if (!pair.ok()) return pair;
+  const Result<std::uint64_t> inode = socket_inode(pair->their_end.get());
+  if (!inode.ok()) return inode.status();
+  socket = new OpenSocket(*this, std::move(pair->descriptor), *inode);
+  if (Status watched = socket->watch_holders(); !watched.ok()) return watched;
+  table().add(*socket);
+  return pair;
+}
+
+Result<int> Library::open_socket(int flags) {
+  SocketRef socket;
+  Result<Descriptor::Pair> pair = open_pair(flags & SOCK_NONBLOCK, socket);
+  if (!pair.ok()) return pair.status();
+  const int fd = pair->their_end.give_to_program((flags & SOCK_CLOEXEC) != 0);
+  if (try_allocating([&] { table().add_descriptor(fd, *socket); })) return fd;
+  ::syscall(SYS_close, fd);
+  socket->close();
+  return no_memory();
+}
+
+const OpenSocket* Library::find_in_ancestors(std::uint64_t inode) {
+  for (const Library* ancestor = parent_; ancestor != nullptr; ancestor = ancestor->own_parent_) {
+    if (const OpenSocket* socket = ancestor->table().find_by_inode(inode)) return socket;
+  }
+  return nullptr;
+}
+
+// An unbound socket has no host through which two processes could share it, so the child gets a
+// copy under the same numbers.
+Result<OpenSocket*> Library::replace_unbound(int fd, const OpenSocket& inherited) {
+  SocketRef socket;
+  const Result<Descriptor::Pair> pair = open_pair(is_nonblocking(fd) ? SOCK_NONBLOCK : 0, socket);
+  if (!pair.ok()) return pair.status();
+  socket->options = inherited.options;
+  for (const int number : descriptors_like(fd, inherited)) {
+    const bool closes_on_exec = (::syscall(SYS_fcntl, number, F_GETFD) & FD_CLOEXEC) != 0;
+    if (::syscall(SYS_dup3, pair->their_end.get(), number, closes_on_exec ? O_CLOEXEC : 0) < 0) {
+      return system_failure("cannot take over the inherited socket");
+    }
+    table().add_descriptor(number, *socket);
+  }
+  return socket.get();
+}
+
+Result<OpenSocket*> Library::identify(int fd) {
+  const Result<std::uint64_t> inode = socket_inode(fd);
+  if (!inode.ok()) return inode.status();
+  if (OpenSocket* duplicate = table().find_by_inode(*inode)) {
+    if (is_listed_descriptor(fd)) table().add_descriptor(fd, *duplicate);
+    return duplicate;
+  }
+  const OpenSocket* inherited = find_in_ancestors(*inode);
+  // It may have been bound since the fork.
+  if (inherited != nullptr && !inherited->options.local &&
+      Descriptor::name_at_other_end(fd).empty())
+    return replace_unbound(fd, *inherited);
+  return attach::adopt(*this, fd, *inode, inherited);
+}
+
+void Library::drain() {
+  Context& context = lane().context();
+  lane().step();
+  const Time start = context.now();
+  const auto lingers = [&](const PortOptions& options) {
+    return context.now() - start < std::chrono::milliseconds(options.linger_ms);
+  };
+  // It allocates nothing, so that messages drain even when memory has run out.
+  const auto for_each_attached = [&](auto visit) {
+    for (const auto& [inode, socket] : table().sockets()) {
+      if (socket->port() != nullptr && !socket->binding()->is_hosted_here()) visit(*socket);
+    }
+  };
+  for_each_attached([](OpenSocket& socket) { socket.binding()->request_acks(); });
+
+  const auto pause = [&] {
+    {
+      const Unlocked unlocked(mutex_);
+      std::this_thread::sleep_for(kDrainPoll);
+    }
+    lane().step();
+  };
+  const auto outlives_process = [&](const Socket& socket) {
+    const attach::Host* host = existing_host();
+    const attach::Channel* channel =
+        host != nullptr ? host->find_channel(socket.label.inode) : nullptr;
+    return channel != nullptr && channel->has_sessions() && !socket.is_closed();
+  };
+  // The nodes' sockets include those of attached processes, and closed ones that still linger.
+  const auto for_each_undrained = [&](auto visit) {
+    for (const auto& [address, node] : context.nodes()) {
+      for (const auto& [id, socket] : node->sockets()) {
+        if (!socket->is_drained()) visit(*socket);
+      }
+    }
+  };
+  for_each_undrained(
+      [](Socket& socket) { static_cast<void>(try_allocating([&] { socket.request_acks(); })); });
+  while (!lane().is_abandoned()) {
+    static_cast<void>(try_allocating([&] { context.volunteer_acks(); }));
+    lane().flush();
+    bool waits = false;
+    for_each_attached([&](const OpenSocket& socket) {
+      waits |= !socket.binding()->is_drained() && lingers(socket.options.port);
+    });
+    for_each_undrained([&](const Socket& socket) {
+      waits |= lingers(socket.options()) &&
+               (!outlives_process(socket) || context.now() - start < kPatienceForOthersAtExit);
+    });
+    if (!waits) break;
+    pause();
+  }
+  for (const Time end = clock_now() + kPatienceForOthersAtExit;
+       existing_host() != nullptr && !lane().is_abandoned() && !host().wind_down() &&
+       clock_now() < end;) {
+    lane().flush();
+    pause();
+  }
+  for_each_undrained([&](const Socket& socket) {
+    if (socket.options().linger_ms == 0 || outlives_process(socket)) return;
+    context.log().warning("exiting with ", socket.queued().messages, " messages from ",
+                          socket.local(),
+                          " unacknowledged; SO_LINGER or RDS_LINGER_MS gives them longer");
+  });
+}
+
+}  // namespace librds

@@ -1,0 +1,213 @@
+// sendmsg and sendmmsg. The checks come in the kernel's order.
+#include <climits>
+
+#include "rds/api/calls.hpp"
+#include "rds/api/send_control.hpp"
+#include "rds/base/allocation.hpp"
+#include "rds/wire/header.hpp"
+
+namespace librds {
+namespace {
+
+[[gnu::noinline]] Status check_destination(const OpenSocket& socket, const msghdr& message,
+                                           Endpoint& to) {
+  const SocketOptions& options = socket.options;
+  if (message.msg_name == nullptr || message.msg_namelen == 0) {
+    if (!options.connected)
+      return {ENOTCONN, "the message has no destination, and the socket no peer"};
+    to = *options.connected;
+    return options.local ? Status() : socket.absence();
+  }
+  const auto named =
+      Endpoint::from(static_cast<const sockaddr*>(message.msg_name), message.msg_namelen);
+  if (!named || static_cast<int>(message.msg_namelen) < 0) {
+    return {EINVAL, "the destination has to be a whole sockaddr_in or sockaddr_in6"};
+  }
+  to = *named;
+  if (!to.address.is_unicast()) {
+    return {EINVAL, "the destination cannot be a wildcard, broadcast or multicast address"};
+  }
+  if (to.address.is_link_local() && to.address.scope == 0) {
+    return {EINVAL, "a link-local destination needs its interface in sin6_scope_id"};
+  }
+  if (!options.local) return socket.absence();
+  const Address& local = options.local->address;
+  if (to.address.is_ipv4() != local.is_ipv4()) {
+    return {EOPNOTSUPP, "the destination and the bound address differ in IP version"};
+  }
+  if (to.address.scope != 0 && local.scope != 0 && to.address.scope != local.scope) {
+    return {EINVAL, "the destination is link-local on another interface than the bound address"};
+  }
+  return {};
+}
+
+// Most sends go where the last one went.
+Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to) {
+  OpenSocket::LastDestination& last = socket.last_destination;
+  const bool is_ipv4 = message.msg_namelen == sizeof(sockaddr_in);
+  if (message.msg_name == nullptr || (!is_ipv4 && message.msg_namelen != sizeof(sockaddr_in6))) {
+    return check_destination(socket, message, to);
+  }
+  const auto matches = [&](std::size_t size) {
+    return std::memcmp(message.msg_name, &last.name, size) == 0;
+  };
+  if (message.msg_namelen == last.length && matches(offsetof(sockaddr_in, sin_zero)) &&
+      (is_ipv4 || matches(sizeof(sockaddr_in6)))) {
+    to = last.endpoint;
+    return {};
+  }
+  if (Status checked = check_destination(socket, message, to); !checked.ok()) return checked;
+  last.length = message.msg_namelen;
+  last.endpoint = to;
+  std::memcpy(&last.name, message.msg_name, last.length);
+  return {};
+}
+
+Status check_size(const SocketOptions& options, std::uint64_t payload, std::uint64_t transfer) {
+  if (std::max(payload, transfer) > wire::kMaxSendPayload) {
+    return {EMSGSIZE, "a message or a transfer holds at most 1 MiB"};
+  }
+  if (payload > options.port.send_limit) {
+    return {EMSGSIZE, concat("the message is larger than the send limit of ",
+                             options.port.send_limit, " bytes; raise SO_SNDBUF")};
+  }
+  return {};
+}
+
+Status check_pieces(std::span<const iovec> pieces) {
+  for (const iovec& piece : pieces) {
+    if (piece.iov_base == nullptr && piece.iov_len > 0) return kNullPointer;
+  }
+  return {};
+}
+
+bool uses_lane(const Call& call) {
+  const Binding* binding = call.socket().binding();
+  return binding != nullptr && binding->is_hosted_here();
+}
+
+Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
+  call.options().has_sent = true;
+  // Whether the descriptor blocks costs a system call, so that is asked only after a refusal.
+  outgoing.will_wait = (flags & MSG_DONTWAIT) == 0;
+  for (;;) {
+    const std::uint32_t seen = call.changes();
+    Port* port = call.socket().port();
+    if (port == nullptr) return call.socket().absence();
+    CongestionHint& hint = call.socket().congestion_hint;
+    hint.handle_send(*port, outgoing.to);
+    Status sent = port->send(outgoing);
+    if (sent.ok()) return {};
+    if (sent.code() != EAGAIN && sent.code() != ENOBUFS) return sent;
+    if (outgoing.will_wait && !call.may_block(flags)) {
+      outgoing.will_wait = false;
+      continue;
+    }
+    if (sent.code() == ENOBUFS && !outgoing.will_wait) hint.handle_refusal(outgoing.to);
+    if (Status waited = call.wait(Call::Direction::kSend, seen, flags, sent); !waited.ok())
+      return waited;
+  }
+}
+
+[[gnu::noinline]] Status send_with_control(Call& call, Outgoing& outgoing, std::size_t size,
+                                           Bytes control, int flags) {
+  const Result<std::uint64_t> transfer_size = measure_control(control);
+  if (!transfer_size.ok()) return transfer_size.status();
+  if (Status fits = check_size(call.options(), size, *transfer_size); !fits.ok()) return fits;
+  const bool zerocopy = (flags & MSG_ZEROCOPY) != 0 && call.options().zerocopy;
+  if (zerocopy && call.options().transport != TransportKind::kTcp) {
+    return {EOPNOTSUPP, "MSG_ZEROCOPY needs a socket on the TCP transport"};
+  }
+  Result<SendControl> parsed = parse_control(control, (flags & MSG_ZEROCOPY) != 0);
+  if (!parsed.ok()) return parsed.status();
+  if (parsed->zerocopy_cookie && (!zerocopy || size == 0)) {
+    return {EINVAL, "a zero-copy send needs SO_ZEROCOPY and a payload"};
+  }
+  if (Status checked = check_pieces(outgoing.pieces); !checked.ok()) return checked;
+
+  outgoing.zerocopy_cookie = parsed->zerocopy_cookie;
+  outgoing.may_borrow = zerocopy;
+  outgoing.rdma_cookie = parsed->rdma_cookie.value_or(0);
+  if (parsed->transfer) {
+    parsed->transfer->silent &= size == 0;
+    outgoing.transfer = &*parsed->transfer;
+    call.socket().has_made_transfers = true;
+    call.socket().uses_own_memory |= uses_lane(call);
+  }
+  if (!parsed->region_to_map) return queue_or_wait(call, outgoing, flags);
+
+  const Result<std::uint64_t> cookie = register_region(call, *parsed->region_to_map);
+  if (!cookie.ok()) return cookie.status();
+  outgoing.rdma_cookie = *cookie;
+  Status sent = or_no_memory([&] { return queue_or_wait(call, outgoing, flags); });
+  if (!sent.ok()) static_cast<void>(free_region(call, {*cookie, RDS_RDMA_INVALIDATE}));
+  return sent;
+}
+
+Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& size) {
+  const Result<std::size_t> total = total_size(message);
+  if (!total.ok()) return total.status();
+  size = *total;
+  if (message.msg_control == nullptr && message.msg_controllen > 0) return kNullPointer;
+  if (message.msg_controllen > INT_MAX) return {ENOBUFS, "msg_controllen is too large"};
+  if ((flags & ~(MSG_DONTWAIT | MSG_ZEROCOPY)) != 0) {
+    return {EOPNOTSUPP, "RDS sends take no flag but MSG_DONTWAIT and MSG_ZEROCOPY"};
+  }
+  Outgoing outgoing{.pieces = {message.msg_iov, message.msg_iovlen},
+                    .length = static_cast<std::uint32_t>(size)};
+  if (Status found = find_destination(call.socket(), message, outgoing.to); !found.ok())
+    return found;
+  if (message.msg_controllen > 0 || (flags & MSG_ZEROCOPY) != 0) {
+    const Bytes control(static_cast<const std::byte*>(message.msg_control), message.msg_controllen);
+    return send_with_control(call, outgoing, size, control, flags);
+  }
+  if (Status fits = check_size(call.options(), size, 0); !fits.ok()) return fits;
+  if (Status checked = check_pieces(outgoing.pieces); !checked.ok()) return checked;
+  return queue_or_wait(call, outgoing, flags);
+}
+
+}  // namespace
+
+Result<std::size_t> total_size(const msghdr& message) {
+  if (message.msg_iovlen > IOV_MAX) return Status(EMSGSIZE, "a message has at most 1024 pieces");
+  if (message.msg_iov == nullptr && message.msg_iovlen > 0) return kNullPointer;
+  std::size_t total = 0;
+  for (const iovec& piece : std::span(message.msg_iov, message.msg_iovlen)) {
+    if (piece.iov_len > SSIZE_MAX) return Status(EINVAL, "a piece has a negative length");
+    total = std::min<std::size_t>(total + piece.iov_len, INT_MAX);
+  }
+  return total;
+}
+
+RDS_HOT Result<ssize_t> send_message(Call& call, const msghdr& message, int flags) {
+  const bool hosted = uses_lane(call);
+  if (hosted) call.lane().begin_send();
+  std::size_t size = 0;
+  if (Status queued = queue_message(call, message, flags, size); !queued.ok()) return queued;
+  if (hosted) call.lane().end_send();
+  return static_cast<ssize_t>(size);
+}
+
+RDS_HOT Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int flags) {
+  const bool hosted = uses_lane(call);
+  Lane& lane = call.lane();
+  if (hosted) lane.begin_send();
+  int sent = 0;
+  for (mmsghdr& message : messages) {
+    std::size_t size = 0;
+    // The caller has to learn how many were queued, or it would send them again.
+    Status queued = or_no_memory([&] { return queue_message(call, message.msg_hdr, flags, size); });
+    if (!queued.ok()) {
+      if (sent == 0) return queued;
+      break;
+    }
+    message.msg_len = size;
+    ++sent;
+    call.restart_timeout();
+    if (hosted && lane.batch_is_full()) lane.end_send();
+  }
+  if (hosted) lane.end_send();
+  return sent;
+}
+
+}  // namespace librds

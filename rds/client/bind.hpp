@@ -1,0 +1,12 @@
+// How a socket finds its node: in this process, or in the one that hosts the address.
+#pragma once
+
+#include "rds/client/open_socket.hpp"
+
+namespace librds::attach {
+
+// Hosts the address, or attaches to its host, as RDS_HOST allows. It holds the lane's lock, and may
+// release it for a while.
+Status bind_anywhere(OpenSocket& socket, const BindRequest& request);
+
+}  // namespace librds::attach

@@ -1,0 +1,367 @@
+#include "rds/client/mailbox_port.hpp"
+
+#include "rds/base/allocation.hpp"
+#include "rds/client/client.hpp"
+#include "rds/host/host.hpp"
+
+namespace librds::attach {
+namespace {
+
+using enum HostLink::Patience;
+
+constexpr std::size_t kMaxPermits = 1 << 16;
+constexpr std::uint64_t kBytesBetweenLooksAtHost = 1 << 20;
+constexpr std::chrono::seconds kOutboxShrinkDelay{2};
+
+// The host has not judged the request, and may never have seen it.
+bool is_unanswered(const Status& status) {
+  return status.code() == ECONNRESET || status.code() == ETIMEDOUT || status.code() == EHOSTDOWN;
+}
+
+}  // namespace
+
+MailboxPort::MailboxPort(OpenSocket& owner, std::shared_ptr<HostLink> link,
+                         std::shared_ptr<Mailbox> mailbox, const Endpoint& local,
+                         TransportKind transport)
+    : Binding(false),
+      owner_(owner),
+      link_(std::move(link)),
+      mailbox_(std::move(mailbox)),
+      page_(mailbox_->page()),
+      local_(local),
+      transport_(transport),
+      shrink_timer_(owner.client().lane().context().timers(), [this] { shrink(); }),
+      shadows_([this](const Request& request) -> Result<Answer> {
+        Result<Answer> answer = ask(request, kEndless);
+        if (answer.ok() || has_failed() || !is_unanswered(answer.status())) return answer;
+        return changing_host();
+      }) {
+  port_ = this;
+  link_->reserve(*this);
+}
+
+MailboxPort::~MailboxPort() {
+  if (!link_) return;
+  if (!has_host() && owner_.is_closed() && page_.host.has_finished == 0 && !is_drained()) {
+    owner_.client().lane().context().log().warning(
+        "the host of ", local_, " has gone, and its unacknowledged messages may be lost");
+  }
+  link_->remove(*this);
+}
+
+// ---- The host ----
+
+void MailboxPort::set_standing(Standing standing) {
+  standing_ = standing;
+  is_hosted_here_ = standing == Standing::kHostedHere;
+}
+
+Request MailboxPort::rejoin_request() const {
+  Request request{.operation = Operation::kRejoin, .inode = inode(), .endpoint = local_};
+  set_transport(request, transport_);
+  return request;
+}
+
+std::array<int, 2> MailboxPort::rejoin_descriptors() const {
+  return {mailbox_->file().get(), owner_.descriptor().our_end()};
+}
+
+void MailboxPort::handle_host_gone() {
+  set_standing(Standing::kWithoutHost);
+  permits_.clear();
+  last_permit_ = nullptr;
+  shadows_.handle_host_gone();
+  if (port_ != nullptr) owner_.descriptor().raise(readiness());
+  owner_.notify(ChangeSignal::Sleepers::kAll);
+}
+
+void MailboxPort::fail(const Status& reason) {
+  if (has_failed()) return;
+  // A program that only closes the socket or exits would otherwise never hear of it.
+  if (page_.host.has_finished == 0 && (!is_drained() || !owner_.is_closed())) {
+    owner_.client().lane().context().log().warning(
+        local_, " has ended", is_drained() ? "" : ", and its unacknowledged messages may be lost",
+        ": ", reason.text());
+  }
+  set_standing(Standing::kFailed);
+  std::exchange(link_, nullptr)->remove(*this);
+  owner_.handle_node_gone();
+}
+
+Channel* MailboxPort::channel() const {
+  return is_hosted_here_ ? owner_.client().host().find_channel(inode()) : nullptr;
+}
+
+Result<Answer> MailboxPort::ask(Request request, HostLink::Patience patience) {
+  if (has_failed() || owner_.is_closed()) return owner_.absence();
+  if (Channel* own = channel()) {
+    Answer answer;
+    Status served = own->serve(request, answer.reply, answer.descriptors[0]);
+    if (!served.ok()) return served;
+    return answer;
+  }
+  if (standing_ != Standing::kJoined && standing_ != Standing::kRejoining) {
+    return Status(ECONNRESET, "the address has no host");
+  }
+  request.inode = inode();
+  return link_->ask(request, patience);
+}
+
+void MailboxPort::tell_host() {
+  if (Channel* own = channel()) {
+    own->poll();
+  } else if ((standing_ == Standing::kJoined || standing_ == Standing::kRejoining) &&
+             page_.host_sleeps != 0 && page_.host_sleeps.exchange(0) != 0) {
+    link_->wake(*this);
+  }
+}
+
+void MailboxPort::let_host_catch_up() {
+  if (!ask({.operation = Operation::kFlush}, kBrief).ok()) tell_host();
+}
+
+// ---- The mutex ----
+
+void MailboxPort::lock() {
+  is_locked_here.store(true, std::memory_order_relaxed);
+  int locked = ::pthread_mutex_trylock(&page_.mutex);
+  if (locked == EBUSY) {
+    // Its holder may be waiting for the host, and will want the lane's lock back.
+    const Unlocked unlocked(owner_.client().lane().mutex());
+    locked = ::pthread_mutex_lock(&page_.mutex);
+  }
+  const std::uint64_t token = is_hosted_here_ || !link_ ? kHostsToken : link_->token();
+  page_.token_in_call.store(token, std::memory_order_relaxed);
+  if (locked != EOWNERDEAD) return;
+  handle_holder_death();
+  let_host_catch_up();
+}
+
+void MailboxPort::unlock() {
+  page_.token_in_call.store(0, std::memory_order_release);
+  ::pthread_mutex_unlock(&page_.mutex);
+  is_locked_here.store(false, std::memory_order_relaxed);
+}
+
+// Every step on the lists is a single store, so only the descriptor can be left half changed.
+void MailboxPort::handle_holder_death() {
+  ::pthread_mutex_consistent(&page_.mutex);
+  page_.holders.is_reclaiming = 0;
+  page_.holders.requests |= kWantsRepair;
+}
+
+void MailboxPort::repair_if_abandoned() {
+  const int locked = ::pthread_mutex_trylock(&page_.mutex);
+  if (locked == EOWNERDEAD) handle_holder_death();
+  if (locked == 0 || locked == EOWNERDEAD) ::pthread_mutex_unlock(&page_.mutex);
+}
+
+void MailboxPort::shrink() {
+  const int locked = ::pthread_mutex_trylock(&page_.mutex);
+  if (locked == EOWNERDEAD) handle_holder_death();
+  if (locked == 0 || locked == EOWNERDEAD) {
+    outbox_.shrink();
+    ::pthread_mutex_unlock(&page_.mutex);
+  }
+  if (mailbox_->outbox().is_large()) shrink_timer_.start(kOutboxShrinkDelay);
+}
+
+// ---- The socket's life and options ----
+
+void MailboxPort::show_connected(const Endpoint& peer) {
+  mailbox_->show_settings(page_.holders.options, peer);
+  let_host_catch_up();
+}
+
+Status MailboxPort::configure(const PortOptions& options) {
+  if (has_failed()) return owner_.absence();
+  if (options.peer_send_limit != page_.holders.options.peer_send_limit) {
+    permits_.clear();
+    last_permit_ = nullptr;
+  }
+  mailbox_->show_settings(options, page_.holders.connected);
+  let_host_catch_up();
+  if (options.monitors_congestion == 0) page_.congestion_mask = 0;
+  return {};
+}
+
+void MailboxPort::request_acks() {
+  page_.holders.requests |= kWantsAcks;
+  tell_host();
+}
+
+bool MailboxPort::is_drained() const {
+  const std::uint64_t sent = page_.holders.sent;
+  return has_failed() || sent == 0 || (page_.host.taken == sent && page_.host.is_drained != 0);
+}
+
+// Another host sees the descriptor's last holder go by itself.
+void MailboxPort::close() {
+  port_ = nullptr;
+  if (Channel* own = channel()) own->close();
+}
+
+bool MailboxPort::has_finished() const {
+  return has_failed() || page_.host.has_finished != 0 || (!has_host() && is_drained());
+}
+
+Readiness MailboxPort::readiness() const {
+  Readiness readiness = page_.readiness();
+  readiness.readable |= shadows_.has_notices();
+  readiness.failed = has_failed();
+  return readiness;
+}
+
+bool MailboxPort::take_congestion_lifted() {
+  return page_.congestion_lifted != 0 && page_.congestion_lifted.exchange(0) != 0;
+}
+
+// ---- Sending ----
+
+// Null if the host has to be asked.
+Permit* MailboxPort::find_permit(const Endpoint& to) {
+  if (last_permit_ == nullptr || last_permit_->first != to.address) {
+    const auto found = permits_.find(to.address);
+    if (found == permits_.end()) return nullptr;
+    last_permit_ = &*found;
+  }
+  Permit& permit = last_permit_->second;
+  if (permit.bytes <= 0 || !link_->deeds()) return nullptr;
+  const LedgerHead& ledger = link_->deeds()->head();
+  if ((ledger.congested_ports & wire::folded_bit(to.port)) == 0) return &permit;
+  const bool covers_port = permit.covers_all_ports != 0 || permit.port == to.port;
+  return covers_port && permit.congestion_changes == ledger.congestion_changes ? &permit : nullptr;
+}
+
+Status MailboxPort::refuse_as_full() const {
+  ++owner_.client().lane().context().counters().send_queue_full;
+  return send_buffer_full();
+}
+
+// A host that is far behind has yet to say whether it has room for so much.
+void MailboxPort::keep_pace_with_host(std::uint32_t length) {
+  bytes_since_look_ += sizeof(SendRecord) + length;
+  if (bytes_since_look_ < kBytesBetweenLooksAtHost) return;
+  bytes_since_look_ = 0;
+  if (page_.host.taken < std::exchange(sent_at_look_, page_.holders.sent)) let_host_catch_up();
+}
+
+Status MailboxPort::check_destination(const Outgoing& outgoing) {
+  if (Permit* permit = outgoing.rdma_cookie == 0 ? find_permit(outgoing.to) : nullptr) {
+    if (!page_.readiness().writable) return refuse_as_full();
+    permit->bytes -= outgoing.length;
+    return {};
+  }
+  const Result<Answer> answer = ask({.operation = Operation::kMaySend,
+                                     .flags = outgoing.will_wait ? kWillWait : 0,
+                                     .cookie = outgoing.rdma_cookie,
+                                     .endpoint = outgoing.to},
+                                    kBrief);
+  if (has_failed() || owner_.is_closed()) return owner_.absence();
+  // Without an answer the message waits in the mailbox, as it would for a peer that is away.
+  if (!answer.ok() && !is_unanswered(answer.status())) return answer.status();
+  const bool is_writable = page_.readiness().writable;
+  if (answer.ok() && has_host()) {
+    if (permits_.size() >= kMaxPermits) permits_.clear();
+    last_permit_ = nullptr;
+    Permit permit = answer->reply.permit;
+    if (is_writable) permit.bytes -= outgoing.length;
+    static_cast<void>(try_allocating([&] { permits_[outgoing.to.address] = permit; }));
+  }
+  return is_writable ? Status() : refuse_as_full();
+}
+
+Status MailboxPort::append(const Outgoing& outgoing, SendRecord::Kind kind) {
+  const Result<Place> place = outbox_.write(outgoing, kind);
+  if (!place.ok()) return place.status();
+  if (mailbox_->outbox().is_large() && !shrink_timer_.running()) {
+    owner_.client().lane().update_time();
+    shrink_timer_.start(kOutboxShrinkDelay);
+  }
+  return outbox_.append(*place);
+}
+
+Status MailboxPort::send(const Outgoing& outgoing) {
+  if (has_failed()) return owner_.absence();
+  if (outgoing.transfer != nullptr) return send_with_transfer(outgoing);
+  if (Status usable = check_destination(outgoing); !usable.ok()) return usable;
+  if (shadows_.has_regions()) shadows_.handle_send(outgoing.rdma_cookie);
+  if (Status appended = append(outgoing, SendRecord::Kind::kMessage); !appended.ok()) {
+    return appended;
+  }
+  tell_host();
+  keep_pace_with_host(outgoing.length);
+  return {};
+}
+
+// The message goes past the outbox, because it has to end with the host that has its transfer.
+Status MailboxPort::send_with_transfer(const Outgoing& outgoing) {
+  if (Channel* own = channel()) return own->send_directly(outgoing);
+  if ((page_.host.pending & kTransferNotices) != 0) shadows_.collect_notices();
+  if (shadows_.has_regions()) shadows_.handle_send(outgoing.rdma_cookie);
+  const Result<Place> place = outbox_.write(outgoing);
+  if (!place.ok()) return place.status();
+  const Request request{.operation = Operation::kTransfer,
+                        .flags = outgoing.will_wait ? kWillWait : 0,
+                        .place = *place};
+  Status sent = or_no_memory([&] {
+    return shadows_.send_with_transfer(request, *outgoing.transfer,
+                                       owner_.options.port.reports_errors != 0);
+  });
+  outbox_.discard(*place, outgoing.length);
+  return sent;
+}
+
+Status MailboxPort::cancel(const Endpoint& to) {
+  if (has_failed()) return owner_.absence();
+  Status appended = append({.to = to}, SendRecord::Kind::kCancel);
+  if (appended.ok()) let_host_catch_up();
+  return appended;
+}
+
+// ---- Receiving ----
+
+bool MailboxPort::peek(Incoming& first) {
+  if (!inbox_.peek(first)) return false;
+  if (first.rdma_key != 0) shadows_.handle_use(first.rdma_key);
+  return true;
+}
+
+void MailboxPort::consume() {
+  inbox_.consume();
+  tell_host();
+}
+
+Notices MailboxPort::notices() {
+  const bool host_has_some = has_host() && (page_.host.pending & kTransferNotices) != 0;
+  if (host_has_some && !is_hosted_here_) shadows_.collect_notices();
+  return {shadows_.has_notices() || (host_has_some && is_hosted_here_), page_.congestion_mask != 0,
+          page_.has_cookies != 0};
+}
+
+std::size_t MailboxPort::take_transfer_notices(std::span<TransferNotice> into) {
+  Channel* own = shadows_.has_notices() ? nullptr : channel();
+  return own != nullptr ? own->take_transfer_notices(into) : shadows_.take_notices(into);
+}
+
+std::size_t MailboxPort::take_zerocopy_cookies(std::span<std::uint32_t> into) {
+  return outbox_.take_cookies(into);
+}
+
+// ---- Regions ----
+
+// The host's own device reaches this process's memory, so it needs no shadow.
+Result<std::uint64_t> MailboxPort::register_region(const RegionRequest& request) {
+  Channel* own = channel();
+  return own != nullptr ? own->socket().register_region(request)
+                        : shadows_.register_region(request);
+}
+
+Status MailboxPort::free_region(std::uint64_t cookie, bool invalidate) {
+  if (shadows_.forget_if_revoked(cookie)) return {};
+  Channel* own = channel();
+  return own != nullptr ? own->socket().free_region(cookie, invalidate)
+                        : shadows_.free_region(cookie, invalidate);
+}
+
+}  // namespace librds::attach

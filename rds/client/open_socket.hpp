@@ -1,0 +1,82 @@
+// A socket as the application holds it, from rds_socket until its last descriptor is closed.
+#pragma once
+
+#include <rds/rds.h>
+
+#include <boost/container/small_vector.hpp>
+#include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <memory>
+#include <optional>
+
+#include "rds/client/binding.hpp"
+#include "rds/client/congestion_hint.hpp"
+#include "rds/host/residents.hpp"
+#include "rds/lane/waiter.hpp"
+
+namespace librds {
+
+class Client;
+
+struct SocketOptions {
+  PortOptions port;
+  std::optional<TransportKind> transport;  // Chosen with SO_RDS_TRANSPORT, or by bind.
+  std::optional<Endpoint> local;
+  std::optional<Endpoint> connected;
+  Duration send_timeout = Waiter::kForever;
+  Duration receive_timeout = Waiter::kForever;
+  int timestamp_option = 0;  // The SO_TIMESTAMP variant that is on.
+  rds_rx_trace_so trace{};
+  bool zerocopy = false;
+  bool has_sent = false;  // The TOS is fixed from then on.
+};
+
+class OpenSocket final : public attach::Resident {
+ public:
+  OpenSocket(Client& client, Descriptor descriptor, std::uint64_t inode);
+
+  Client& client() const { return client_; }
+  Binding* binding() const { return binding_.get(); }
+  Port* port() const { return binding_ ? binding_->port() : nullptr; }
+  bool is_closed() const { return closed_; }
+  // Why there is no port.
+  Status absence() const;
+
+  // Closes the socket when its last holder has gone, even if that one did not use rds_close.
+  Status watch_holders();
+  void set_binding(std::unique_ptr<Binding> binding);
+  void notify(ChangeSignal::Sleepers woken) override;
+  // Notifies when it fires.
+  Timer& alarm() { return alarm_; }
+  void handle_node_gone();
+  void close() override;
+  void fail(const Status& reason) override;
+  Result<attach::Channel*> share(const Address& address) override;
+
+  // A name that has passed the checks of a send.
+  struct LastDestination {
+    sockaddr_in6 name{};
+    socklen_t length = 0;
+    Endpoint endpoint;
+  };
+
+  SocketOptions options;
+  LastDestination last_destination;
+  CongestionHint congestion_hint;
+  // The numbers under which the table lists it.
+  boost::container::small_vector<int, 2> listed_descriptors;
+  bool was_hosted_before_bulk_close = false;
+  bool is_binding = false;
+  bool has_made_transfers = false;
+
+ private:
+  Client& client_;
+  Watch holders_watch_;
+  Timer alarm_;
+  bool closed_ = false;
+  std::unique_ptr<Binding> retired_binding_;  // A call in another thread may still point at it.
+  std::unique_ptr<Binding> binding_;
+};
+
+using SocketRef = boost::intrusive_ptr<OpenSocket>;
+
+}  // namespace librds

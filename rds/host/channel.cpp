@@ -1,0 +1,345 @@
+// A channel's traffic. channel_start.cpp has how it begins, and channel_requests.cpp what clients
+// ask over their connection.
+#include "rds/host/channel.hpp"
+
+#include "rds/base/allocation.hpp"
+#include "rds/host/host.hpp"
+
+namespace librds::attach {
+namespace {
+
+constexpr std::chrono::milliseconds kRetryDelay{10};
+constexpr std::chrono::seconds kInboxShrinkDelay{2};
+
+}  // namespace
+
+PortOptions limited(PortOptions options, const Settings& settings) {
+  // Beyond this an unread socket could stall its peers for all the host's other clients.
+  options.receive_limit = std::min(options.receive_limit, settings.max_buffer);
+  return options;
+}
+
+Outgoing outgoing_in(const OutboxReader::Entry& entry) {
+  const SendRecord& record = entry.record;
+  return {.to = {record.to, record.port},
+          .pieces = {&entry.payload, 1},
+          .length = record.length,
+          .rdma_cookie = record.rdma_cookie,
+          .wants_ack = record.has_zerocopy_cookie != 0};
+}
+
+Channel::Channel(Host& host, Tenure& tenure, Socket& socket, Parts parts)
+    : host_(host),
+      tenure_(tenure),
+      socket_(socket),
+      context_(socket.node().context()),
+      mailbox_(std::move(parts.mailbox)),
+      page_(mailbox_->page()),
+      holders_watch_(host.lane().reactor(), [this](std::uint32_t) { close(); }),
+      holder_(std::move(parts.holder)),
+      account_(std::move(parts.account)),
+      inode_(socket.label.inode),
+      retry_timer_(context_.timers(),
+                   [this] {
+                     catch_up();
+                     context_.schedule(socket_);
+                   }),
+      shrink_timer_(context_.timers(), [this] { handle_shrink_timer(); }) {
+  if (!holder_) own_descriptor_.emplace(std::move(parts.hidden_end), descriptor_state_in(mailbox_));
+  ++account_->sockets;
+  page_.host.identity = host.identity();
+}
+
+Channel::~Channel() {
+  --account_->sockets;
+  account_->bytes -= charged_bytes_;
+  while (!sessions_.empty()) {
+    Session* session = sessions_.back();
+    sessions_.pop_back();
+    session->forget(inode_);
+  }
+}
+
+void Channel::abandon() {
+  socket_.set_keeper(nullptr);
+  record_ = nullptr;
+}
+
+void Channel::add_session(Session& session) {
+  if (std::ranges::find(sessions_, &session) == sessions_.end()) sessions_.push_back(&session);
+  wake();
+}
+
+void Channel::remove_session(Session& session) {
+  std::erase(sessions_, &session);
+  if (is_closed()) return;
+  page_.descriptor.receiver_is_waiting = 0;
+  // The others may all be asleep in poll, and never come to find the mutex abandoned.
+  if (page_.token_in_call == session.token()) page_.holders.requests |= kWantsRepair;
+  wake();
+  context_.schedule(socket_);
+}
+
+void Channel::close() {
+  holders_watch_.stop();
+  socket_.close();
+}
+
+void Channel::close_for_garbage() {
+  if (std::exchange(has_garbage_, true)) return;
+  ++context_.counters().attach_bad_client;
+  context_.log().warning("closed ", socket_.local(),
+                         ": its process wrote garbage to shared memory");
+  // Not now, because the core may be in the middle of a delivery.
+  context_.schedule(socket_);
+}
+
+void Channel::handle_socket_closing() {
+  retry_timer_.stop();
+  take_settings();
+  take_sends();
+  if (retry_timer_.running()) {
+    ++context_.counters().send_drop_closed;
+    context_.log().warning("closing ", socket_.local(),
+                           " cancelled messages that the host had no room for");
+  }
+  retry_timer_.stop();
+  shrink_timer_.stop();
+  ListHook<Channel>::unlink();
+  if (!has_garbage_) return;
+  // Its linger time may be garbage too, and would hold up this process's exit.
+  PortOptions options = socket_.options();
+  options.linger_ms =
+      std::min<std::uint64_t>(options.linger_ms, context_.settings().linger.count());
+  static_cast<void>(socket_.configure(options));
+  for (Session* session : sessions_) session->tell_ended(inode_);
+  if (holder_) holder_->fail({EHOSTDOWN, "its shared memory has been written over"});
+}
+
+void Channel::handle_socket_gone() {
+  if (record_ != nullptr) {
+    tenure_.remove(*record_);
+    page_.host.has_finished = 1;
+    page_.descriptor.changes.notify();
+    if (holder_) holder_->notify(ChangeSignal::Sleepers::kAll);
+  }
+  host_.remove_channel(inode_);
+}
+
+void Channel::handle_socket_changed() {
+  if (is_superseded()) return;
+  take_consumed();
+  if (has_garbage_) return close();
+  publish();
+}
+
+void Channel::wake() {
+  if (is_closed()) return;
+  last_active_ = context_.now();
+  if (ListHook<Channel>::is_linked()) return;
+  page_.host_sleeps = 0;
+  host_.poll_channel(*this);
+}
+
+// A program that closes the library's descriptors in bulk loses its address at once, and may make a
+// call before the library has noticed.
+bool Channel::is_superseded() {
+  if (page_.host.identity.load(std::memory_order_relaxed) == host_.identity()) return false;
+  if (host_.lane().is_abandoned() || library_descriptors_were_closed()) return true;
+  close_for_garbage();
+  return false;
+}
+
+bool Channel::holders_have_moved() const {
+  return !has_garbage_ &&
+         ((outbox_.has_news() && !retry_timer_.running()) ||
+          page_.holders.consumed != inbox_.popped() || page_.holders.requests != 0 ||
+          page_.holders.settings_changes != settings_changes_);
+}
+
+bool Channel::go_to_sleep() {
+  page_.host_sleeps = 1;
+  if (holders_have_moved()) return false;
+  ListHook<Channel>::unlink();
+  return true;
+}
+
+bool Channel::poll() {
+  if (is_closed() || !holders_have_moved()) return false;
+  last_active_ = context_.now();
+  catch_up();
+  if (!has_garbage_) publish();
+  return true;
+}
+
+void Channel::catch_up() {
+  if (is_closed() || is_superseded()) return;
+  const std::uint32_t requests =
+      page_.holders.requests != 0 ? page_.holders.requests.exchange(0) : 0;
+  take_settings();
+  take_sends();
+  take_consumed();
+  if ((requests & kWantsAcks) != 0) socket_.request_acks();
+  if ((requests & kWantsRepair) != 0) descriptor().reread_state();
+}
+
+// If a holder is changing them just now, the count changes once more.
+void Channel::take_settings() {
+  const std::uint32_t changes = page_.holders.settings_changes;
+  if (std::exchange(settings_changes_, changes) == changes) return;
+  static_cast<void>(
+      socket_.configure(limited(copy_of(page_.holders.options), context_.settings())));
+  socket_.label.connected = copy_of(page_.holders.connected);
+}
+
+void Channel::take_sends() {
+  if (has_garbage_ || retry_timer_.running()) return;
+  const std::uint64_t sent = page_.holders.sent;
+  while (outbox_.taken() != sent) {
+    if (!check_account(0).ok()) return retry_soon();
+    OutboxReader::Entry entry;
+    Status taken = outbox_.peek(sent, entry);
+    if (taken.ok()) taken = take_send(entry, false);
+    if (taken.code() == EPROTO) return close_for_garbage();
+    // A holder has told its caller that the message is queued, so it waits for room.
+    if (!taken.ok()) return retry_soon();
+  }
+}
+
+Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
+  Outgoing outgoing = outgoing_in(entry);
+  outgoing.place = entry.place;
+  if (entry.record.is_done != 0) {
+    if (entry.record.has_zerocopy_cookie != 0) page_.has_cookies = 1;
+  } else if (entry.record.kind == SendRecord::Kind::kCancel) {
+    static_cast<void>(socket_.cancel(outgoing.to));
+    outbox_.set_done(entry.place);
+  } else {
+    if (is_restoring) outgoing.sequence = entry.record.sequence;
+    Status queued = is_restoring ? socket_.restore_sent(outgoing) : socket_.send_accepted(outgoing);
+    if (queued.code() == EACCES) {
+      // The holder could not ask, and waiting would only block its other messages for ever.
+      context_.log().warning("dropped a message from ", socket_.local(), " to ", outgoing.to, ": ",
+                             queued.text());
+      outbox_.set_done(entry.place);
+    } else if (!queued.ok()) {
+      return queued;
+    }
+  }
+  outbox_.take(entry);
+  return {};
+}
+
+void Channel::retry_soon() {
+  if (!retry_timer_.running()) retry_timer_.start(kRetryDelay);
+}
+
+void Channel::handle_numbered(const Message& message) {
+  if (!is_superseded()) outbox_.set_sequence(message.place, message.sequence);
+}
+
+void Channel::handle_done(const Message& message) {
+  if (!is_superseded()) outbox_.set_done(message.place);
+}
+
+void Channel::take_consumed() {
+  const std::uint64_t consumed = page_.holders.consumed;
+  if (has_garbage_ || consumed == inbox_.popped()) return;
+  if (consumed < inbox_.popped() || consumed > inbox_.pushed()) return close_for_garbage();
+  while (inbox_.popped() != consumed) {
+    const Message& oldest = socket_.received().front();
+    inbox_.pop(oldest.place, oldest.length);
+    ++context_.counters().recv_delivered;
+    socket_.consume();
+  }
+  if (mailbox_->inbox().is_large() && !shrink_timer_.running()) {
+    shrink_timer_.start(kInboxShrinkDelay);
+  }
+}
+
+void Channel::handle_shrink_timer() {
+  take_consumed();
+  if (!has_garbage_) inbox_.shrink();
+}
+
+Result<Place> Channel::push(const Message& message) {
+  const ConnectionKey& key = message.connection->key();
+  return inbox_.push({.length = message.length,
+                      .port = message.source_port,
+                      .peer_event = message.peer_event,
+                      .is_stamped = message.is_stamped,
+                      .transport = static_cast<std::uint8_t>(static_cast<int>(key.transport) & 3),
+                      .rdma_cookie = message.rdma_cookie,
+                      .arrived = message.arrived,
+                      .reassembly_ns = message.reassembly_ns,
+                      .rdma_key = message.rdma_key,
+                      .tos = key.tos,
+                      .from = key.peer},
+                     message.payload());
+}
+
+bool Channel::keep_received(Message& message) {
+  if (is_superseded()) return false;
+  if (has_garbage_) return true;
+  ConnectionRecord* record =
+      message.peer_event == PeerEvent::kNone ? message.connection->record() : nullptr;
+  if (record != nullptr) record->announce({inbox_.pushed() + 1, inode_, message.sequence});
+  const Result<Place> place = push(message);
+  if (place.ok()) {
+    message.place = *place;
+    return true;
+  }
+  if (record != nullptr) record->arriving.serial = 0;
+  if (place.status().code() == EPROTO) {
+    close_for_garbage();
+  } else {
+    context_.log().warning(socket_.local(), " holds up its peers: ", place.status().text());
+  }
+  return has_garbage_;
+}
+
+void Channel::publish() {
+  if (is_superseded()) return;
+  // Unchanged values are left alone, so that the holders' caches keep them.
+  const auto show = [](auto& field, auto value) {
+    if (field.load(std::memory_order_relaxed) != value) field = value;
+  };
+  MailboxPage::Host& host = page_.host;
+  if (host.pushed.load(std::memory_order_relaxed) != inbox_.pushed()) {
+    host.pushed = inbox_.pushed();
+    // A holder is about to consume, and probably to answer.
+    if (has_sessions()) wake();
+  }
+  show(host.pending, socket_.notices().transfers ? kTransferNotices : 0);
+  show(host.message_limit, retry_timer_.running() ? 0 : context_.settings().max_socket_messages);
+  show(host.released_bytes, outbox_.taken_bytes() - socket_.queued().bytes);
+  show(host.released_messages, outbox_.taken() - socket_.charged_messages());
+  // First, so that a holder which sees its outbox taken then sees whether that has been done.
+  show(host.is_drained, socket_.is_drained() ? 1U : 0U);
+  show(host.taken, outbox_.taken());
+  if (!tenure_.is_recovering()) show(host.generation, tenure_.deeds()->head().generation);
+  if (socket_.take_congestion_lifted()) page_.congestion_lifted = 1;
+  if (const std::uint64_t ports = socket_.take_congestion_mask()) page_.congestion_mask |= ports;
+  show(host.awaited_ports, socket_.awaited_ports());
+
+  account_->bytes -= std::exchange(charged_bytes_, fixed_bytes_ + socket_.queued_footprint());
+  account_->bytes += charged_bytes_;
+  const Readiness readiness = page_.readiness();
+  host.is_raising.store(1, std::memory_order_relaxed);
+  descriptor().raise(readiness);
+  host.is_raising.store(0, std::memory_order_release);
+  const ChangeSignal::Sleepers woken = sleepers_to_wake(readiness.readable);
+  if (holder_) return holder_->notify(woken);
+  page_.descriptor.changes.notify(woken);
+}
+
+Status Channel::check_account(std::uint64_t more_bytes) const {
+  const std::uint64_t others = account_->bytes - charged_bytes_;
+  if (others + fixed_bytes_ + socket_.queued_footprint() + more_bytes <= account_->most_bytes) {
+    return {};
+  }
+  ++context_.counters().limit_client;
+  return {ENOMEM, "the process holds RDS_MAX_CLIENT_BYTES at its host; raise that setting there"};
+}
+
+}  // namespace librds::attach

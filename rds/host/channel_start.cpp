@@ -1,0 +1,132 @@
+// How a channel begins: from a socket that has messages, or from a mailbox that has.
+#include "rds/base/allocation.hpp"
+#include "rds/host/channel.hpp"
+#include "rds/host/host.hpp"
+
+namespace librds::attach {
+
+Status Channel::fill() {
+  OutboxWriter writer(*mailbox_);
+  Status filled;
+  const auto add = [&](const Outgoing& outgoing) -> Place {
+    const Result<Place> place = filled.ok() ? writer.write(outgoing) : filled;
+    OutboxReader::Entry entry;
+    filled = place.ok() ? writer.append(*place) : place.status();
+    if (filled.ok()) filled = outbox_.peek(page_.holders.sent, entry);
+    if (filled.ok()) outbox_.take(entry);
+    return entry.place;
+  };
+  for (const std::uint32_t cookie : socket_.unreported_cookies()) {
+    outbox_.set_done(add({.to = socket_.local(), .zerocopy_cookie = cookie}));
+  }
+  socket_.for_each_sent([&](Message& message) {
+    // A transfer does not outlive its link, let alone its host.
+    if (message.transfer != nullptr) return;
+    const iovec payload{const_cast<std::byte*>(message.payload().data()), message.length};
+    Outgoing outgoing{.to = {message.flow->connection->peer(), message.destination_port},
+                      .pieces = {&payload, 1},
+                      .length = message.length,
+                      .rdma_cookie = message.rdma_cookie,
+                      .sequence = message.sequence};
+    if (message.is_zerocopy) outgoing.zerocopy_cookie = message.zerocopy_cookie;
+    message.place = add(outgoing);
+  });
+  for (Message& message : socket_.received()) {
+    const Result<Place> place = filled.ok() ? push(message) : filled;
+    if (!place.ok()) return place.status();
+    message.place = *place;
+  }
+  mailbox_->show_settings(socket_.options(), socket_.label.connected);
+  settings_changes_ = page_.holders.settings_changes;
+  return filled;
+}
+
+Status Channel::restore(bool may_resend) {
+  settings_changes_ = page_.holders.settings_changes - 1;
+  take_settings();
+  // A cancel among the records has to reach the mailbox.
+  socket_.set_keeper(this);
+  if (Status sent = restore_sent(may_resend); !sent.ok()) return sent;
+  Status received = inbox_.restore(
+      [this](const ReceiveRecord& record, Place place) { return restore_received(record, place); });
+  if (!received.ok()) return received;
+
+  // These may be left from a host that died in the middle of a step, or in a call of its own.
+  page_.descriptor.receiver_is_waiting = 0;
+  if (page_.host.is_raising != 0 || page_.token_in_call == kHostsToken) {
+    descriptor().reread_state();
+  }
+  page_.descriptor.changes.wake_all();
+  // No peer has told this host of congestion yet, so those who were refused try again.
+  if (const std::uint64_t awaited = page_.host.awaited_ports; awaited != 0) {
+    if (socket_.options().monitors_congestion != 0) {
+      page_.congestion_mask |= awaited;
+    } else {
+      page_.congestion_lifted = 1;
+    }
+  }
+  return {};
+}
+
+Status Channel::restore_sent(bool may_resend) {
+  const Result<std::uint64_t> sent = outbox_.rewind();
+  if (!sent.ok()) return sent.status();
+  while (outbox_.taken() != *sent) {
+    OutboxReader::Entry entry;
+    if (Status found = outbox_.peek(*sent, entry); !found.ok()) return found;
+    if (!may_resend && entry.record.is_done == 0 && entry.record.sequence != 0) {
+      return {EHOSTDOWN, "it missed the change of host, with messages that may or may not be lost"};
+    }
+    // The earlier host kept within the limit, and the holder within a send buffer beyond it.
+    if ((account_->bytes + socket_.queued_footprint()) / 2 > account_->most_bytes) {
+      return check_account(0);
+    }
+    if (Status taken = take_send(entry, true); !taken.ok()) return taken;
+  }
+  outbox_.finish_rewind();
+  return {};
+}
+
+Status Channel::restore_received(const ReceiveRecord& record, Place place) {
+  const std::optional<Address> from = checked(record.from);
+  const auto transport = static_cast<TransportKind>(record.transport);
+  if (!from) return bad_request();
+  const Result<Connection*> connection =
+      socket_.node().open_connection({*from, transport, static_cast<std::uint8_t>(record.tos)});
+  if (!connection.ok()) return connection.status();
+  MessageRef message = context_.pool().allocate(0);
+  if (!message) return no_memory();
+  message->length = record.length;
+  message->source_port = record.port;
+  message->destination_port = socket_.local().port;
+  message->peer_event = record.peer_event;
+  message->place = place;
+  message->connection = *connection;
+  socket_.restore_received(std::move(message));
+  return {};
+}
+
+Status Channel::start() {
+  // A holder in this process watches the others already.
+  if (own_descriptor_) {
+    if (Status watched = holders_watch_.start(own_descriptor_->our_end(), 0); !watched.ok()) {
+      return watched;
+    }
+  }
+  const Result<PortRecord*> record = tenure_.enter(
+      {.port = socket_.local().port, .inode = inode_, .mailbox_inode = mailbox_->inode()},
+      inbox_.pushed());
+  if (!record.ok()) return record.status();
+  record_ = *record;
+  socket_.set_keeper(this);
+  socket_.add_observer(*this);
+  if (holder_ && holder_->descriptor().state().get() != &page_.descriptor) {
+    holder_->notify(ChangeSignal::Sleepers::kAll);
+    holder_->descriptor().move_state_to(descriptor_state_in(mailbox_));
+  }
+  publish();
+  wake();
+  return {};
+}
+
+}  // namespace librds::attach

@@ -1,0 +1,174 @@
+// How a socket gets its channel: by a client's bind, by being shared, or from an earlier host.
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "rds/base/allocation.hpp"
+#include "rds/host/host.hpp"
+#include "rds/wire/header.hpp"
+
+namespace librds::attach {
+namespace {
+
+// Anything else could make the host block, or write where the client cannot.
+bool is_unix_packet_socket(int fd) {
+  const auto option = [fd](int name) {
+    int value = -1;
+    socklen_t length = sizeof value;
+    ::syscall(SYS_getsockopt, fd, SOL_SOCKET, name, &value, &length);
+    return value;
+  };
+  return option(SO_DOMAIN) == AF_UNIX && option(SO_TYPE) == SOCK_SEQPACKET;
+}
+
+}  // namespace
+
+Channel* Host::find_channel(std::uint64_t inode) const {
+  const auto found = channels_.find(inode);
+  return found == channels_.end() ? nullptr : found->second.get();
+}
+
+Status Host::prepare_to_bind(const Endpoint& local) {
+  const Tenure& tenure = *tenure_of(local.address);
+  if (tenure.is_recovering()) return changing_host();
+  const Socket* bound = tenure.node().find_socket(local.port);
+  if (bound == nullptr) return {};
+  // The hang-up may not have been reported yet.
+  const std::uint64_t inode = bound->label.inode;
+  if (Resident* holder = process_.find_resident(inode)) {
+    if (!holder->descriptor().has_holders()) holder->close();
+  } else if (Channel* channel = find_channel(inode)) {
+    if (!channel->descriptor().has_holders()) channel->close();
+  }
+  return {};
+}
+
+Status Host::check_room(const Account& account) const {
+  if (account.sockets >= account.most_sockets) {
+    ++context_.counters().limit_client;
+    return {EMFILE, "the process has RDS_MAX_CLIENT_SOCKETS at its host; raise that setting there"};
+  }
+  if (account.bytes + Mailbox::kIdleSize > account.most_bytes) {
+    ++context_.counters().limit_client;
+    return {ENOMEM, "the process holds RDS_MAX_CLIENT_BYTES at its host; raise that setting there"};
+  }
+  return {};
+}
+
+Result<Channel*> Host::add_channel(Socket& socket, Channel::Parts parts, auto prepare) {
+  const std::uint64_t inode = socket.label.inode;
+  const Status added = or_no_memory([&] {
+    std::unique_ptr<Channel>& channel = channels_[inode];
+    channel = std::make_unique<Channel>(*this, *tenure_of(socket.local().address), socket,
+                                        std::move(parts));
+    Status prepared = prepare(*channel);
+    return prepared.ok() ? channel->start() : prepared;
+  });
+  if (added.ok()) return find_channel(inode);
+  socket.set_keeper(nullptr);
+  socket.for_each_sent([](Message& message) { message.place = 0; });
+  channels_.erase(inode);
+  return added;
+}
+
+Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
+                            std::shared_ptr<Account> account) {
+  const Channel* earlier = find_channel(request.inode);
+  if (earlier != nullptr && earlier->is_closed()) {
+    return Status(EAGAIN, "the socket's last bind is still being undone");
+  }
+  if (!is_unix_packet_socket(hidden_end.get()) || earlier != nullptr ||
+      process_.find_resident(request.inode) != nullptr) {
+    ++context_.counters().attach_bad_client;
+    return bad_request();
+  }
+  if (Status prepared = prepare_to_bind(request.endpoint); !prepared.ok()) return prepared;
+  if (Status room = check_room(*account); !room.ok()) return room;
+  const PortOptions options = limited(request.options, context_.settings());
+  Result<std::shared_ptr<Mailbox>> mailbox = Mailbox::create(options);
+  if (!mailbox.ok()) return mailbox.status();
+  const StandardNumbersReserved reserved;
+  const Result<Socket*> socket =
+      context_.bind({request.endpoint, wanted_transport(request), options});
+  if (!socket.ok()) return socket.status();
+  (*socket)->label.inode = request.inode;
+  Result<Channel*> channel =
+      add_channel(**socket, {std::move(*mailbox), std::move(hidden_end), {}, std::move(account)},
+                  [](Channel& added) { return added.fill(); });
+  if (!channel.ok()) (*socket)->close();
+  context_.counters().attach_accepted += channel.ok() ? 1 : 0;
+  return channel;
+}
+
+Result<Channel*> Host::share(Socket& socket, std::shared_ptr<Mailbox> mailbox, Resident& holder) {
+  return add_channel(socket, {std::move(mailbox), {}, &holder, own_account_},
+                     [](Channel& added) { return added.fill(); });
+}
+
+Result<Channel*> Host::adopt(const Address& address, int their_end) {
+  // Holding the descriptor is the proof that the socket is the client's.
+  const Status unknown = unknown_socket();
+  if (!is_unix_packet_socket(their_end)) return unknown;
+  const Result<std::uint64_t> inode = socket_inode(their_end);
+  if (!inode.ok()) return unknown;
+  if (Channel* channel = find_channel(*inode)) {
+    if (channel->is_closed() || channel->socket().local().address != address) return unknown;
+    return channel;
+  }
+  if (tenure_of(address)->is_recovering()) return changing_host();
+  Resident* holder = process_.find_resident(*inode);
+  return holder != nullptr ? holder->share(address) : unknown;
+}
+
+Result<Channel*> Host::restore(const Request& request, Channel::Parts parts, bool is_trusted) {
+  const Endpoint& local = request.endpoint;
+  Tenure& tenure = *tenure_of(local.address);
+  const PortRecord record{
+      .port = local.port, .inode = request.inode, .mailbox_inode = parts.mailbox->inode()};
+  const bool is_expected = tenure.expects(record);
+  Socket* stand_in = tenure.stand_in_for(record);
+  if (!is_expected && tenure.is_recovering()) return changing_host();
+  if (!is_expected && stand_in == nullptr && !is_trusted) return refuse_untrusted();
+  if (Status room = is_expected ? Status() : check_room(*parts.account); !room.ok()) return room;
+  const int hidden_end =
+      parts.holder ? parts.holder->descriptor().our_end() : parts.hidden_end.get();
+  if (!is_unix_packet_socket(hidden_end) || local.port <= wire::kProbePort) return bad_request();
+
+  // A process that was stopped may have brought an older ledger than the socket has been under.
+  const bool is_in_step = (is_expected || stand_in != nullptr) &&
+                          parts.mailbox->page().host.generation <= tenure.inherited_generation();
+
+  const StandardNumbersReserved reserved;
+  const Result<TransportKind> transport = tenure.node().listen(wanted_transport(request));
+  if (!transport.ok()) return transport.status();
+  // One that only lingers leaves its port to whoever has bound it since.
+  const bool is_open = !has_hung_up(hidden_end);
+  Node& node = tenure.node();
+  if (is_open && node.find_socket(local.port) != stand_in) {
+    return Status(EADDRINUSE, "it missed the change of host, and another socket has its port now");
+  }
+  Socket& socket = node.add_socket(local.port, *transport, {});
+  socket.label.inode = request.inode;
+  Result<Channel*> channel = add_channel(socket, std::move(parts), [&](Channel& added) {
+    Status restored = added.restore(is_in_step && is_expected);
+    if (restored.ok() && is_open && stand_in == nullptr) node.give_port_to(socket);
+    return restored;
+  });
+  if (!channel.ok()) {
+    node.remove_socket(socket);
+    return channel;
+  }
+  if (stand_in != nullptr) {
+    if (is_open) node.pass_port(*stand_in, socket);
+    tenure.dismiss_stand_in(request.inode);
+  }
+  if (!is_open) {
+    (*channel)->close();
+  } else if (!is_in_step) {
+    context_.log().warning(local, " is out of step with its new host, so messages for it may have ",
+                           "been dropped or repeated");
+  }
+  return channel;
+}
+
+}  // namespace librds::attach

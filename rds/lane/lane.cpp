@@ -1,0 +1,400 @@
+#include "rds/lane/lane.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "rds/base/allocation.hpp"
+#include "rds/io/clock.hpp"
+#include "rds/io/process.hpp"
+#include "rds/io/signals.hpp"
+
+namespace librds {
+namespace {
+
+using namespace std::chrono_literals;
+
+// This many sends go out one by one before a batch opens, so a short burst is never delayed.
+constexpr unsigned kSendsBeforeBatching = 3;
+constexpr Duration kLeastSendCost = 2us;
+constexpr Duration kMostSendCost = 1ms;
+constexpr std::size_t kSmallSend = 2048;
+
+// The lease grows with the time that callers have been driving, because each lapse that the
+// background thread checks for takes a core from them. It is also how long a batch, or another
+// thread's message, can wait; so it grows furthest while one thread is in a dialogue.
+constexpr Duration kShortestLease = 50us;
+constexpr int kLongestLeaseFactor = 10;
+constexpr int kDialogueLeaseFactor = 80;
+constexpr Duration kQuietBeforeDialogue = 20ms;
+// On a machine so slow that this many sends outlast the shortest lease, all leases scale up.
+constexpr int kSendsPerLease = 3;
+
+// A caller whose empty calls follow each other this closely, this often, is spinning.
+constexpr Duration kSpinningGap = 10us;
+constexpr unsigned kSpinningCalls = 16;
+
+// No event tells that the program's last thread has ended, so the background thread has to look.
+constexpr std::chrono::milliseconds kTimeBetweenLooks = 500ms;
+// What failed for lack of memory is usually ready again at once.
+constexpr Duration kPauseWithoutMemory = 2ms;
+
+Context::Start starting_point() {
+  Context::Start start{clock_now(), wall_clock_now()};
+  if (::getrandom(&start.seed, sizeof start.seed, GRND_NONBLOCK) != sizeof start.seed) {
+    start.seed = start.wall_time.count() ^ ::getpid();
+  }
+  return start;
+}
+
+}  // namespace
+
+Lane::Lane(Settings settings, LaneLock& mutex, std::function<void()> on_abandoned)
+    : mutex_(mutex),
+      on_abandoned_(std::move(on_abandoned)),
+      context_(std::move(settings), starting_point(), log_to_stderr),
+      timer_watch_(reactor_,
+                   [this](std::uint32_t) {
+                     eventfd_t expirations = 0;
+                     ::eventfd_read(timer_.get(), &expirations);
+                     timer_deadline_ = kNever;
+                   }),
+      send_cost_(kLeastSendCost),
+      longest_lease_(kLongestLeaseFactor * kShortestLease) {
+  context_.add_transport(TransportKind::kLoop, loop_);
+}
+
+Result<std::unique_ptr<Lane>> Lane::start(Settings settings, LaneLock& mutex,
+                                          std::function<void()> on_abandoned) {
+  std::unique_ptr<Lane> lane(new Lane(std::move(settings), mutex, std::move(on_abandoned)));
+  if (Status opened = lane->open(); !opened.ok()) return opened;
+  return lane;
+}
+
+Status Lane::open() {
+  const StandardNumbersReserved reserved;
+  if (Status opened = tripwire_.open(); !opened.ok()) return opened;
+  if (Status opened = reactor_.open(); !opened.ok()) return opened;
+  timer_ = UniqueFd(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
+  if (!timer_) return system_failure("cannot create a timer");
+  driver_wake_ = UniqueFd(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+  if (!driver_wake_) return system_failure("cannot create an eventfd");
+  if (Status watched = timer_watch_.start(timer_.get(), EPOLLIN); !watched.ok()) return watched;
+  return start_background();
+}
+
+Status Lane::start_background() {
+  const BlockedSignals inherited_by_thread;
+  programs_signal_mask_ = inherited_by_thread.mask_before();
+  try {
+    background_ = std::thread([this] { run_background(); });
+  } catch (const std::system_error& error) {
+    return {ENOMEM, concat("cannot start the background thread: ", error.what())};
+  }
+  return {};
+}
+
+void Lane::stop_background() {
+  if (!background_.joinable()) return;
+  stopping_ = true;
+  end_lease();
+  round_timer_.start(Duration::zero());
+  arm_timer();
+  const Unlocked unlocked(mutex_);
+  background_.join();
+}
+
+Lane::~Lane() {
+  stop_background();
+  context_.remove_nodes();
+}
+
+void Lane::check_descriptors() {
+  if (library_descriptors_were_closed()) abandon();
+}
+
+// The tripwire has a high number, so it misses a close of the low ones alone.
+void Lane::check_low_descriptors() {
+  if (library_has_low_descriptors()) [[unlikely]]
+    check_descriptors();
+}
+
+void Lane::abandon() {
+  if (is_abandoned()) return;
+  abandon_library_descriptors();
+  if (!context_.nodes().empty()) {
+    context_.log().warning(
+        "the program has closed descriptors that belong to librds, so the sockets that it hosted "
+        "have ended, with any unacknowledged messages; close in bulk before the first rds_socket");
+  }
+  end_lease();
+  on_abandoned_();
+}
+
+void Lane::note_shortage() {
+  ++context_.counters().recv_no_memory;
+  is_short_of_memory_ = true;
+  ensure_round();
+}
+
+Status Lane::prepare_to_host() {
+  if (hosts_network_ || settings().transport == TransportMode::kLoop) return {};
+  if (settings().transport != TransportMode::kRdma && !tcp_.transport) {
+    Result<TcpParts> tcp = make_tcp_transport(context_, reactor_);
+    if (!tcp.ok()) return tcp.status();
+    tcp_ = std::move(*tcp);
+    context_.add_transport(TransportKind::kTcp, *tcp_.transport);
+  }
+#ifdef RDS_HAVE_RDMA
+  rdma_ = make_rdma_transport(context_, reactor_);
+  context_.add_transport(TransportKind::kRdma, *rdma_);
+#endif
+  // A sandbox may forbid this, which is no reason not to host.
+  if (const Status watched = address_watch_.start(); !watched.ok()) {
+    context_.log().warning(watched.text(), "; librds will not notice if one leaves");
+  }
+  hosts_network_ = true;
+  return {};
+}
+
+void Lane::update_time() { context_.set_time(clock_now()); }
+
+bool Lane::step() {
+  update_time();
+  return run_round();
+}
+
+bool Lane::run_round(unsigned retries) {
+  // What is batched goes first: the answer that this round hopes for may depend on it.
+  if (batch_is_open_) flush();
+  check_low_descriptors();
+  if (is_abandoned()) return false;
+  const bool worked = reactor_.poll(retries);
+  if (reactor_.was_closed()) {
+    abandon();
+    return false;
+  }
+  if (!try_allocating([this] { context_.fire_timers(); })) note_shortage();
+  if (reactor_.take_shortage()) note_shortage();
+  if (worked) ensure_round();
+  flush();
+  return worked;
+}
+
+void Lane::ensure_round() {
+  if (!background_sleeps_ || round_timer_.running()) return;
+  round_timer_.start(kShortestLease);
+  arm_timer();
+}
+
+void Lane::flush() {
+  batch_is_open_ = false;
+  if (context_.has_work()) check_low_descriptors();
+  if (is_abandoned()) return;
+  if (!try_allocating([this] { context_.flush(); })) note_shortage();
+  if (timer_is_late()) arm_timer();
+}
+
+void Lane::flush_now() {
+  update_time();
+  flush();
+}
+
+RDS_HOT void Lane::drive(unsigned retries) {
+  // A round can be long, and the background thread would only queue up for the lock.
+  update_time();
+  extend_lease();
+  lease_end_.store(context_.now() + longest_lease_.load(std::memory_order_relaxed),
+                   std::memory_order_relaxed);
+  const bool had_work = context_.has_work();
+  if (run_round(retries) || had_work) update_time();
+  set_lease();
+}
+
+void Lane::look_at_batch() {
+  update_time();
+  const Time now = context_.now();
+  const bool is_quick = now - last_send_end_ <= kSendsPerLook * send_cost_;
+  if (batch_is_due() || !is_quick ||
+      now - batch_opened_ >= longest_lease_.load(std::memory_order_relaxed)) {
+    // A caller that only sends collects the acks too, or it would fight the background thread.
+    drive();
+  } else {
+    extend_lease();
+  }
+  last_send_end_ = context_.now();
+}
+
+void Lane::send_or_open_batch() {
+  const Time start = context_.now();
+  quick_sends_ = start - last_send_end_ <= send_cost_ ? quick_sends_ + 1 : 0;
+  if (quick_sends_ >= kSendsBeforeBatching && hosts_network_) {
+    last_send_end_ = batch_opened_ = start;
+    sends_in_batch_ = 0;
+    if (batch_is_due()) return look_at_batch();
+    batch_is_open_ = true;
+    choose_longest_lease(start);
+    if (start < lease_end_.load(std::memory_order_relaxed)) set_lease();
+    return ensure_round();
+  }
+  const bool is_typical = context_.batch().bytes <= kSmallSend;
+  flush();
+  last_send_end_ = clock_now();
+  if (is_typical) {
+    // One send that was preempted must not move the estimate far.
+    const Duration cost = std::min(last_send_end_ - start, 4 * send_cost_);
+    send_cost_ = std::clamp((3 * send_cost_ + cost) / 4, kLeastSendCost, kMostSendCost);
+  }
+}
+
+void Lane::arm_timer() {
+  const Time deadline = context_.timers().next_deadline();
+  if (deadline >= timer_deadline_) return;
+  timer_deadline_ = deadline;
+  const itimerspec setting{{}, to_timespec(deadline.time_since_epoch())};
+  ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+}
+
+bool Lane::prepare_to_sleep() {
+  bool may_sleep = false;
+  if (is_abandoned()) return false;
+  if (!try_allocating([&] { may_sleep = reactor_.prepare_to_sleep(); })) note_shortage();
+  if (!may_sleep || context_.has_work()) return false;
+  arm_timer();
+  return true;
+}
+
+Duration Lane::lease_unit() const { return std::max(kShortestLease, kSendsPerLease * send_cost_); }
+
+void Lane::choose_longest_lease(Time now) {
+  const bool is_dialogue = waiters_ == 1 && now - batch_opened_ >= kQuietBeforeDialogue;
+  const Duration longest =
+      std::max(is_dialogue ? kDialogueLeaseFactor * kShortestLease : Duration::zero(),
+               kLongestLeaseFactor * lease_unit());
+  const Duration before = longest_lease_.load(std::memory_order_relaxed);
+  if (longest == before) return;
+  longest_lease_ = longest;
+  // The background thread may be sleeping out the longer one.
+  if (2 * longest < before) lease_ended_.notify();
+}
+
+void Lane::extend_lease() {
+  if (context_.now() > lease_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
+  set_lease();
+}
+
+void Lane::set_lease() {
+  const Time now = context_.now();
+  const Duration longest = longest_lease_.load(std::memory_order_relaxed);
+  const Duration shortest = std::min(lease_unit(), longest);
+  lease_end_.store(now + std::clamp((now - driving_since_) / 2, shortest, longest),
+                   std::memory_order_relaxed);
+}
+
+void Lane::end_lease() {
+  if (lease_end_.load(std::memory_order_relaxed) == Time()) return;
+  lease_end_ = Time();
+  lease_ended_.notify();
+}
+
+void Lane::handle_empty_call() {
+  const Time now = context_.now();
+  quick_empty_calls_ = now - last_empty_call_ <= kSpinningGap ? quick_empty_calls_ + 1 : 0;
+  last_empty_call_ = now;
+  if (quick_empty_calls_ >= kSpinningCalls) {
+    extend_lease();
+  } else if (!caller_drives_) {
+    end_lease();
+  }
+}
+
+void Lane::wake_driver(const ChangeSignal& signal) {
+  if (driver_waits_for_ != &signal) return;
+  driver_waits_for_ = nullptr;
+  ::eventfd_write(driver_wake_.get(), 1);
+}
+
+void Lane::stand_by() {
+  for (;;) {
+    const std::uint32_t seen = lease_ended_.count();
+    const Time now = clock_now();
+    const Time end = lease_end_;
+    if (end <= now) return;
+    lease_ended_.sleep(seen, std::min(end, now + longest_lease_.load()));
+  }
+}
+
+bool Lane::rest(bool may_sleep) {
+  const bool pauses = std::exchange(is_short_of_memory_, false);
+  std::array<pollfd, 2> fds{{{reactor_.descriptor(), POLLIN, 0}, {tripwire_.descriptor(), 0, 0}}};
+  background_sleeps_ = may_sleep && !pauses;
+
+  const Unlocked unlocked(mutex_);
+  if (pauses) {
+    std::this_thread::sleep_for(kPauseWithoutMemory);
+  } else if (may_sleep) {
+    if (::poll(fds.data(), fds.size(), kTimeBetweenLooks.count()) < 0 && errno == EINVAL) {
+      // A sandbox has set the limit on descriptors too low for poll. This consumes nothing either.
+      epoll_event ready{};
+      ::epoll_wait(fds[0].fd, &ready, 1, kTimeBetweenLooks.count());
+    }
+  } else {
+    std::this_thread::yield();
+  }
+  background_sleeps_ = false;
+  if (fds[1].revents != 0) return true;
+  stand_by();
+  return false;
+}
+
+// When a process's last thread returns, libc calls exit on it. The exit handlers may still send and
+// wait, so the first of them starts another background thread.
+void Lane::leave_as_last_thread() {
+  static Lane* exiting = nullptr;
+  exiting = this;
+  static_cast<void>(std::atexit([] {
+    const std::lock_guard lock(exiting->mutex_);
+    static_cast<void>(or_no_memory([] { return exiting->start_background(); }));
+  }));
+}
+
+void Lane::run_background() {
+  ::pthread_setname_np(::pthread_self(), "librds");
+  std::unique_lock lock(mutex_);
+  Time last_work;
+  Time next_look = clock_now() + kTimeBetweenLooks;
+  bool is_last = false;
+  while (!stopping_ && !is_abandoned() && !is_last) {
+    bool may_sleep = false;
+    update_time();
+    if (context_.now() >= next_look) {
+      next_look = context_.now() + kTimeBetweenLooks;
+      check_descriptors();
+      is_last = is_last_thread();
+      continue;
+    }
+    // A caller may have begun to drive while this thread waited for the lock.
+    if (context_.now() >= lease_end_.load()) {
+      if (run_round()) last_work = context_.now();
+      const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
+      may_sleep = !spins && prepare_to_sleep();
+    }
+    if (rest(may_sleep) && !stopping_) abandon();
+  }
+  if (stopping_) return;
+  background_.detach();
+  if (!is_last) return;
+  if (!is_abandoned()) leave_as_last_thread();
+  lock.unlock();
+  ::pthread_sigmask(SIG_SETMASK, &programs_signal_mask_, nullptr);
+}
+
+}  // namespace librds

@@ -1,0 +1,168 @@
+// Drives the core: gives it the time and the transports' events, and decides when to flush.
+//
+// A hand-off between threads costs more than a round trip, so a caller that waits drives the lane
+// itself. Each of its rounds extends a short lease. The background thread stays off the descriptors
+// while the lease runs, and takes over when it lapses; so nothing ever waits for the application's
+// next call. One lock guards everything, and every method needs it unless it says otherwise.
+#pragma once
+
+#include <atomic>
+#include <csignal>
+#include <functional>
+#include <memory>
+#include <thread>
+
+#include "rds/core/context.hpp"
+#include "rds/io/change_signal.hpp"
+#include "rds/io/reactor.hpp"
+#include "rds/io/tripwire.hpp"
+#include "rds/lane/address_watch.hpp"
+#include "rds/lane/lane_lock.hpp"
+#include "transport/loop/loop_transport.hpp"
+#include "transport/transports.hpp"
+
+namespace librds {
+
+class Lane : Pinned {
+ public:
+  // `on_abandoned` is called when the lane has found its descriptors closed by the program.
+  static Result<std::unique_ptr<Lane>> start(Settings settings, LaneLock& mutex,
+                                             std::function<void()> on_abandoned);
+  // Releases the lock for a moment, to let the background thread end.
+  ~Lane();
+
+  LaneLock& mutex() const { return mutex_; }
+  Context& context() { return context_; }
+  const Settings& settings() const { return context_.settings(); }
+  Reactor& reactor() { return reactor_; }
+  LoopTransport& loop() { return loop_; }
+  const TcpParts& tcp() const { return tcp_; }
+  // Creates the network transports, which a process that only attaches never needs.
+  Status prepare_to_host();
+  bool hosts_network() const { return hosts_network_; }
+
+  // In a forked child, and once the program has closed its descriptors, a lane does nothing any
+  // more. It is never destroyed then, because calls may still be returning through it.
+  bool is_abandoned() const { return reactor_.descriptor() < 0; }
+  // Abandons the lane if need be. It makes system calls, so it is not for a message's path.
+  void check_descriptors();
+  // Ends the background thread, and releases the lock for a moment to let it.
+  void stop_background();
+
+  // Call this before the core may start a timer.
+  void update_time();
+  // One round: events, timers, flush. Returns whether there were events.
+  // Neither throws: the call that happens to drive may have queued its message already.
+  bool step();
+  void flush();
+
+  // These two surround the queueing of messages. The second puts them on the wire, unless sends
+  // follow each other faster than that could be done for each.
+  void begin_send() {
+    if (!batch_is_open_) update_time();
+  }
+  void end_send() {
+    if (!batch_is_open_) return send_or_open_batch();
+    if (batch_is_due() || ++sends_in_batch_ % kSendsPerLook == 0) look_at_batch();
+  }
+  bool batch_is_full() { return context_.batch().bytes >= kBatchBytes; }
+  // Ends any other call that may have given the core work.
+  void end_call() {
+    if (!batch_is_open_ && (context_.has_work() || timer_is_late())) flush_now();
+  }
+
+  // A non-blocking call has found nothing, and its caller may now sleep outside the library.
+  void handle_empty_call();
+  // Ends the sleep of a caller that drives while it waits for this signal.
+  void wake_driver(const ChangeSignal& signal);
+  // Has the background thread run a round soon, even if it is asleep: something that it relies on
+  // to wake it may have been consumed or disarmed.
+  void ensure_round();
+  // While attached processes exist, the background thread also spins before it sleeps.
+  void count_client(int change) { clients_ += change; }
+
+ private:
+  friend class Waiter;
+
+  // Large enough to spread the cost of a system call, small enough to stay in the cache.
+  static constexpr std::size_t kBatchBytes = 128 << 10;
+
+  // Reading the clock at every batched send would be a tenth of its cost.
+  static constexpr int kSendsPerLook = 16;
+
+  Lane(Settings settings, LaneLock& mutex, std::function<void()> on_abandoned);
+  Status open();
+  void abandon();
+  void note_shortage();
+  bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
+  void send_or_open_batch();
+  void look_at_batch();
+  // A round that a caller runs, under the lease.
+  void drive(unsigned retries = 0);
+  bool run_round(unsigned retries = 0);
+  void flush_now();
+  bool timer_is_late() {
+    return context_.timers().next_deadline() < timer_deadline_ && background_sleeps_;
+  }
+  void arm_timer();
+  bool prepare_to_sleep();
+  void extend_lease();
+  void set_lease();
+  void choose_longest_lease(Time now);
+  Duration lease_unit() const;
+  void end_lease();
+  Status start_background();
+  void run_background();
+  void check_low_descriptors();
+  // Returns whether the tripwire has fired.
+  bool rest(bool may_sleep);
+  void leave_as_last_thread();
+  void stand_by();
+
+  LaneLock& mutex_;
+  std::function<void()> on_abandoned_;
+  Tripwire tripwire_;
+  Reactor reactor_;
+  Context context_;
+  LoopTransport loop_{context_};
+  TcpParts tcp_;
+  std::unique_ptr<Transport> rdma_;
+  AddressWatch address_watch_{context_, reactor_};
+  bool hosts_network_ = false;
+  int clients_ = 0;
+
+  UniqueFd timer_;
+  Watch timer_watch_;
+  Time timer_deadline_ = kNever;
+
+  bool batch_is_open_ = false;
+  unsigned sends_in_batch_ = 0;
+  Time batch_opened_;
+  unsigned quick_sends_ = 0;
+  Time last_send_end_;
+  Duration send_cost_;
+  Timer round_timer_{context_.timers(), [] {}};
+
+  unsigned waiters_ = 0;
+  bool caller_drives_ = false;
+  bool shares_core_ = false;
+  unsigned slow_waits_ = 0;
+  unsigned quick_empty_calls_ = 0;
+  Time last_empty_call_;
+  UniqueFd driver_wake_;
+  const ChangeSignal* driver_waits_for_ = nullptr;
+
+  // The background thread reads these without the lock. They only steer who drives: the lock
+  // orders all else, and the thread always runs a round under it before it sleeps again.
+  std::atomic<Time> lease_end_;
+  std::atomic<Duration> longest_lease_;
+  std::atomic<bool> background_sleeps_ = false;
+  Time driving_since_;
+  ChangeSignal lease_ended_;
+  bool stopping_ = false;
+  bool is_short_of_memory_ = false;
+  sigset_t programs_signal_mask_{};
+  std::thread background_;
+};
+
+}  // namespace librds

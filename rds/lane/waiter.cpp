@@ -1,0 +1,215 @@
+#include "rds/lane/waiter.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "rds/io/clock.hpp"
+#include "rds/io/signals.hpp"
+
+namespace librds {
+namespace {
+
+// The second stage holds signals back, and keeps the background thread checking the lease.
+constexpr std::chrono::milliseconds kNapLength{5};
+// Spinning stops after this many waits in a row have outlasted it, until one is short again.
+constexpr unsigned kSlowWaitsBeforeNoSpin = 4;
+
+// Reading a stream again costs a third of a whole round, so a message is found that much sooner.
+constexpr unsigned kRetriesInSpin = 15;
+constexpr std::chrono::microseconds kSpinBetweenYields{20};
+// A yield that takes this long has run another thread.
+constexpr std::chrono::microseconds kYieldThatSwitched{2};
+
+// The sleep that this thread is about to begin, or is in. A signal handler's call may nest in it.
+struct SignalSleep {
+  ChangeSignal* signal = nullptr;
+  std::uint32_t seen = 0;
+};
+thread_local constinit SignalSleep sleep_here;
+
+class AnnouncedSleep : Pinned {
+ public:
+  explicit AnnouncedSleep(SignalSleep sleep) : outer_(std::exchange(sleep_here, sleep)) {}
+  ~AnnouncedSleep() { sleep_here = outer_; }
+
+ private:
+  SignalSleep outer_;
+};
+
+// False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
+bool poll_until(std::span<pollfd> fds, Time deadline, Cancellable cancellable = Cancellable::kNo) {
+  timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
+  return sleep_in_system_call(cancellable, SYS_ppoll, fds.data(), fds.size(),
+                              deadline == kNever ? nullptr : &left, nullptr, 0) >= 0 ||
+         errno != EINTR;
+}
+
+}  // namespace
+
+Status interruption(const Lane& lane) {
+  if (!lane.is_abandoned()) return {EINTR, "a signal interrupted the call"};
+  return {EINTR, "the program forked or closed librds's descriptors during the call; call again"};
+}
+
+Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellable)
+    : lane_(lane),
+      drives_(drives && !lane.caller_drives_),
+      cancellable_(cancellable),
+      start_(clock_now()),
+      now_(start_),
+      last_yield_(start_),
+      deadline_(timeout == kForever ? kNever : start_ + timeout),
+      spin_end_(start_),
+      nap_end_(lane.hosts_network() ? start_ + kNapLength : start_) {
+  lane.quick_sends_ = 0;
+  lane.caller_drives_ |= drives_;
+  // A second spinning driver would only take the lock from the first.
+  if (drives_ == drives && lane.slow_waits_ < kSlowWaitsBeforeNoSpin) {
+    spin_end_ += lane.settings().spin;
+  }
+  if (lane.batch_is_open_) lane.flush_now();
+  ++lane.waiters_;
+  lane.choose_longest_lease(start_);
+}
+
+Waiter::~Waiter() {
+  lane_.slow_waits_ = now_ - start_ > lane_.settings().spin ? lane_.slow_waits_ + 1 : 0;
+  if (drives_) lane_.caller_drives_ = false;
+  --lane_.waiters_;
+}
+
+void Waiter::interrupt_in_child() {
+  // The kernel may restart the sleep, which then ends only if the count is not the one it saw.
+  const auto [signal, seen] = std::exchange(sleep_here, {});
+  if (signal != nullptr && signal->count() == seen) signal->notify();
+}
+
+bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
+
+void Waiter::drive() {
+  lane_.drive(is_spinning() && !lane_.shares_core_ ? kRetriesInSpin : 0);
+  now_ = lane_.context().now();
+  has_driven_ = true;
+}
+
+void Waiter::stop_driving() {
+  if (!std::exchange(drives_, false)) return;
+  lane_.caller_drives_ = false;
+  lane_.end_lease();
+}
+
+// The kernel honours SA_RESTART only for a sleep that has no timeout of its own.
+void Waiter::set_alarm(Timer& alarm) {
+  if (deadline_ >= alarm.deadline()) return;
+  lane_.update_time();
+  alarm.start(std::max(deadline_ - lane_.context().now(), Duration::zero()));
+  lane_.arm_timer();
+}
+
+Waiter::Outcome Waiter::finish_stage() {
+  if (drives_) {
+    drive();
+  } else {
+    now_ = clock_now();
+  }
+  return Outcome::kLookAgain;
+}
+
+void Waiter::spin_once() {
+  if (drives_ && !has_driven_) return;
+  // A yield lets a peer on this core run, but on a core of our own it only delays the next look.
+  const bool yields =
+      lane_.shares_core_ || now_ - last_yield_ >= kSpinBetweenYields || lane_.mutex().is_wanted();
+  {
+    const Unlocked unlocked(lane_.mutex());
+    if (!yields) return;
+    now_ = clock_now();
+    do {
+      std::this_thread::yield();
+      last_yield_ = clock_now();
+    } while (lane_.mutex().is_wanted() && last_yield_ < spin_end_);
+  }
+  lane_.shares_core_ = last_yield_ - now_ >= kYieldThatSwitched;
+}
+
+bool Waiter::begin_nap() {
+  if (!has_driven_ || !lane_.prepare_to_sleep()) return false;
+  lane_.lease_end_ = nap_end_ + lane_.longest_lease_.load();
+  return true;
+}
+
+Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
+                             Timer& alarm) {
+  if (lane_.is_abandoned()) return Outcome::kInterrupted;
+  if (now_ >= deadline_) return Outcome::kTimedOut;
+  if (signal.count() != seen) {
+    now_ = clock_now();
+    return Outcome::kLookAgain;
+  }
+  if (is_spinning()) {
+    do {
+      spin_once();
+      finish_stage();
+    } while (signal.count() == seen && is_spinning() && now_ < deadline_);
+    return Outcome::kLookAgain;
+  }
+
+  if (is_napping()) {
+    if (!begin_nap()) return finish_stage();
+    lane_.driver_waits_for_ = &signal;
+    std::array<pollfd, 2> fds{
+        {{lane_.reactor().descriptor(), POLLIN, 0}, {lane_.driver_wake_.get(), POLLIN, 0}}};
+    bool interrupted = false;
+    {
+      // After an EINTR from poll there is no telling whether the handler had SA_RESTART. So signals
+      // wait until the nap is over, and are looked at before they are let in.
+      const Unlocked unlocked(lane_.mutex());
+      const BlockedSignals blocked;
+      poll_until(fds, std::min(nap_end_, deadline_));
+      interrupted = blocked.will_interrupt();
+    }
+    if (std::exchange(lane_.driver_waits_for_, nullptr) == nullptr) {
+      eventfd_t wakes = 0;
+      ::eventfd_read(lane_.driver_wake_.get(), &wakes);
+    }
+    finish_stage();
+    return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;
+  }
+
+  stop_driving();
+  set_alarm(alarm);
+  bool interrupted = false;
+  {
+    const AnnouncedSleep announced({&signal, seen});
+    const Unlocked unlocked(lane_.mutex());
+    interrupted = lane_.is_abandoned() || !signal.sleep(seen, kNever, among, cancellable_);
+  }
+  return interrupted ? Outcome::kInterrupted : finish_stage();
+}
+
+Waiter::Outcome Waiter::wait(std::span<pollfd> fds) {
+  if (lane_.is_abandoned()) return Outcome::kInterrupted;
+  if (now_ >= deadline_) return Outcome::kTimedOut;
+  if (is_spinning()) {
+    spin_once();
+    return finish_stage();
+  }
+  const bool naps = is_napping();
+  if (naps && !begin_nap()) return finish_stage();
+  if (!naps) stop_driving();
+  fds.back() = {lane_.reactor().descriptor(), POLLIN, 0};
+  bool interrupted = false;
+  {
+    const Unlocked unlocked(lane_.mutex());
+    interrupted = naps ? !poll_until(fds, std::min(nap_end_, deadline_))
+                       : !poll_until(fds.first(fds.size() - 1), deadline_, cancellable_);
+  }
+  finish_stage();
+  return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;
+}
+
+}  // namespace librds

@@ -1,0 +1,63 @@
+// One blocking call's wait, in three stages: it spins and drives the lane; then it sleeps on the
+// lane's descriptors and still drives; then it leaves the driving to the background thread.
+#pragma once
+
+#include <poll.h>
+
+#include <span>
+
+#include "rds/lane/lane.hpp"
+
+namespace librds {
+
+// The failure of a call whose wait was interrupted.
+Status interruption(const Lane& lane);
+
+class Waiter : Pinned {
+ public:
+  enum class Outcome : std::uint8_t { kLookAgain, kTimedOut, kInterrupted };
+
+  // `drives` is false for a socket whose node is in another process.
+  Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellable);
+  ~Waiter();
+
+  // Whether the next `wait` may sleep for long. Until then the caller is sure to look again soon.
+  bool is_about_to_rest() const;
+
+  // Both hold the lane's lock when they begin and end, and may return early. They report an
+  // interruption when the lane has been abandoned.
+  // `alarm` notifies the signal, and serves all that wait for it.
+  Outcome wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
+               Timer& alarm);
+  // `fds` has one spare place at its end. What is ready is not reported.
+  Outcome wait(std::span<pollfd> fds);
+
+  // For the child of a signal handler: ends the wait that the handler has interrupted, if any.
+  static void interrupt_in_child();
+
+  static constexpr Duration kForever = Duration::max();
+
+ private:
+  bool is_spinning() const { return now_ < spin_end_; }
+  bool is_napping() const { return drives_ && now_ < nap_end_; }
+  void spin_once();
+  // False if there was work instead of a sleep.
+  bool begin_nap();
+  void drive();
+  void stop_driving();
+  void set_alarm(Timer& alarm);
+  Outcome finish_stage();
+
+  Lane& lane_;
+  bool drives_;
+  Cancellable cancellable_;
+  Time start_;
+  Time now_;
+  Time last_yield_;
+  Time deadline_;
+  Time spin_end_;
+  Time nap_end_;
+  bool has_driven_ = false;
+};
+
+}  // namespace librds

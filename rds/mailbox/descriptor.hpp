@@ -1,0 +1,88 @@
+// The real descriptor behind a socket: one end of a Unix socket pair, whose other end is ours.
+//
+// A byte from our end makes the application's end readable. A datagram from its end that we leave
+// unread makes it unwritable. We keep no copy of its end, so ours hangs up when its last holder has
+// gone; and only a call, which brings that end along, can make it less ready.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "rds/base/status.hpp"
+#include "rds/base/unique_fd.hpp"
+#include "rds/core/port.hpp"
+#include "rds/io/change_signal.hpp"
+
+namespace librds {
+
+// In shared memory if several processes use the socket. Whoever changes the port writes the port's
+// state and then reads these flags; whoever clears a flag then reads the port's state again.
+struct DescriptorState {
+  ChangeSignal changes;
+  std::atomic<std::uint32_t> shows_readable = 0;
+  std::atomic<std::uint32_t> shows_full = 0;
+  // A receiver is about to take what arrives, so two system calls per message can be saved.
+  std::atomic<std::uint32_t> receiver_is_waiting = 0;
+};
+
+class Descriptor {
+ public:
+  struct Pair;
+  // `flags` is SOCK_NONBLOCK or 0.
+  static Result<Pair> open(int flags);
+  Descriptor(UniqueFd our_end, std::shared_ptr<DescriptorState> state)
+      : our_end_(std::move(our_end)), state_(std::move(state)) {}
+
+  int our_end() const { return our_end_.get(); }
+  const std::shared_ptr<DescriptorState>& state() const { return state_; }
+  // Both wake those who sleep on the old state. The second carries the flags over.
+  void use_state(std::shared_ptr<DescriptorState> state);
+  void move_state_to(std::shared_ptr<DescriptorState> state);
+
+  // Makes the application's end at least as ready as the port.
+  void raise(const Readiness& readiness);
+  // Makes it exactly as ready as the port.
+  void update(int their_end, const Port& port) {
+    const Readiness readiness = port.readiness();
+    if (wants_readable(readiness) != (state_->shows_readable.load() != 0) ||
+        readiness.writable == (state_->shows_full.load() != 0)) {
+      correct(their_end, port);
+    }
+  }
+  // Sets the flags from what the pair holds, after a process has died while it changed both.
+  void reread_state();
+  // From now on the application's end reports POLLERR. `their_end` may be -1.
+  void fail(int their_end);
+  bool has_holders() const;
+  // For a forked child, which goes on with the descriptor.
+  UniqueFd& our_end_for_child() { return our_end_; }
+
+  // Names our end, so that any process that holds the other can learn where it is bound.
+  void set_name(std::string_view name) const;
+  static std::string name_at_other_end(int their_end);
+
+ private:
+  static bool wants_readable(const Readiness& readiness) {
+    return readiness.readable || readiness.congestion_lifted;
+  }
+  void correct(int their_end, const Port& port);
+
+  UniqueFd our_end_;
+  std::shared_ptr<DescriptorState> state_;
+};
+
+struct Descriptor::Pair {
+  Descriptor descriptor;
+  UniqueFd their_end;
+};
+
+// Whether the last holder of the application's end has gone.
+bool has_hung_up(int our_end);
+// The inode of a socket; EBADF or ENOTSOCK for anything else.
+Result<std::uint64_t> socket_inode(int fd);
+bool is_nonblocking(int fd);
+
+}  // namespace librds
