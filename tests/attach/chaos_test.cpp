@@ -8,6 +8,7 @@
 #include <random>
 #include <thread>
 
+#include "rds/api/library.hpp"
 #include "rds/client/daemon.hpp"
 #include "rds/io/clock.hpp"
 #include "tests/attach/processes.hpp"

@@ -6,6 +6,7 @@
 #include <list>
 #include <thread>
 
+#include "rds/api/library.hpp"
 #include "rds/client/daemon.hpp"
 #include "tests/attach/processes.hpp"
 
