@@ -1,12 +1,14 @@
 // Verifies one-sided operations between two hosts. It is built for librds and for the kernel.
 //
 //   one-sided owner LOCAL PEER             offers buffers until the initiator has finished
-//   one-sided initiator LOCAL PEER PART... with the parts sizes, errors, exact, atomics and churn
+//   one-sided initiator LOCAL PEER PART... with the parts sizes, errors, exact, atomics, pointers
+//                                          and churn
 //
-// The last three need librds as the owner, and the last two also as the initiator.
+// The last four need librds as the owner, and the last three also as the initiator.
 #include <arpa/inet.h>
 #include <rds/rds.h>
 #include <rds/testing.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -312,6 +314,23 @@ class Initiator {
     std::puts("atomics: fetch-and-add and compare-and-swap verified");
   }
 
+  void pointers() {
+    offer({Note::kOffer, 8192, 0, 1});
+    void* forbidden = ::mmap(nullptr, 8192, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(forbidden != MAP_FAILED, "cannot map two pages");
+    for (const std::size_t size : {8, 4096, 8192}) {
+      for (const std::uint64_t flags : {0, RDS_RDMA_READWRITE}) {
+        transfer({static_cast<std::uint8_t*>(forbidden), size}, flags,
+                 Note{.kind = Note::kWritten, .seed = UINT32_MAX});
+        require(await_status() == RDS_RDMA_OTHER_ERROR, "a bad pointer was not reported");
+      }
+    }
+    ::munmap(forbidden, 8192);
+    transfer(arena_.place(8192, 0, 0), 0, Note{Note::kIgnore});
+    require(await_status() == RDS_RDMA_SUCCESS && arena_.holds(1), "a bad pointer had an effect");
+    std::puts("pointers: bad local memory failed only its own transfers");
+  }
+
   void churn() {
     constexpr std::uint32_t kRounds = 150;
     const std::uint32_t capacity = ask({Note::kCapacity, 10'000}).note->size;
@@ -418,11 +437,10 @@ int main(int count, char** words) try {
     return 0;
   }
   Initiator initiator(line, words[2], words[3]);
-  const std::pair<std::string, void (Initiator::*)()> parts[] = {{"sizes", &Initiator::sizes},
-                                                                 {"errors", &Initiator::errors},
-                                                                 {"exact", &Initiator::exact},
-                                                                 {"atomics", &Initiator::atomics},
-                                                                 {"churn", &Initiator::churn}};
+  const std::pair<std::string, void (Initiator::*)()> parts[] = {
+      {"sizes", &Initiator::sizes},       {"errors", &Initiator::errors},
+      {"exact", &Initiator::exact},       {"atomics", &Initiator::atomics},
+      {"pointers", &Initiator::pointers}, {"churn", &Initiator::churn}};
   for (const std::string name : std::span(words + 4, count - 4)) {
     const auto* part = std::ranges::find(parts, name, [](const auto& each) { return each.first; });
     require(part != std::end(parts), "there is no part " + name);

@@ -1,4 +1,6 @@
 // One-sided operations from `a` on memory of `b`.
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "tests/rdma/cluster.hpp"
@@ -7,6 +9,11 @@ namespace librds::rdma {
 namespace {
 
 using Block = std::vector<std::byte>;
+
+bool kernel_vouches_for_memory() {
+  constexpr int kPopulateWrite = 23;
+  return ::madvise(nullptr, 0, kPopulateWrite) == 0 && ::madvise(nullptr, 1, kPopulateWrite) != 0;
+}
 
 class TransferTest : public testing::Test {
  protected:
@@ -115,6 +122,7 @@ TEST_F(TransferTest, AtomicsReturnTheOldValue) {
 }
 
 TEST_F(TransferTest, SmallOnesGatherAndScatterWithoutRegistering) {
+  if (!kernel_vouches_for_memory()) GTEST_SKIP() << "the kernel lacks MADV_POPULATE_WRITE";
   a_.host.fail_next(fake::Call::kRegisterMemory, EFAULT, 100);
   const MutableBytes all = local_;
   const std::vector<MutableBytes> pieces{all.subspan(10'000, 4000), {}, all.first(96)};
@@ -128,6 +136,30 @@ TEST_F(TransferTest, SmallOnesGatherAndScatterWithoutRegistering) {
   std::copy_n(&remote_[13'000], 96, wanted.begin());
   EXPECT_EQ(carry_out(transfer(Transfer::Kind::kRead, pieces, 9000)), TransferStatus::kSuccess);
   EXPECT_EQ(local_, wanted);
+}
+
+TEST_F(TransferTest, ASmallOneWithABadLocalPointerFailsAndHasNoEffect) {
+  if (!kernel_vouches_for_memory()) GTEST_SKIP() << "the kernel lacks MADV_POPULATE_WRITE";
+  // A read-only page, and then one without access. A device would refuse to register them.
+  const std::size_t page = page_size();
+  auto* pages = static_cast<std::byte*>(
+      ::mmap(nullptr, 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(::mprotect(pages, page, PROT_READ), 0);
+  a_.host.fail_next(fake::Call::kRegisterMemory, EFAULT, 100);
+  using enum Transfer::Kind;
+  const MutableBytes read_only(pages, 8);
+  Transfer atomic = transfer(kFetchAdd, {read_only}, 8 - (cookie_ >> 32) % 8);
+  atomic.compare_or_add = 1;
+  for (const Transfer& bad :
+       {transfer(kWrite, {{pages + page, 8}}), transfer(kWrite, {read_only, {pages + page - 4, 8}}),
+        transfer(kRead, {read_only}), atomic}) {
+    EXPECT_EQ(carry_out(bad), TransferStatus::kOtherError);
+  }
+  EXPECT_EQ(remote_, pattern(1, 20'000));
+  EXPECT_EQ(carry_out(transfer(kWrite, {read_only})), TransferStatus::kSuccess);
+  EXPECT_EQ(notes_received(), 1);
+  EXPECT_EQ(a_.counters().conn_reset, 0);
+  ::munmap(pages, 2 * page);
 }
 
 TEST_F(TransferTest, AWriteSendsWhatAFencedReadBeforeItBroughtWhateverTheirSizes) {
@@ -147,6 +179,7 @@ TEST_F(TransferTest, AWriteSendsWhatAFencedReadBeforeItBroughtWhateverTheirSizes
 }
 
 TEST_F(TransferTest, ASmallReadThatIsDroppedLeavesTheCallersMemoryAlone) {
+  if (!kernel_vouches_for_memory()) GTEST_SKIP() << "the kernel lacks MADV_POPULATE_WRITE";
   a_.host.faults.send_completion_delay = 1s;
   submit(transfer(Transfer::Kind::kRead, {MutableBytes(local_).first(100)}));
   cluster_.run_for(1ms);

@@ -1,5 +1,8 @@
 #include "transport/rdma/channel.hpp"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "rds/base/allocation.hpp"
@@ -37,6 +40,21 @@ WorkRequest request_for(const Transfer& transfer, std::uint64_t remote_address) 
           .remote_address = remote_address,
           .compare_or_add = transfer.compare_or_add,
           .swap = transfer.swap};
+}
+
+// Copying from or to a bad pointer would crash the program, where registering it merely fails. So
+// only memory that the kernel vouches for is copied. Before Linux 5.14 it vouches for none.
+bool can_be_copied(const Transfer& transfer) {
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
+  constexpr int kPopulateWrite = 23;
+  const int advice = transfer.kind == Transfer::Kind::kWrite ? kPopulateRead : kPopulateWrite;
+  const auto is_accessible = [advice](MutableBytes piece) {
+    const auto start = reinterpret_cast<std::uintptr_t>(piece.data());
+    const std::size_t offset = start % page_size();
+    return piece.empty() ||
+           ::madvise(reinterpret_cast<void*>(start - offset), offset + piece.size(), advice) == 0;
+  };
+  return transfer.size() <= kFragmentSize && std::ranges::all_of(transfer.local, is_accessible);
 }
 
 // The message of a transfer that could not be made would tell the peer that it had been. This takes
@@ -157,13 +175,11 @@ bool Channel::build_transfer() {
     fail_transfer({EOPNOTSUPP, concat("the device ", device.name(), " has no atomic operations")});
     return true;
   }
-  const bool is_copied = transfer.size() <= kFragmentSize;
+  const bool is_copied = can_be_copied(transfer);
   if (queue_.has_to_wait_for_fence(transfer, is_copied)) return false;
   if (is_copied) {
     queue_.add_copied(request_for(transfer, transfer.remote_address), transfer);
-    transfer_ = nullptr;
-    if (transfer.kind == Transfer::Kind::kFetchAdd) ++context_.counters().ib_atomic_fadd;
-    if (transfer.kind == Transfer::Kind::kCompareSwap) ++context_.counters().ib_atomic_cswp;
+    finish_building_transfer();
     return true;
   }
 
@@ -202,10 +218,14 @@ void Channel::build_piece() {
   if (!request.local.empty() || is_last) {
     queue_.add_piece(request, std::move(piece.region), transfer, is_last);
   }
-  if (is_last) {
-    pieces_.clear();
-    transfer_ = nullptr;
-  }
+  if (is_last) finish_building_transfer();
+}
+
+void Channel::finish_building_transfer() {
+  if (transfer_->kind == Transfer::Kind::kFetchAdd) ++context_.counters().ib_atomic_fadd;
+  if (transfer_->kind == Transfer::Kind::kCompareSwap) ++context_.counters().ib_atomic_cswp;
+  pieces_.clear();
+  transfer_ = nullptr;
 }
 
 // All at once, so that a transfer which cannot be made has no effect.

@@ -58,6 +58,7 @@ class Channel : Pinned, public ListHook<> {
   void build_send();
   bool build_transfer();
   void build_piece();
+  void finish_building_transfer();
   Status register_pieces();
   void fail_transfer(const Status& cause);
   void hand_in(Bytes send);

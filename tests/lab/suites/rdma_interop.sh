@@ -100,7 +100,7 @@ if [[ $KERNEL == 6.12 ]]; then
   scenario tos_in_a_capture tos_in_a_capture
   scenario downgrade_librds downgrade none 4.1 3.1
   scenario downgrade_kernel downgrade b 5.0 ''
-  scenario one_sided_librds one_sided none sizes errors exact atomics
+  scenario one_sided_librds one_sided none sizes errors exact atomics pointers
   scenario one_sided_kernel_owns one_sided b sizes errors
   scenario one_sided_kernel_initiates one_sided a sizes errors
 else
