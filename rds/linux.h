@@ -1,5 +1,5 @@
 /* <linux/rds.h>, brought up to date where the system's kernel headers are older than Linux 5.4, as
- * on Enterprise Linux 8. <rds/rds.h> includes it. */
+ * on Enterprise Linux 8, and with what Oracle's kernels add to it. <rds/rds.h> includes it. */
 #ifndef LIBRDS_LINUX_H
 #define LIBRDS_LINUX_H
 
@@ -129,6 +129,61 @@ typedef uint8_t rds_tos_t;
 #define RDS6_INFO_IB_CONNECTIONS 10017
 #undef RDS_INFO_LAST
 #define RDS_INFO_LAST RDS6_INFO_IB_CONNECTIONS
+#endif
+
+/* Oracle's names and layouts follow, unless the system's header is Oracle's and has them. */
+
+#ifndef RDS_CONN_RESET
+/* Breaks the connection from `src`, the socket's own address, to `dst`, or with a `dst` of all
+ * zeros every connection of `src`. Linux's SO_RDS_TRANSPORT is 8 too, with another length. */
+#define RDS_CONN_RESET 8
+
+struct rds_reset {
+  uint8_t tos;
+  struct in_addr src, dst;
+};
+#endif
+
+#ifndef RDS6_CONN_RESET
+#define RDS6_CONN_RESET 11
+
+struct rds6_reset {
+  uint8_t tos;
+  struct in6_addr src, dst;
+};
+#endif
+
+#ifndef SO_RDS_INQ
+/* int, 0 or 1. Each datagram then comes with RDS_CMSG_INQ: an int, the bytes that are unread. */
+#define SO_RDS_INQ 12
+#define RDS_CMSG_INQ 12
+#endif
+
+#ifndef RDS_CMSG_ASYNC_SEND
+/* With RDS_SEND_NOTIFY_ME, RDS_CMSG_RDMA_STATUS returns the token once the peer has the message. */
+#define RDS_CMSG_ASYNC_SEND 10
+#define RDS_SEND_NOTIFY_ME 0x0100
+
+struct rds_asend_args {
+  __u64 user_token, flags;
+};
+#endif
+
+#ifndef RDS_INFO_CONN_PATHS
+#define RDS_INFO_CONN_PATHS 10020
+#define RDS6_INFO_CONN_PATHS 10021
+
+struct __attribute__((packed)) rds_path_info {
+  long attempt_time, connect_time, reset_time; /* In seconds since 1970, or 0 */
+  uint32_t disconnect_reason, connect_attempts, index;
+  uint8_t flags; /* RDS_INFO_CONNECTION_FLAG_* */
+};
+
+/* Each record is one of these, and then `npaths` of struct rds_path_info. */
+struct __attribute__((packed)) rds_info_connection_paths {
+  struct in6_addr local_addr, peer_addr;
+  uint8_t transport[16], tos, npaths;
+};
 #endif
 
 #endif
