@@ -11,8 +11,7 @@ add_library(rds_tool_base STATIC
   json.cpp
   library_settings.cpp
   numbers.cpp
-  stop_signal.cpp
-  transient_host.cpp)
+  stop_signal.cpp)
 target_include_directories(rds_tool_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rds_tool_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
                                     PRIVATE CLI11::CLI11)

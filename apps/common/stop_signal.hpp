@@ -23,9 +23,9 @@ class StopSignal {
   Descriptor fd_;
 };
 
-// A call on an attached socket waits for as long as its host is stopped, and no StopSignal is
-// looked at meanwhile. This ends the process with status 1 if it is still there a few seconds after
-// a signal, not counting `time_to_finish`. It blocks the signals as a StopSignal does.
+// Binding or closing an attached socket waits for as long as its host is stopped, and nobody looks
+// at a StopSignal meanwhile. This ends the process with status 1 if it is still there a few seconds
+// after a signal, not counting `time_to_finish`. It blocks the signals as a StopSignal does.
 void exit_if_stuck_after_signal(std::string_view tool, Duration time_to_finish = {});
 
 // A timeout for poll, rounded up.

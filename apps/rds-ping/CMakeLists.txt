@@ -4,5 +4,4 @@ target_link_libraries(rds_ping_parts PUBLIC rds_tool_common)
 
 add_executable(rds-ping main.cpp)
 target_link_libraries(rds-ping PRIVATE rds_ping_parts rds_tool_common rds::rds)
-add_dependencies(rds-ping rdsd)
 rds_install_tool(rds-ping)

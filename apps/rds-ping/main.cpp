@@ -1,5 +1,4 @@
 #include "apps/common/failure.hpp"
-#include "apps/common/transient_host.hpp"
 #include "apps/rds-ping/pinger.hpp"
 
 int main(int argc, char** argv) {
@@ -7,7 +6,6 @@ int main(int argc, char** argv) {
   return run_tool("rds-ping", [&] {
     const std::optional<ping::Options> options = ping::parse_options(arguments_of(argc, argv));
     if (!options) return 0;
-    const Descriptor lease = use_transient_host();
     ping::Report report(*options);
     ping::Pinger pinger(*options, report);
     exit_if_stuck_after_signal("rds-ping");

@@ -15,7 +15,7 @@ target_link_options(rds-preload PRIVATE LINKER:--version-script=${exports} LINKE
 set_target_properties(rds-preload PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH "")
 install(TARGETS rds-preload LIBRARY DESTINATION ${preload_folder})
 
-add_executable(rds-run init.cpp main.cpp program.cpp)
+add_executable(rds-run init.cpp main.cpp program.cpp transient_daemon.cpp)
 target_link_libraries(rds-run PRIVATE rds_tool_base)
 target_compile_definitions(rds-run PRIVATE RDS_PRELOAD_NAME="$<TARGET_FILE_NAME:rds-preload>"
                                            RDS_INSTALLED_PRELOAD_FOLDER="${bin_to_lib}/rds")

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -8,9 +7,9 @@
 #include <filesystem>
 
 #include "apps/common/command_line.hpp"
-#include "apps/common/transient_host.hpp"
 #include "apps/rds-run/init.hpp"
 #include "apps/rds-run/program.hpp"
+#include "apps/rds-run/transient_daemon.hpp"
 
 namespace librds::tools::run {
 namespace {
@@ -83,8 +82,7 @@ int run(Arguments arguments, int& status) try {
   const std::string library = find_preload_library();
   check_preloadable(path, library);
 
-  const Descriptor lease = use_transient_host();
-  if (lease) ::fcntl(lease.get(), F_SETFD, 0);
+  const Descriptor lease = use_transient_daemon();
   add_to_preload(library);
   let_address_sanitizer_start();
   // Becoming the program is the only way to pass on every signal, stop and status.

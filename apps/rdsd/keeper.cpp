@@ -137,7 +137,7 @@ class Keeper {
 
 int keep_transient_host() {
   if (attach::Credentials::of_peer(STDIN_FILENO).pid == 0) {
-    throw UsageError(concat(kTransientOption, " is only for rds-run and rds-ping to pass"));
+    throw UsageError(concat(kTransientOption, " is only for rds-run to pass"));
   }
   ::closefrom(STDERR_FILENO + 1);
   point_at_nothing({STDOUT_FILENO});

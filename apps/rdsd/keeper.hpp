@@ -1,4 +1,4 @@
-// `rdsd --transient`: a small process that stands between one launcher, such as rds-run, and the
+// `rdsd --transient`: a small process that stands between one launcher, which is rds-run, and the
 // user's transient daemon. It starts the daemon if need be, and again if it dies; holds a lease on
 // it while the launcher or a descendant holds the other end of standard input; and copies the
 // daemon's log to the launcher's stderr while the launcher lives.

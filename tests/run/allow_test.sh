@@ -5,11 +5,11 @@ source "$SOURCE/tests/run/helpers.sh"
 
 # keep_pinging ADDRESS: a transient daemon hosts it for as long as the job lives.
 keep_pinging() {
-  rds-ping -q -i 0.2 -I "$1" "$1" >/dev/null &
+  rds-run rds-ping -q -i 0.2 -I "$1" "$1" >/dev/null &
   eventually is_hosted "$1"
 }
 
-ping_from() { rds-ping -c 1 -W 60 -I "$@"; }
+ping_from() { rds-run rds-ping -c 1 -W 60 -I "$@"; }
 
 test_commands_with_different_settings_run_side_by_side() {
   keep_pinging "$A"

@@ -8,6 +8,8 @@ host_of() {
   rds-info --json --hosts | jq -r --arg address "$1" '.hosts[] | select(.address == $address) | .pid'
 }
 is_hosted() { [[ -n $(host_of "$1") ]]; }
+is_hosted_by() { [[ $(host_of "$1") == "$2" ]]; }
+has_transient_daemon() { grep -q "@librds/$RDS_TCP_PORT/transient" /proc/net/unix; }
 has_ended() { [[ ! -e /proc/$1 ]] || grep -qs '^State:.Z' "/proc/$1/status"; }
 
 # start_rdsd [ADDRESS]...: its log is the file rdsd.log.

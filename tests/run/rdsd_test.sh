@@ -8,7 +8,6 @@ test_hosts_the_addresses_that_it_is_given() {
   RDS_HOST=never expect_status 0 traffic --both-ends --count 300 "$A" "$B"
   RDS_HOST=never expect_status 1 rds-ping -c 1 -I "${C%.*}.4" "$A"
   expect err 'no process hosts'
-  # Last, because it starts an rdsd that hosts any address.
   expect_status 0 rds-ping -c 1 -W 60 -I "$C" "$A"
   kill -INT $!
   expect_exit 0 $!
@@ -54,7 +53,7 @@ test_errors_name_the_cause() {
   RDS_MAX_PEERS=many expect_status 1 rdsd
   expect err "RDS_MAX_PEERS='many'"
   expect_status 1 rdsd --transient </dev/null
-  expect err 'only for rds-run and rds-ping'
+  expect err 'only for rds-run'
   expect_status 1 rdsd --jsno
   expect err "unknown option '--jsno'"
   start_rdsd "$A"

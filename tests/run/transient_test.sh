@@ -1,30 +1,10 @@
 # shellcheck shell=bash disable=SC2016 # Single quotes hold commands for an inner shell.
-# The daemon that rds-run and rds-ping start.
+# The daemon that rds-run starts.
 # shellcheck source=helpers.sh
 source "$SOURCE/tests/run/helpers.sh"
 
 # For an inner shell. It is bounded, in case the test fails first.
 export await_go='for _ in $(seq 900); do [ -e go ] && break; sleep 0.1; done'
-
-test_ping_never_hosts_a_server() {
-  rds-ping -i 0.05 -I "$A" "$A" >ping.out &
-  local ping=$! host
-  eventually is_hosted "$A"
-  host=$(host_of "$A")
-  [[ $(<"/proc/$host/comm") == rdsd ]] || fail "the host is not rdsd"
-
-  traffic --started started --until enough "$A" "$B" >server.out &
-  local server=$!
-  traffic --until enough "$B" "$A" >peer.out &
-  eventually test -e started
-  kill -INT "$ping"
-  expect_exit 0 "$ping"
-  sleep 1.5
-  touch enough
-  expect_exit 0 "$server"
-  expect_exit 0 $!
-  eventually has_ended "$host"
-}
 
 test_outlives_the_program_for_its_children() {
   # The child closes all that it has inherited, and binds long after the program has gone.

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# shellcheck source=../run/helpers.sh
+source "$SOURCE/tests/run/helpers.sh"
 
 # Hosts $B for as long as the case runs.
 start_host() {
@@ -39,4 +41,37 @@ test_errors_say_what_to_do() {
   expect err "cannot resolve '::1' to an IPv4 address"
   RDS_TRANSPORT=pigeon expect_status 1 rds-ping -c 1 -I "$A" "$B"
   expect err "RDS_TRANSPORT='pigeon'"
+}
+
+test_hosts_its_address_and_leaves_it_to_a_server() {
+  rds-ping -i 0.05 -I "$A" "$A" >ping.out &
+  local ping=$!
+  eventually grep -q usec ping.out
+  is_hosted_by "$A" "$ping" || fail "it does not host its address"
+  ! has_transient_daemon || fail "it has started a daemon"
+
+  traffic --started started --until enough "$A" "$B" >server.out &
+  local server=$!
+  traffic --until enough "$B" "$A" >peer.out &
+  eventually test -e started
+  kill -INT "$ping"
+  expect_exit 0 "$ping"
+  eventually is_hosted_by "$A" "$server"
+  touch enough
+  expect_exit 0 "$server"
+  expect_exit 0 $!
+}
+
+test_goes_on_when_its_host_is_killed() {
+  start_rdsd "$A"
+  local daemon=$!
+  rds-ping -i 0.05 -W 1 -I "$A" "$A" >out &
+  eventually grep -q usec out
+  kill -KILL "$daemon"
+  eventually is_hosted_by "$A" $!
+  local answers
+  answers=$(grep -c usec out)
+  eventually awk "/usec/ { ++count } END { exit count <= $answers }" out
+  kill -INT $!
+  expect_exit 0 $!
 }

@@ -1,5 +1,7 @@
 # shellcheck shell=bash disable=SC2016 # Single quotes hold commands for an inner shell.
 # The tools read the settings as the library does.
+# shellcheck source=../run/helpers.sh
+source "$SOURCE/tests/run/helpers.sh"
 
 use_amazon_rds() {
   export RDS_HOST=db.example.com RDS_HOSTNAME=db.example.com RDS_PORT=5432 RDS_DB_NAME=shop \
@@ -7,8 +9,6 @@ use_amazon_rds() {
 }
 
 expect_silence() { [[ ! -s err ]] || fail "something was written to stderr"; }
-
-has_transient_daemon() { grep -q "@librds/$RDS_TCP_PORT/transient" /proc/net/unix; }
 
 test_amazon_variables_disturb_no_tool() {
   use_amazon_rds
@@ -18,6 +18,8 @@ test_amazon_variables_disturb_no_tool() {
   expect_silence
   expect_status 0 rds-ping -c 1 -W 60 -I "$C" "$C"
   expect_silence
+  # Without a host, rds-info would say so on stderr.
+  start_rdsd "$C"
   expect_status 0 rds-info
   expect_silence
 }

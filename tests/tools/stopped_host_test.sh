@@ -78,7 +78,7 @@ test_a_stress_run_ends_in_order_without_it() {
 test_ping_ends_with_a_summary_when_no_other_comes() {
   start_rdsd "$A" "$B"
   local daemon=$!
-  RDS_HOST_WAIT_MS=0 rds-ping -i 0.1 -W 60 --json -I "$A" "$B" >out 2>err &
+  RDS_HOST=never RDS_HOST_WAIT_MS=0 rds-ping -i 0.1 -W 60 --json -I "$A" "$B" >out 2>err &
   eventually grep -q reply out
   kill -TERM "$daemon"
   expect_exit 1 $!

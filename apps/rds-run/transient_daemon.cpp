@@ -1,4 +1,4 @@
-#include "apps/common/transient_host.hpp"
+#include "apps/rds-run/transient_daemon.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -9,19 +9,36 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 
 #include "apps/common/failure.hpp"
 #include "apps/common/library_settings.hpp"
+#include "apps/common/transient_host.hpp"
+#include "rds/base/settings_environment.hpp"
 #include "rds/base/unix_name.hpp"
 
-namespace librds::tools {
+namespace librds::tools::run {
 namespace {
 
 // Clear of the numbers that programs and shell scripts choose for themselves.
 constexpr int kLeaseNumber = 117;
 
-// The one beside this program is of the same release.
+// Whether the user, or an rds-run further up, has said if this process hosts or attaches.
+bool has_host_mode() {
+  const Environment environment = process_environment();
+  return setting::find(environment, "RDS_HOST") || setting::find(environment, "RDS_DEFAULT_HOST");
+}
+
+// This leaves RDS_HOST alone: a program may use that name for its database server, and a child may
+// still set it to choose another mode.
+void only_attach_by_default() {
+  if (::setenv("LIBRDS_DEFAULT_HOST", "never", 1) != 0) {
+    fail_system_call("cannot set LIBRDS_DEFAULT_HOST");
+  }
+}
+
+// Prefers the rdsd beside this program, which is of the same release.
 std::string find_rdsd() {
   std::error_code error;
   const std::filesystem::path beside =
@@ -29,7 +46,7 @@ std::string find_rdsd() {
   return !error && ::access(beside.c_str(), X_OK) == 0 ? beside : "rdsd";
 }
 
-// Also if this process was started without standard descriptors, the end takes none of theirs.
+// The result is never 0, 1 or 2, even if this process was started with those closed.
 Descriptor moved_up(int fd) {
   const Descriptor original(fd);
   Descriptor moved(::fcntl(fd, F_DUPFD_CLOEXEC, kLeaseNumber));
@@ -71,7 +88,7 @@ void launch(const std::string& program, Descriptor input) {
 
 }  // namespace
 
-Descriptor use_transient_host() {
+Descriptor use_transient_daemon() {
   if (uses_loop_transport() || has_host_mode()) return {};
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -89,7 +106,8 @@ Descriptor use_transient_host() {
   const std::string answer(text.data(), size);
   if (answer != kLeaseReady) throw Failure(answer);
   only_attach_by_default();
+  ::fcntl(lease.get(), F_SETFD, 0);
   return lease;
 }
 
-}  // namespace librds::tools
+}  // namespace librds::tools::run
