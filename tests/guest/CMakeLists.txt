@@ -8,7 +8,7 @@ endif()
 
 # The same cases twice: linked with librds, and on AF_RDS for rds-run.
 foreach(program guest-linked guest-plain)
-  add_executable(${program} descriptor_cases.c guest.c process_cases.c)
+  add_executable(${program} descriptor_cases.c guest.c process_cases.c ../support/c_cases.c)
   target_compile_definitions(${program} PRIVATE _GNU_SOURCE)
   target_link_libraries(${program} PRIVATE Threads::Threads)
   # So that the library finds the program's getgrnam_r.

@@ -6,11 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-/* Longer than anything takes on a loaded machine. It bounds every loop that waits. */
-enum { kPatienceSeconds = 90 };
 
 struct in_addr first_address, second_address;
 
@@ -57,19 +53,6 @@ void expect_exchange(int one, int other) {
   CHECK(receive_number(other) == 1);
   send_number(other, one, 2);
   CHECK(receive_number(one) == 2);
-}
-
-pid_t start_child(void) {
-  const pid_t child = fork();
-  CHECK(child >= 0);
-  if (child == 0) alarm(kPatienceSeconds);
-  return child;
-}
-
-void expect_success(pid_t child) {
-  int status = -1;
-  CHECK(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child);
-  CHECK(status == 0);
 }
 
 static bool is_in_futex_wait(pid_t thread) {

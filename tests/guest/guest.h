@@ -2,10 +2,10 @@
  * thread, a lock and descriptors of its own could break. */
 #pragma once
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <stdbool.h>
-#include <sys/types.h>
+
+#include "../support/c_cases.h"
 
 #ifdef GUEST_IS_LINKED
 #include <rds/rds.h>
@@ -14,8 +14,6 @@
 #define RDS(call) call
 #endif
 
-#define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
-#define CHECK_FAILS(call, code) CHECK((call) == -1 && errno == (code))
 #define EVENTUALLY(condition) \
   while (!(condition)) usleep(1000)
 
@@ -30,8 +28,6 @@ extern const struct guest_case process_cases[];
 /* Two local addresses, of which the first is the smaller. */
 extern struct in_addr first_address, second_address;
 
-_Noreturn void fail(const char* file, int line, const char* condition);
-
 int unbound_socket(void);
 int bound_socket(struct in_addr address);
 void send_number(int from, int to, int number);
@@ -39,8 +35,5 @@ int receive_number(int fd);
 /* Sends a message each way. */
 void expect_exchange(int one, int other);
 
-/* The child ends itself if it hangs. */
-pid_t start_child(void);
-void expect_success(pid_t child);
 /* Returns once the thread has been in the same futex wait for a while. */
 void wait_until_asleep(pid_t thread);

@@ -13,7 +13,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { kKnownPort = 4000 };
@@ -87,19 +86,6 @@ void echo_once(int fd) {
   socklen_t length = sizeof from;
   CHECK(recvfrom(fd, text, opaque(sizeof text), 0, (struct sockaddr*)&from, &length) > 0);
   send_text(fd, from.sin_port, text);
-}
-
-pid_t start_child(void) {
-  const pid_t child = fork();
-  CHECK(child >= 0);
-  if (child == 0) alarm(kPatienceSeconds);
-  return child;
-}
-
-void expect_success(pid_t child) {
-  int status = -1;
-  CHECK(waitpid(child, &status, 0) == child);
-  CHECK(status == 0);
 }
 
 void exec_echo(int fd) {
