@@ -119,21 +119,38 @@ test_routed() {
   in_container routed
 }
 
-# The sender's message arrives under the gateway's address, if at all: the end with the smaller
-# address opens the stream, and the two ends no longer agree on which that is.
-masqueraded() {
-  route_between 198.51.100.9
+# behind_nat GATEWAY: `two` hosts 198.51.100.5, and sees `one` as the gateway.
+behind_nat() {
+  route_between "$1"
   nft 'table ip nat { chain out { type nat hook postrouting priority 100; oif two masquerade; }; }' ||
     skip "this kernel has no NAT"
   inside two rdsd 198.51.100.5 2>two.log &
-  eventually grep -q hosting two.log
+  eventually grep -qs hosting two.log
+}
+
+# The end with the smaller address opens the stream, and here both ends agree that this is `one`.
+behind_a_smaller_gateway() {
+  behind_nat 198.51.100.1
+  expect_status 0 inside one rds-ping -c 2 -i 0 -W 60 -I 192.0.2.2 198.51.100.5
+  expect out '^2 sent, 2 answered'
+  eventually grep -q 'passes through NAT' two.log
+}
+
+test_a_node_behind_nat_works_if_the_gateway_has_the_smaller_address() {
+  need nft
+  in_container behind_a_smaller_gateway
+}
+
+# Each end takes its own address for the smaller, so neither accepts the other's stream.
+behind_a_larger_gateway() {
+  behind_nat 198.51.100.9
   expect_status 1 inside one rds-ping -c 2 -W 2 -I 192.0.2.2 198.51.100.5
   expect out '^2 sent, 0 answered'
   nft flush ruleset
   expect_status 0 inside one rds-ping -c 1 -W 60 -I 192.0.2.2 198.51.100.5
 }
 
-test_nat_does_not_work() {
+test_a_node_behind_nat_fails_if_the_gateway_has_the_larger_address() {
   need nft
-  in_container masqueraded
+  in_container behind_a_larger_gateway
 }
