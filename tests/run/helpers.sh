@@ -12,6 +12,14 @@ is_hosted_by() { [[ $(host_of "$1") == "$2" ]]; }
 has_transient_daemon() { grep -q "@librds/$RDS_TCP_PORT/transient" /proc/net/unix; }
 has_ended() { [[ ! -e /proc/$1 ]] || grep -qs '^State:.Z' "/proc/$1/status"; }
 
+has_stopped() { ! grep -h '^State:' "/proc/$1"/task/*/status | grep -v 'T (stopped)' >/dev/null; }
+
+# stop PID: kill returns before the signal has stopped any thread, so this waits for them all.
+stop() {
+  kill -STOP "$1"
+  eventually has_stopped "$1"
+}
+
 # start_rdsd [ADDRESS]...: its log is the file rdsd.log.
 start_rdsd() {
   : >rdsd.log

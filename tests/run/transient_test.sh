@@ -73,7 +73,7 @@ test_launcher_meets_a_dying_daemon() {
   eventually test -e ran
   local host before
   host=$(host_of "$A")
-  kill -STOP "$host"
+  stop "$host"
   before=$(connections)
   rds-run unmodified "$A" duplicates 2>err &
   eventually connections_exceed "$before"

@@ -1,13 +1,15 @@
 # shellcheck shell=bash
 
+# rds-info fetches one section after another, so while a host changes they may disagree. Wait for a
+# state that lasts, and then fetch the report that is to be checked.
 info_satisfies() { rds-info --json >out && jq -e "$1" out >/dev/null; }
 
 test_sees_another_process() {
   RDS_IO=epoll rds-stress --both-sides -r "$A" -s "$B" -p "$PORT" -t 2 >stress.out 2>&1 &
   eventually info_satisfies '[.connections[] | select(.state == "up" and .peer == "librds")]
     | length == 2'
-  # rds-info asks for one section after another, so the first ones of that report may be older.
-  eventually info_satisfies '.counters.send_queued > 0'
+  eventually info_satisfies '.counters.send_queued > 0 and (.sockets | length) == 4'
+  expect_status 0 rds-info --json
   expect_json out "last | (.hosts | map([.address, .pid, .io]) | sort)
     == [[\"$A\", $!, \"epoll\"], [\"$B\", $!, \"epoll\"]]"
   expect_json out 'last | (.sockets | length) == 4 and (.tcp_streams | length) == 2

@@ -3,11 +3,6 @@
 # shellcheck source=../run/helpers.sh
 source "$SOURCE/tests/run/helpers.sh"
 
-stop() {
-  kill -STOP "$1"
-  eventually grep -q '^State:.T' "/proc/$1/status"
-}
-
 # Each request that a stopped host has not taken waits under its name, as does its listener.
 expect_requests() {
   local count
