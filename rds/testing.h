@@ -21,6 +21,20 @@ RDS_API int rds_test_drop(const char* address, const char* peer);
 RDS_API int rds_test_hold(const char* address, const char* peer);
 RDS_API int rds_test_release(const char* address, const char* peer);
 
+/* The same in one direction, which stops the acks for the other direction too. A connection that is
+ * down stays down. rds_test_release ends it. */
+RDS_API int rds_test_hold_one_way(const char* from, const char* to);
+
+/* These two slow one direction, and keep the order. 0 ends the fault, also for what is on its way.
+ * The bandwidth counts payloads and one-sided transfers, and no headers. */
+RDS_API int rds_test_delay(const char* from, const char* to, int milliseconds);
+RDS_API int rds_test_limit_bandwidth(const char* from, const char* to, int64_t bytes_per_second);
+
+/* Ends one socket as if its process had been killed while another process hosts the address. The
+ * socket fails with EHOSTDOWN and what it held is gone; close it as usual. Its peers get
+ * RDS_PORT_CLOSED and no peer event, and the port is free. ENOENT if the port is not bound. */
+RDS_API int rds_test_crash_socket(const char* address, uint16_t port);
+
 /* Ends a node as if its process had been killed. Its sockets fail with EHOSTDOWN and what they
  * held is gone; close them as usual. Binding the address fails until rds_test_restart. ENOENT if
  * the address has never been bound. */

@@ -50,11 +50,38 @@ bool drop_connections(Context& context, const Address& local, const Address& pee
   return found;
 }
 
-int set_held(const char* address, const char* peer, bool held) {
-  return inject(Needs::kLoop, address, peer, [&](Lane& lane, const Address& a, const Address& b) {
-    lane.loop().set_held(a, b, held);
+void change_faults(Lane& lane, const Address& from, const Address& to, auto change) {
+  LoopFaults faults = lane.loop().faults(from, to);
+  change(faults);
+  lane.loop().set_faults(from, to, faults);
+}
+
+int change_one_way(const char* from, const char* to, auto change) {
+  return inject(Needs::kLoop, from, to, [&](Lane& lane, const Address& a, const Address& b) {
+    change_faults(lane, a, b, change);
     return Status();
   });
+}
+
+int set_held(const char* address, const char* peer, bool held) {
+  return inject(Needs::kLoop, address, peer, [&](Lane& lane, const Address& a, const Address& b) {
+    const auto change = [&](LoopFaults& faults) { faults.is_held = held; };
+    change_faults(lane, a, b, change);
+    change_faults(lane, b, a, change);
+    return Status();
+  });
+}
+
+Status crash_socket(Context& context, const Endpoint& local) {
+  const Node* node = context.find_node(local.address);
+  Socket* socket = node != nullptr ? node->find_socket(local.port) : nullptr;
+  if (socket == nullptr) return {ENOENT, concat("no socket is bound to ", local)};
+  PortOptions options = socket->options();
+  options.linger_ms = 0;
+  if (Status configured = socket->configure(options); !configured.ok()) return configured;
+  // The flush that follows removes it, which is what fails its holder's calls.
+  socket->close();
+  return {};
 }
 
 Status crash(Lane& lane, const Address& address, const Address& /*same*/) {
@@ -84,6 +111,32 @@ int rds_test_hold(const char* address, const char* peer) { return set_held(addre
 
 int rds_test_release(const char* address, const char* peer) {
   return set_held(address, peer, false);
+}
+
+int rds_test_hold_one_way(const char* from, const char* to) {
+  return change_one_way(from, to, [](LoopFaults& faults) { faults.is_held = true; });
+}
+
+int rds_test_delay(const char* from, const char* to, int milliseconds) {
+  if (milliseconds < 0) return report_failure({EINVAL, "a delay cannot be negative; 0 ends it"});
+  return change_one_way(from, to, [&](LoopFaults& faults) {
+    faults.delay = std::chrono::milliseconds(milliseconds);
+  });
+}
+
+int rds_test_limit_bandwidth(const char* from, const char* to, int64_t bytes_per_second) {
+  if (bytes_per_second < 0) {
+    return report_failure({EINVAL, "a bandwidth cannot be negative; 0 ends the limit"});
+  }
+  return change_one_way(from, to,
+                        [&](LoopFaults& faults) { faults.bytes_per_second = bytes_per_second; });
+}
+
+int rds_test_crash_socket(const char* address, uint16_t port) {
+  return inject(Needs::kLoop, address, address,
+                [&](Lane& lane, const Address& node, const Address& /*same*/) {
+                  return crash_socket(lane.context(), {node, port});
+                });
 }
 
 int rds_test_crash(const char* address) { return inject(Needs::kLoop, address, address, crash); }

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "rds/core/node.hpp"
+#include "transport/loop/frames_in_flight.hpp"
 
 namespace librds {
 namespace {
@@ -52,7 +53,9 @@ TransferStatus run_transfer(const Transfer& transfer, Node& owner) {
 class LoopLink final : public Link {
  public:
   LoopLink(LoopTransport& transport, Connection& connection)
-      : transport_(transport), connection_(connection) {}
+      : transport_(transport),
+        connection_(connection),
+        arrival_timer_(connection.context().timers(), [this] { connection_.request_transmit(); }) {}
   ~LoopLink() override { break_other_end("the peer ended"); }
 
   void connect() override {
@@ -62,9 +65,12 @@ class LoopLink final : public Link {
           "no socket of this process has bound that address, and RDS_TRANSPORT=loop reaches no "
           "other");
     }
-    if (is_held()) return connection_.handle_link_down("rds_test_hold holds the connection");
+    // As on a network, a link needs both directions to come up.
+    if (faults().is_held || transport_.faults(connection_.peer(), address()).is_held) {
+      return connection_.handle_link_down("rds_test_hold holds the connection");
+    }
     const Result<Connection*> admitted =
-        node->admit({connection_.node().address(), TransportKind::kLoop, connection_.key().tos});
+        node->admit({address(), TransportKind::kLoop, connection_.key().tos});
     if (!admitted.ok()) {
       return connection_.handle_link_down(concat("the peer refuses: ", admitted.status().text()));
     }
@@ -79,35 +85,63 @@ class LoopLink final : public Link {
   void disconnect() override { fail("the connection was dropped"); }
 
   void transmit() override {
-    if (is_held()) return;
-    Frame frame;
-    while (connection_.poll_frame(frame)) {
-      if (frame.transfer != nullptr) {
-        const bool silent = frame.transfer->silent;
-        const TransferStatus status = run_transfer(*frame.transfer, other_->connection_.node());
-        connection_.handle_transfer_done(*frame.transfer, status);
-        if (status != TransferStatus::kSuccess)
-          return fail("an RDMA transfer had a bad key or range");
-        if (silent) continue;
-      }
-      const Bytes payload = frame.message ? frame.message->payload() : Bytes();
-      if (!other_->connection_.handle_frame(frame.header, payload)) {
-        return fail("the receiver had no memory");
+    if (transport_.has_faults() || !in_flight_.empty()) [[unlikely]] {
+      if (!transmit_with_faults()) return;
+    } else {
+      for (Frame frame; connection_.poll_frame(frame);) {
+        if (!hand_over(frame)) return;
       }
     }
-    // Acks cost nothing here, so the send buffer is free again when the call returns.
+    // Acks cost nothing here, so without a fault the send buffer is free when the call returns.
     other_->connection_.volunteer_ack();
   }
 
  private:
-  bool is_held() const {
-    return transport_.is_held(connection_.node().address(), connection_.peer());
+  const Address& address() const { return connection_.node().address(); }
+  LoopFaults faults() const { return transport_.faults(address(), connection_.peer()); }
+
+  // False if the link has failed.
+  bool hand_over(const Frame& frame) {
+    if (frame.transfer != nullptr) {
+      const bool silent = frame.transfer->silent;
+      const TransferStatus status = run_transfer(*frame.transfer, other_->connection_.node());
+      connection_.handle_transfer_done(*frame.transfer, status);
+      if (status != TransferStatus::kSuccess) {
+        fail("an RDMA transfer had a bad key or range");
+        return false;
+      }
+      if (silent) return true;
+    }
+    const Bytes payload = frame.message ? frame.message->payload() : Bytes();
+    if (other_->connection_.handle_frame(frame.header, payload)) return true;
+    fail("the receiver had no memory");
+    return false;
+  }
+
+  // False if the link is held or has failed.
+  [[gnu::noinline]] bool transmit_with_faults() {
+    const LoopFaults present = faults();
+    if (present.is_held) return false;
+    const Time now = connection_.context().now();
+    for (Frame frame;;) {
+      if (in_flight_.next_arrival(present) <= now) {
+        if (!hand_over(in_flight_.take_next(present))) return false;
+      } else if (in_flight_.has_room(present) && connection_.poll_frame(frame)) {
+        in_flight_.add(frame, now);
+      } else {
+        break;
+      }
+    }
+    if (!in_flight_.empty()) arrival_timer_.start(in_flight_.next_arrival(present) - now);
+    return true;
   }
 
   void break_other_end(std::string_view reason) {
+    in_flight_.clear();
     LoopLink* other = std::exchange(other_, nullptr);
     if (other == nullptr || other == this) return;
     other->other_ = nullptr;
+    other->in_flight_.clear();
     other->connection_.handle_link_down(reason);
   }
 
@@ -119,6 +153,8 @@ class LoopLink final : public Link {
   LoopTransport& transport_;
   Connection& connection_;
   LoopLink* other_ = nullptr;
+  FramesInFlight in_flight_;
+  Timer arrival_timer_;
 };
 
 // Transfers find their memory in the node's own table, so a key is all that a region needs.
@@ -180,13 +216,21 @@ bool LoopTransport::wake_connections_to(const Address& address) {
   return found;
 }
 
-void LoopTransport::set_held(const Address& a, const Address& b, bool held) {
-  if (held) {
-    held_.insert(std::minmax(a, b));
-  } else if (held_.erase(std::minmax(a, b)) > 0) {
-    wake_connections_to(a);
-    wake_connections_to(b);
+LoopFaults LoopTransport::faults(const Address& from, const Address& to) const {
+  const auto found = faults_.find({from, to});
+  return found != faults_.end() ? found->second : LoopFaults{};
+}
+
+void LoopTransport::set_faults(const Address& from, const Address& to, const LoopFaults& faults) {
+  if (faults == this->faults(from, to)) return;
+  if (faults == LoopFaults{}) {
+    faults_.erase({from, to});
+  } else {
+    faults_[{from, to}] = faults;
   }
+  if (faults.is_held) return;
+  wake_connections_to(from);
+  wake_connections_to(to);
 }
 
 void LoopTransport::set_crashed(const Address& address, bool crashed) {

@@ -2,10 +2,12 @@
 // nodes. The frames are the same as on a wire, so the core behaves as it does over a network.
 #pragma once
 
+#include <map>
 #include <set>
 #include <utility>
 
 #include "rds/core/context.hpp"
+#include "transport/loop/loop_faults.hpp"
 
 namespace librds {
 
@@ -16,10 +18,9 @@ class LoopTransport final : public Transport {
   Result<std::unique_ptr<Listener>> listen(Node& node) override;
 
   // The faults of <rds/testing.h>.
-  void set_held(const Address& a, const Address& b, bool held);
-  bool is_held(const Address& a, const Address& b) const {
-    return !held_.empty() && held_.contains(std::minmax(a, b));
-  }
+  LoopFaults faults(const Address& from, const Address& to) const;
+  void set_faults(const Address& from, const Address& to, const LoopFaults& faults);
+  bool has_faults() const { return !faults_.empty(); }
   void set_crashed(const Address& address, bool crashed);
   bool is_crashed(const Address& address) const { return crashed_.contains(address); }
 
@@ -28,7 +29,7 @@ class LoopTransport final : public Transport {
   bool wake_connections_to(const Address& address);
 
   Context& context_;
-  std::set<std::pair<Address, Address>> held_;
+  std::map<std::pair<Address, Address>, LoopFaults> faults_;
   std::set<Address> crashed_;
 };
 
