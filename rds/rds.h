@@ -115,7 +115,8 @@ RDS_API int rds_set_log_callback(rds_log_callback* callback, void* user_data);
  * none. */
 #define RDS_LOOP_DESCRIPTOR 21007
 
-/* int, 0 or 1. Each further message gives a socket that is readable already a new EPOLLET edge. */
+/* int. With 1, each further message gives a socket that is readable already a new EPOLLET edge.
+ * It cannot be turned off again. */
 #define RDS_EVERY_EDGE 21008
 
 /* Read like the RDS_INFO_* options. Later releases may append to a record, so step through the

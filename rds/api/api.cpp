@@ -194,3 +194,9 @@ int rds_poll(pollfd* fds, nfds_t count, int timeout_ms) {
     return poll_descriptors({fds, count}, timeout_ms, cancellable);
   });
 }
+
+int rds_epoll_wait(int epoll_fd, epoll_event* events, int count, int timeout_ms) {
+  return cancellable_c_call([&](Cancellable cancellable) {
+    return wait_for_epoll(epoll_fd, events, count, timeout_ms, cancellable);
+  });
+}

@@ -25,26 +25,51 @@ bool Call::may_block(int flags) {
   return *descriptor_blocks_;
 }
 
+Status Call::poll_once(bool receives, const Status& would_block) {
+  const bool is_for_loop = receives && socket_->has_loop_descriptor;
+  // A loop reads until EAGAIN. The round that brought its last message has only just run, and the
+  // loop's descriptor shows anything newer.
+  if (is_for_loop && std::exchange(socket_->has_just_driven, false)) return would_block;
+  if (std::exchange(has_polled_, true)) {
+    if (!is_for_loop) lane().handle_empty_call();
+    return would_block;
+  }
+  set_receiver_waiting(receives);
+  if (is_for_loop) {
+    has_driven_for_loop_ = socket_->has_just_driven = true;
+    lane().drive();
+  } else {
+    lane().step();
+  }
+  // That round may have given the socket a mailbox.
+  if (locked_ != socket_->binding()) {
+    unlock_binding();
+    lock_binding();
+  }
+  return {};
+}
+
+bool Call::is_woken() {
+  if (!wakes_seen_) {
+    wakes_seen_ = socket_->wakes;
+    ++socket_->blocked_receivers;
+  }
+  return was_woken_ =
+             std::exchange(socket_->has_kept_wake, false) || *wakes_seen_ != socket_->wakes;
+}
+
+void Call::end_blocking() {
+  --socket_->blocked_receivers;
+  // A call that returns a message instead leaves its wake to the next.
+  if (!was_woken_ && *wakes_seen_ != socket_->wakes) socket_->has_kept_wake = true;
+}
+
 RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
                           const Status& would_block) {
   const bool receives = direction == Direction::kReceive;
   const bool drives = locked_ == nullptr || locked_->is_hosted_here();
-  if (!may_block(flags)) {
-    if (!drives) return would_block;
-    if (std::exchange(has_polled_, true)) {
-      lane().handle_empty_call();
-      return would_block;
-    }
-    set_receiver_waiting(receives);
-    lane().step();
-    // That round may have given the socket a mailbox.
-    if (locked_ != socket_->binding()) {
-      unlock_binding();
-      lock_binding();
-    }
-    return {};
-  }
-
+  if (!may_block(flags)) return drives ? poll_once(receives, would_block) : would_block;
+  if (receives && is_woken()) return {ECANCELED, "RDS_WAKE_RECEIVERS ended the wait"};
   if (!waiter_) {
     waiter_.emplace(lane(), receives ? options().receive_timeout : options().send_timeout, drives,
                     cancellable_);

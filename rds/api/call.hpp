@@ -24,7 +24,9 @@ class Call : Pinned {
   ~Call() {
     if (!socket_) return;
     waiter_.reset();
+    if (wakes_seen_) end_blocking();
     socket_->client().lane().end_call();
+    if (has_driven_for_loop_) socket_->client().lane().return_to_loop();
     show_state();
     unlock_binding();
   }
@@ -57,6 +59,9 @@ class Call : Pinned {
 
  private:
   bool identify();
+  Status poll_once(bool receives, const Status& would_block);
+  bool is_woken();
+  void end_blocking();
   void unlock_binding() {
     if (locked_ != nullptr) std::exchange(locked_, nullptr)->unlock();
   }
@@ -84,6 +89,9 @@ class Call : Pinned {
   Status failure_;
   bool is_listed_ = false;
   bool has_polled_ = false;
+  bool was_woken_ = false;
+  bool has_driven_for_loop_ = false;
+  std::optional<std::uint32_t> wakes_seen_;  // Once it counts as a blocked receiver.
   bool announced_waiting_ = false;
   std::optional<bool> descriptor_blocks_;
   std::optional<Waiter> waiter_;

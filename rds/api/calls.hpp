@@ -27,6 +27,8 @@ void copy_name(const Endpoint& endpoint, void* name, socklen_t& length);
 // send.cpp
 Result<ssize_t> send_message(Call& call, const msghdr& message, int flags);
 Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int flags);
+// What a non-blocking send to that name would say.
+Status check_send(Call& call, void* name, socklen_t length);
 // The sum of a message's pieces.
 Result<std::size_t> total_size(const msghdr& message);
 
@@ -46,6 +48,15 @@ Result<int> control_any_device(int fd, unsigned long request, void* argument);
 Status set_generic_option(Call& call, int name, Bytes value);
 Status get_generic_option(Call& call, int name, void* value, socklen_t& length);
 Status set_timestamps(Call& call, int option, bool on);
+
+// waiting_options.cpp: those at level SOL_RDS that change how a program waits.
+bool is_waiting_option(int name);
+Status set_waiting_option(Call& call, int name, int value);
+Result<int> get_waiting_option(Call& call, int name);
+
+// epoll.cpp
+Result<int> wait_for_epoll(int epoll, epoll_event* events, int count, int timeout_ms,
+                           Cancellable cancellable);
 
 // poll.cpp
 Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms, Cancellable cancellable);

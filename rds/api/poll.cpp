@@ -19,7 +19,7 @@ short events_of(OpenSocket& socket, int fd, short wanted) {
     return socket.options.local ? POLLERR | POLLHUP | (wanted & (POLLIN | POLLRDNORM))
                                 : wanted & (POLLOUT | POLLWRNORM);
   }
-  const Readiness readiness = port->readiness();
+  const Readiness readiness = socket.descriptor().as_shown(port->readiness());
   int events = 0;
   if (readiness.readable || readiness.failed) events |= POLLIN | POLLRDNORM;
   const bool is_lifted = readiness.congestion_lifted || socket.congestion_hint.is_kept_for_poll();

@@ -70,6 +70,8 @@ Status set_port_option(Call& call, int name, Bytes value) {
     options.reports_errors = number != 0 ? 1 : 0;
   } else if (name == RDS_CONG_MONITOR) {
     options.monitors_congestion = number != 0 ? 1 : 0;
+  } else if (name == RDS_PORT_EVENTS) {
+    options.watches_ports = number != 0 ? 1 : 0;
   } else if (number < 0) {
     return {EINVAL, "the option's value cannot be negative; 0 turns it off"};
   } else {
@@ -122,6 +124,10 @@ Status set_tos(Call& call, std::uint8_t tos) {
 }  // namespace
 
 Status set_rds_option(Call& call, int name, Bytes value) {
+  if (is_waiting_option(name)) {
+    if (value.size() < sizeof(int)) return kWrongLength;
+    return set_waiting_option(call, name, read_as<int>(value.data()));
+  }
   switch (name) {
     case RDS_CANCEL_SENT_TO: return cancel_sent_to(call, value);
     case RDS_GET_MR:
@@ -138,6 +144,7 @@ Status set_rds_option(Call& call, int name, Bytes value) {
       return free_region(call, read_as<rds_free_mr_args>(value.data()));
     case RDS_RECVERR:
     case RDS_CONG_MONITOR:
+    case RDS_PORT_EVENTS:
     case RDS_PEER_EVENTS:
     case RDS_PEER_SNDBUF: return set_port_option(call, name, value);
     case SO_RDS_TRANSPORT: return choose_transport(call, value);
@@ -163,10 +170,20 @@ Result<int> get_rds_option(Call& call, int name, void* value, socklen_t& length)
       number = options.transport ? static_cast<int>(*options.transport) : RDS_TRANS_NONE;
       break;
     case RDS_PEER_UNACKED: return get_unacked(call, value, length);
-    default: return unknown_option(name);
+    case RDS_PORT_EVENTS: number = static_cast<int>(options.port.watches_ports); break;
+    case RDS_PEER_WRITABLE:
+      if (Status checked = check_send(call, value, length); !checked.ok()) return checked;
+      return 0;
+    default:
+      if (!is_waiting_option(name)) return unknown_option(name);
   }
   if (length < sizeof number) return kWrongLength;
   if (value == nullptr) return kNullPointer;
+  if (is_waiting_option(name)) {
+    Result<int> found = get_waiting_option(call, name);
+    if (!found.ok()) return found;
+    number = *found;
+  }
   length = sizeof number;
   std::memcpy(value, &number, sizeof number);
   return 0;

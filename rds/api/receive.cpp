@@ -92,12 +92,17 @@ bool add_zerocopy_cookies(Port& port, ControlWriter& control) {
 }
 
 RDS_COLD void add_peer_event(const Incoming& incoming, ControlWriter& control) {
-  rds_peer_event event{};
+  rds_port_event event{};
   std::memset(&event.peer, 0, sizeof event.peer);
   socklen_t length = sizeof event.peer;
   copy_name(incoming.from, &event.peer, length);
-  event.state = static_cast<std::uint32_t>(incoming.peer_event);
-  control.add(SOL_RDS, RDS_CMSG_PEER_EVENT, event);
+  if (incoming.peer_event < PeerEvent::kPortClosed) {
+    const auto state = static_cast<std::uint32_t>(incoming.peer_event);
+    return control.add(SOL_RDS, RDS_CMSG_PEER_EVENT, rds_peer_event{event.peer, state});
+  }
+  event.state = incoming.peer_event == PeerEvent::kPortClosed ? RDS_PORT_CLOSED : RDS_PORT_BOUND;
+  event.dropped = static_cast<std::uint32_t>(incoming.rdma_cookie);
+  control.add(SOL_RDS, RDS_CMSG_PORT_EVENT, event);
 }
 
 // Returns the bytes copied, or -1 at a null piece.
@@ -116,7 +121,9 @@ ssize_t scatter(Bytes payload, const msghdr& message) {
 // One attempt. `has_name` is set if the result is a datagram.
 Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
                           ControlWriter& control, bool& has_name) {
-  call.socket().congestion_hint.handle_receive(port);
+  if (call.socket().descriptor().state()->has_exact_pollout.load(std::memory_order_relaxed) == 0) {
+    call.socket().congestion_hint.handle_receive(port);
+  }
   const Notices notices = port.notices();
   if (notices.transfers) {
     add_transfer_notices(port, control);

@@ -4,6 +4,7 @@
 #include "rds/api/calls.hpp"
 #include "rds/api/send_control.hpp"
 #include "rds/base/allocation.hpp"
+#include "rds/io/clock.hpp"
 #include "rds/wire/header.hpp"
 
 namespace librds {
@@ -86,6 +87,38 @@ bool uses_lane(const Call& call) {
   return binding != nullptr && binding->is_hosted_here();
 }
 
+// Runs `attempt` under RDS_EXACT_POLLOUT.
+[[gnu::noinline]] Status attempt_exactly(OpenSocket& socket, const Outgoing& outgoing,
+                                         auto attempt) {
+  DescriptorState& state = *socket.descriptor().state();
+  // First, so that congestion which ends during the attempt still shows.
+  state.withholds_pollout = 0;
+  if (socket.port()->take_congestion_lifted()) socket.refusals.handle_lifted();
+  Status result = attempt();
+  if (result.ok()) socket.refusals.handle_success(outgoing.to);
+  if ((result.code() != EAGAIN && result.code() != ENOBUFS) || outgoing.will_wait) return result;
+  // With RDS_CONG_MONITOR, only its own notification tells of the end of congestion.
+  const bool is_blocked = result.code() == ENOBUFS && socket.options.port.monitors_congestion == 0;
+  static_cast<void>(try_allocating([&] {
+    socket.descriptor().state()->withholds_pollout =
+        socket.refusals.handle_refusal(outgoing.to, is_blocked, clock_now()) ? 1 : 0;
+  }));
+  return result;
+}
+
+// Runs a send, or its checks alone, and keeps track of the refusals that poll has to answer.
+Status attempt_send(OpenSocket& socket, const Outgoing& outgoing, auto attempt) {
+  if (socket.descriptor().state()->has_exact_pollout.load(std::memory_order_relaxed) != 0) {
+    return attempt_exactly(socket, outgoing, attempt);
+  }
+  socket.congestion_hint.handle_send(*socket.port(), outgoing.to);
+  Status result = attempt();
+  if (result.code() == ENOBUFS && !outgoing.will_wait) {
+    socket.congestion_hint.handle_refusal(outgoing.to);
+  }
+  return result;
+}
+
 Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
   call.options().has_sent = true;
   // Whether the descriptor blocks costs a system call, so that is asked only after a refusal.
@@ -94,16 +127,13 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     const std::uint32_t seen = call.changes();
     Port* port = call.socket().port();
     if (port == nullptr) return call.socket().absence();
-    CongestionHint& hint = call.socket().congestion_hint;
-    hint.handle_send(*port, outgoing.to);
-    Status sent = port->send(outgoing);
+    Status sent = attempt_send(call.socket(), outgoing, [&] { return port->send(outgoing); });
     if (sent.ok()) return {};
     if (sent.code() != EAGAIN && sent.code() != ENOBUFS) return sent;
     if (outgoing.will_wait && !call.may_block(flags)) {
       outgoing.will_wait = false;
       continue;
     }
-    if (sent.code() == ENOBUFS && !outgoing.will_wait) hint.handle_refusal(outgoing.to);
     if (Status waited = call.wait(Call::Direction::kSend, seen, flags, sent); !waited.ok())
       return waited;
   }
@@ -167,6 +197,22 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
 }
 
 }  // namespace
+
+Status check_send(Call& call, void* name, socklen_t length) {
+  Outgoing outgoing;
+  Status checked = check_destination(call.socket(), {name, length}, outgoing.to);
+  if (!checked.ok()) return checked;
+  call.options().has_sent = true;
+  for (;;) {
+    Port* port = call.socket().port();
+    if (port == nullptr) return call.socket().absence();
+    call.lane().update_time();
+    checked = attempt_send(call.socket(), outgoing, [&] { return port->check_send(outgoing); });
+    if (checked.code() != EAGAIN && checked.code() != ENOBUFS) return checked;
+    Status waited = call.wait(Call::Direction::kSend, 0, MSG_DONTWAIT, checked);
+    if (!waited.ok()) return waited;
+  }
+}
 
 Result<std::size_t> total_size(const msghdr& message) {
   if (message.msg_iovlen > IOV_MAX) return Status(EMSGSIZE, "a message has at most 1024 pieces");

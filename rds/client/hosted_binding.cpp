@@ -37,7 +37,8 @@ class HostedBinding final : public Binding, SocketObserver {
  private:
   RDS_HOT void handle_socket_changed() override {
     const Readiness readiness = socket_->readiness();
-    owner_.descriptor().raise(readiness);
+    owner_.descriptor().raise(readiness,
+                              std::exchange(arrivals_, socket_->arrivals()) != socket_->arrivals());
     owner_.notify(sleepers_to_wake(readiness.readable));
   }
 
@@ -48,6 +49,7 @@ class HostedBinding final : public Binding, SocketObserver {
 
   OpenSocket& owner_;
   Socket* socket_;
+  std::uint64_t arrivals_ = 0;
 };
 
 }  // namespace

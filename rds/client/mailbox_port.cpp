@@ -68,8 +68,7 @@ std::array<int, 2> MailboxPort::rejoin_descriptors() const {
 
 void MailboxPort::handle_host_gone() {
   set_standing(Standing::kWithoutHost);
-  permits_.clear();
-  last_permit_ = nullptr;
+  forget_permits();
   shadows_.handle_host_gone();
   if (port_ != nullptr) owner_.descriptor().raise(readiness());
   owner_.notify(ChangeSignal::Sleepers::kAll);
@@ -150,16 +149,18 @@ void MailboxPort::handle_holder_death() {
   page_.holders.requests |= kWantsRepair;
 }
 
-void MailboxPort::repair_if_abandoned() {
+bool MailboxPort::try_lock() {
   const int locked = ::pthread_mutex_trylock(&page_.mutex);
   if (locked == EOWNERDEAD) handle_holder_death();
-  if (locked == 0 || locked == EOWNERDEAD) ::pthread_mutex_unlock(&page_.mutex);
+  return locked == 0 || locked == EOWNERDEAD;
+}
+
+void MailboxPort::repair_if_abandoned() {
+  if (try_lock()) ::pthread_mutex_unlock(&page_.mutex);
 }
 
 void MailboxPort::shrink() {
-  const int locked = ::pthread_mutex_trylock(&page_.mutex);
-  if (locked == EOWNERDEAD) handle_holder_death();
-  if (locked == 0 || locked == EOWNERDEAD) {
+  if (try_lock()) {
     outbox_.shrink();
     ::pthread_mutex_unlock(&page_.mutex);
   }
@@ -175,10 +176,7 @@ void MailboxPort::show_connected(const Endpoint& peer) {
 
 Status MailboxPort::configure(const PortOptions& options) {
   if (has_failed()) return owner_.absence();
-  if (options.peer_send_limit != page_.holders.options.peer_send_limit) {
-    permits_.clear();
-    last_permit_ = nullptr;
-  }
+  if (options.peer_send_limit != page_.holders.options.peer_send_limit) forget_permits();
   mailbox_->show_settings(options, page_.holders.connected);
   let_host_catch_up();
   if (options.monitors_congestion == 0) page_.congestion_mask = 0;
@@ -217,6 +215,11 @@ bool MailboxPort::take_congestion_lifted() {
 }
 
 // ---- Sending ----
+
+void MailboxPort::forget_permits() {
+  permits_.clear();
+  last_permit_ = nullptr;
+}
 
 // Null if the host has to be asked.
 Permit* MailboxPort::find_permit(const Endpoint& to) {
@@ -269,6 +272,10 @@ Status MailboxPort::check_destination(const Outgoing& outgoing) {
     static_cast<void>(try_allocating([&] { permits_[outgoing.to.address] = permit; }));
   }
   return is_writable ? Status() : refuse_as_full();
+}
+
+Status MailboxPort::check_send(const Outgoing& outgoing) {
+  return has_failed() ? owner_.absence() : check_destination(outgoing);
 }
 
 Status MailboxPort::append(const Outgoing& outgoing, SendRecord::Kind kind) {

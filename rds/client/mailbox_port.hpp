@@ -60,6 +60,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   bool take_congestion_lifted() override;
 
   Status send(const Outgoing& outgoing) override;
+  Status check_send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override { return outbox_.unacked(peer); }
 
@@ -78,6 +79,8 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   Result<Answer> ask(Request request, HostLink::Patience patience);
   void tell_host();
   void handle_holder_death();
+  bool try_lock();
+  void forget_permits();
   Permit* find_permit(const Endpoint& to);
   Status refuse_as_full() const;
   void keep_pace_with_host(std::uint32_t length);

@@ -10,6 +10,7 @@
 
 #include "rds/client/binding.hpp"
 #include "rds/client/congestion_hint.hpp"
+#include "rds/client/refusals.hpp"
 #include "rds/host/residents.hpp"
 #include "rds/lane/waiter.hpp"
 
@@ -62,6 +63,14 @@ class OpenSocket final : public attach::Resident {
   SocketOptions options;
   LastDestination last_destination;
   CongestionHint congestion_hint;
+  Refusals refusals;
+  // For RDS_WAKE_RECEIVERS. A wake that finds no receiver blocked is kept for the next.
+  std::uint32_t blocked_receivers = 0;
+  std::uint32_t wakes = 0;
+  bool has_kept_wake = false;
+  // For RDS_LOOP_DESCRIPTOR, and whether the last receive found a message after its own round.
+  bool has_loop_descriptor = false;
+  bool has_just_driven = false;
   // The numbers under which the table lists it.
   boost::container::small_vector<int, 2> listed_descriptors;
   bool was_hosted_before_bulk_close = false;

@@ -193,7 +193,7 @@ void Connection::do_pending_work() {
 }
 
 bool Connection::has_user_messages() const {
-  return unsent_.size() + unacked_.size() > pings_and_pongs_;
+  return unsent_.size() + unacked_.size() > own_messages_;
 }
 
 bool Connection::needs_link() const {
@@ -206,7 +206,8 @@ bool Connection::needs_link() const {
       history_.kind == PeerKind::kPlain && traits.kernels_use_probes && traits.opens_link;
   // No knock gets through a gateway, so the peer may have messages and no way to say so.
   const bool peer_cannot_knock = traits.opens_link && nat_check_.has_seen_nat();
-  return peer_map_.any() || watch_.is_running() || kernel_waits || peer_cannot_knock;
+  return peer_map_.any() || watch_.is_running() || port_watch_.is_running() || kernel_waits ||
+         peer_cannot_knock;
 }
 
 bool Connection::wants_link() const {
@@ -393,6 +394,8 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
   context_.log().info(*this, " is up; the peer is ", greeting ? "librds" : "plain RDS");
 
   if (traits.kernels_use_probes && !has_feature(wire::Feature::kTcpAcks)) kernel_acks_.start_link();
+  port_watch_.start_link();
+  port_watchers_.start_link();
   if (kernel_acks_.needs_introduction()) introduce();
   pause_if_full();
   request_transmit();
@@ -404,7 +407,10 @@ void Connection::handle_peer_restart(bool is_another_node) {
     return message.sequence != 0 || message.flow == nullptr || is_another_node;
   };
   unsent_.extract_if(was_for_earlier_life, [this](MessageRef message) {
-    if (message->flow != nullptr) ++context_.counters().send_drop_restarted;
+    if (message->flow != nullptr) {
+      ++context_.counters().send_drop_restarted;
+      port_watch_.handle_dropped_by_restart(*message);
+    }
     finish(std::move(message), TransferStatus::kDropped);
   });
   if (is_another_node) {
@@ -412,7 +418,10 @@ void Connection::handle_peer_restart(bool is_another_node) {
                            "earlier one were dropped");
   }
   kernel_acks_.handle_peer_restart();
+  const bool had_port_events = history_.kind == PeerKind::kLibrds;
   report_restart();
+  port_watchers_.clear();
+  if (had_port_events) port_watch_.handle_restart();
 }
 
 void Connection::report_restart() {

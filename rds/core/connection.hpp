@@ -26,6 +26,8 @@
 #include "rds/core/ledger.hpp"
 #include "rds/core/nat_check.hpp"
 #include "rds/core/peer_watch.hpp"
+#include "rds/core/port_watch.hpp"
+#include "rds/core/port_watchers.hpp"
 #include "rds/wire/congestion_map.hpp"
 #include "rds/wire/extensions.hpp"
 
@@ -136,6 +138,10 @@ class Connection : Pinned,
 
   void add_flow(Flow& flow) { flows_.push_back(flow); }
   PeerWatch& watch() { return watch_; }
+  PortWatch& port_watch() { return port_watch_; }
+  PortWatchers& port_watchers() { return port_watchers_; }
+  // False if there is no memory, or the peer has not acknowledged too many.
+  bool send_port_event(const wire::PortEvent& event);
 
   // Charges a received message to this peer for as long as it is held.
   void hold(Message& message);
@@ -268,7 +274,7 @@ class Connection : Pinned,
   MessageQueue unsent_;   // Messages to resend come first, and already have a number.
   MessageQueue unacked_;  // Sent on this link.
   List<PendingTransfer, Connection> transfers_;
-  std::uint32_t pings_and_pongs_ = 0;  // The connection's own, on the two queues.
+  std::uint32_t own_messages_ = 0;  // Pings, pongs and port events, on the two queues.
   std::uint64_t held_bytes_ = 0;
   List<Flow> flows_;
 
@@ -278,6 +284,8 @@ class Connection : Pinned,
   KernelAcks kernel_acks_;
   NatCheck nat_check_{*this};
   PeerWatch watch_;
+  PortWatch port_watch_{*this};
+  PortWatchers port_watchers_{*this, context_.timers()};
   Backoff backoff_;
 
   bool connect_due_ = false;

@@ -87,6 +87,9 @@ bool Connection::take_frame(const wire::Header& header, Bytes payload, MessageRe
       was_closed_idle_ = true;
       drop("the peer closed it while idle, to save a descriptor");
       break;
+    case kWatchBoundPort:
+    case kWatchClosedPort:
+    case kUnwatchPort: return port_watchers_.handle_frame(control);
     default: break;
   }
   return true;
@@ -139,6 +142,10 @@ bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef 
     if (!uses_acks()) handle_probe_pong();
     return true;
   }
+  if (header.destination_port == wire::kProbePort && header.source_port == wire::kProbePort &&
+      !payload.empty()) [[unlikely]] {
+    return port_watch_.handle_event(payload);
+  }
   if (!message) {
     message = context_.pool().allocate(static_cast<std::uint32_t>(payload.size()));
     if (!message) return false;
@@ -167,7 +174,7 @@ RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
   if (!wanted) return true;
   ++context_.counters().recv_ping;
   if (peer_map_.test(header.source_port)) return true;
-  if (pings_and_pongs_ >= context_.settings().max_pongs) {
+  if (own_messages_ >= context_.settings().max_pongs) {
     ++context_.counters().limit_pongs;
     return true;
   }

@@ -17,8 +17,8 @@ constexpr milliseconds kAckTick{10};
 constexpr milliseconds kStreamAckTick{1};
 
 bool is_probe(const Message& message) {
-  return message.flow == nullptr &&
-         (message.source_port == wire::kProbePort || message.destination_port == wire::kProbePort);
+  return message.flow == nullptr && (message.source_port == wire::kProbePort) !=
+                                        (message.destination_port == wire::kProbePort);
 }
 
 }  // namespace
@@ -41,9 +41,20 @@ MessageRef Connection::make_ping_or_pong(std::uint16_t source_port,
   if (!message) return nullptr;
   message->source_port = source_port;
   message->destination_port = destination_port;
-  ++pings_and_pongs_;
+  ++own_messages_;
   ++context_.counters().send_pong;
   return message;
+}
+
+bool Connection::send_port_event(const wire::PortEvent& event) {
+  if (own_messages_ >= context_.settings().max_pongs) return false;
+  MessageRef message = context_.pool().allocate(wire::PortEvent::kSize);
+  if (!message) return false;
+  message->source_port = message->destination_port = wire::kProbePort;
+  event.encode(message->storage());
+  ++own_messages_;
+  enqueue(std::move(message));
+  return true;
 }
 
 void Connection::introduce() {
@@ -103,7 +114,7 @@ bool Connection::poll_frame(Frame& frame) {
 // Maps and control frames go ahead of the queue.
 bool Connection::has_frames_out_of_turn() const {
   return per_link_.map_due || per_link_.farewell_due || notices_.has_changes() ||
-         nat_check_.has_frames();
+         nat_check_.has_frames() || port_watch_.has_frames();
 }
 
 [[gnu::noinline]] bool Connection::poll_out_of_turn(Frame& frame) {
@@ -114,6 +125,8 @@ bool Connection::has_frames_out_of_turn() const {
   if (!control && notices_.has_changes()) {
     ++context_.counters().cong_update_queued;
     control = notices_.take_change();
+  } else if (!control && port_watch_.has_frames()) {
+    control = port_watch_.take_frame();
   } else if (!control) {
     per_link_.farewell_due = false;
     control = {wire::Control::Type::kClosingIdle};
@@ -341,8 +354,8 @@ void Connection::cancel(MessagesByPort::Messages& messages) {
 // NOLINTNEXTLINE(*-unnecessary-value-param): this is where the message is let go.
 void Connection::finish(MessageRef message, TransferStatus status) {
   if (message->flow == nullptr) {
-    assert(pings_and_pongs_ > 0);
-    --pings_and_pongs_;
+    assert(own_messages_ > 0);
+    --own_messages_;
   } else {
     message->flow->socket.handle_message_done(*message, status);
   }

@@ -13,8 +13,9 @@
 
 namespace librds {
 
-// The values of RDS_PEER_UP and its kin.
-enum class PeerEvent : std::uint8_t { kNone, kUp, kDown, kRestarted };
+// The first have the values of RDS_PEER_UP and its kin. A port's event has the port as its source,
+// and the number of dropped messages as its RDMA cookie.
+enum class PeerEvent : std::uint8_t { kNone, kUp, kDown, kRestarted, kPortClosed, kPortBound };
 
 class Connection;
 class MessagePool;
@@ -45,7 +46,7 @@ class Message : public boost::intrusive::list_base_hook<
 
   // Outgoing
   std::uint32_t zerocopy_cookie = 0;
-  Flow* flow = nullptr;  // Null for pongs and probes.
+  Flow* flow = nullptr;  // Null for the connection's own: pongs, probes and port events.
   PendingTransfer* transfer = nullptr;
   const std::byte* borrowed = nullptr;  // The caller's own bytes, with MSG_ZEROCOPY.
   bool is_zerocopy = false;

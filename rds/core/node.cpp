@@ -18,18 +18,14 @@ constexpr int kEvictionCandidates = 16;
 }  // namespace
 
 Node::Node(Context& context, const Address& address)
-    : context_(context),
-      address_(address),
-      incarnation_(context.random() | 1),
-      regions_(*this),
-      hold_timer_(context.timers(), [this] { drop_held(); }) {
+    : context_(context), address_(address), incarnation_(context.random() | 1), regions_(*this) {
   // The loop transport knows whether anyone is waiting for this address, and decides for itself.
-  if (context.settings().transport != TransportMode::kLoop) start_holding();
+  if (context.settings().transport != TransportMode::kLoop) unbound_ports_.start_holding();
 }
 
 Node::~Node() {
   while (!sockets_.empty()) remove_socket(*sockets_.begin()->second);
-  drop_held();
+  unbound_ports_.drop_all();
   while (!connections_.empty()) {
     const Connections::node_type removed = connections_.extract(connections_.begin());
   }
@@ -69,7 +65,7 @@ Status Node::restore(std::uint64_t incarnation, std::span<const ConnectionRecord
 
 void Node::resume() {
   is_suspended_ = false;
-  start_holding();
+  unbound_ports_.start_holding();
   for (const auto& [key, connection] : connections_) connection->resume();
 }
 
@@ -243,7 +239,7 @@ Result<std::uint16_t> Node::choose_port(std::uint16_t wanted) {
   const std::uint64_t start = context_.random() % kPortCount;
   for (unsigned step = 0; step < kPortCount; ++step) {
     const auto port = static_cast<std::uint16_t>(kFirstPort + (start + step) % kPortCount);
-    if (!ports_.contains(port)) return port;
+    if (!ports_.contains(port) && !unbound_ports_.is_held(port)) return port;
   }
   return Status(EADDRINUSE, concat("every port of ", address_, " is bound"));
 }
@@ -259,12 +255,9 @@ Result<Socket*> Node::bind(const BindRequest& request, TransportKind transport) 
 
 void Node::give_port_to(Socket& socket) {
   ports_.emplace(socket.local().port, &socket);
-  const auto held = held_.extract(socket.local().port);
-  while (held && !held.mapped().empty()) {
-    MessageRef message = held.mapped().pop_front();
-    message->connection->release(*message);
-    deliver_acknowledged(socket, std::move(message));
-  }
+  PortWatchers::handle_change(watchers_by_port_, socket.local().port, true);
+  unbound_ports_.release(socket.local().port,
+                         [&](MessageRef held) { deliver_acknowledged(socket, std::move(held)); });
 }
 
 void Node::pass_port(Socket& from, Socket& to) {
@@ -294,8 +287,9 @@ void Node::volunteer_acks() {
 }
 
 void Node::release_port(const Socket& socket) {
-  if (find_socket(socket.local().port) == &socket) ports_.erase(socket.local().port);
+  ports_.erase(socket.local().port);
   last_found_ = nullptr;
+  PortWatchers::handle_change(watchers_by_port_, socket.local().port, false);
 }
 
 void Node::remove_socket(Socket& socket) {
@@ -307,33 +301,7 @@ bool Node::deliver(MessageRef message) {
   if (Socket* socket = find_socket(message->destination_port)) {
     return socket->prepare_to_hear(connection) && socket->deliver(std::move(message));
   }
-  if (!hold_timer_.running() || connection.peer() == address_ ||
-      message->source_port == wire::kPingPort) {
-    ++context_.counters().recv_drop_no_sock;
-    return true;
-  }
-  MessageQueue* held = nullptr;
-  if (!try_allocating([&] { held = &held_[message->destination_port]; })) return false;
-  ++context_.counters().recv_held_for_bind;
-  connection.hold(*message);
-  held->push_back(std::move(message));
-  return true;
-}
-
-void Node::start_holding() {
-  const Duration hold = context_.settings().startup_hold;
-  if (hold > Duration::zero()) hold_timer_.start(hold);
-}
-
-void Node::drop_held() {
-  for (auto& [port, messages] : held_) {
-    while (!messages.empty()) {
-      const MessageRef message = messages.pop_front();
-      ++context_.counters().recv_drop_no_sock;
-      message->connection->release(*message);
-    }
-  }
-  held_.clear();
+  return unbound_ports_.add(std::move(message));
 }
 
 MessageRef Node::empty_map() {

@@ -10,6 +10,7 @@
 #include "rds/core/context.hpp"
 #include "rds/core/regions.hpp"
 #include "rds/core/socket.hpp"
+#include "rds/core/unbound_ports.hpp"
 
 namespace librds {
 
@@ -72,8 +73,10 @@ class Node : Pinned {
   void pass_port(Socket& from, Socket& to);
 
   Regions& regions() { return regions_; }
-  // For RDS_STARTUP_HOLD_MS, keeps what other hosts send to unbound ports.
-  void start_holding();
+  UnboundPorts& unbound_ports() { return unbound_ports_; }
+  const std::map<std::uint16_t, std::uint64_t>& dropped_by_port() const {
+    return unbound_ports_.dropped_by_port();
+  }
 
   // The rest is for connections and sockets.
   // False if there is no memory, and the message has not been taken.
@@ -81,6 +84,7 @@ class Node : Pinned {
   void list_as_owing_ack(Connection& connection) { owing_acks_.push_back(connection); }
   void volunteer_acks();
   void release_port(const Socket& socket);
+  PortWatchers::ByPort& watchers_by_port() { return watchers_by_port_; }
   void remove_socket(Socket& socket);
   // False if there is no memory for the record that it leaves, and the connection then stays.
   bool forget(Connection& connection);
@@ -103,7 +107,6 @@ class Node : Pinned {
   Status start_listening(TransportKind kind);
   bool make_room();
   Status check_allowed(const Address& peer);
-  void drop_held();
   void deliver_acknowledged(Socket& socket, MessageRef message);
 
   Context& context_;
@@ -128,9 +131,8 @@ class Node : Pinned {
   MessageRef empty_map_;
   std::uint64_t congested_at_peers_ = 0;
   std::array<std::uint32_t, 64> peers_by_folded_bit_{};
-  // Messages for unbound ports, kept for a moment after the start so that programs can bind.
-  std::map<std::uint16_t, MessageQueue> held_;
-  Timer hold_timer_;
+  PortWatchers::ByPort watchers_by_port_;
+  UnboundPorts unbound_ports_{context_};
 };
 
 }  // namespace librds

@@ -31,6 +31,7 @@ struct PortOptions {
   std::uint8_t monitors_congestion = 0;
   std::uint8_t reports_errors = 0;
   std::uint8_t stamps_messages = 0;
+  std::uint32_t watches_ports = 0;
 };
 
 struct BindRequest {
@@ -131,6 +132,8 @@ class Port {
   virtual bool take_congestion_lifted() = 0;
 
   virtual Status send(const Outgoing& outgoing) = 0;
+  // What `send` would say, without sending.
+  virtual Status check_send(const Outgoing& outgoing) = 0;
   virtual Status cancel(const Endpoint& to) = 0;
   virtual Result<Unacked> unacked(const Address& peer) = 0;
 

@@ -15,6 +15,15 @@ namespace {
 constexpr std::uint64_t kBacklogDivisor = 4096;
 constexpr std::uint32_t kLargestKeptTwice = 64;
 
+void copy_incoming_fields(const Message& from, Message& to) {
+  to.sequence = from.sequence;
+  to.length = from.length;
+  to.source_port = from.source_port;
+  to.destination_port = from.destination_port;
+  to.rdma_cookie = from.rdma_cookie;
+  to.connection = from.connection;
+}
+
 }  // namespace
 
 Socket::Socket(Node& node, std::uint16_t port, TransportKind transport, const PortOptions& options,
@@ -46,15 +55,11 @@ void Socket::close() {
 void Socket::shut() {
   if (std::exchange(closed_, true)) return;
   options_.peer_timeout_ms = 0;
-  while (!received_.empty()) {
-    const MessageRef unread = received_.pop_front();
-    unread->connection->release(*unread);
-    context_.counters().recv_bytes_freed_fromsock += unread->length;
-  }
+  // Before its port can congest again as a held one.
+  CongestionNotices::tell_clear(told_of_congestion_);
+  give_up_port();
   // A peer may be lingering too, and this process may be about to die.
   node_.volunteer_acks();
-  node_.release_port(*this);
-  CongestionNotices::tell_clear(told_of_congestion_);
   node_.regions().free_all(*this);
   if (borrowing_messages_ > 0) {
     for (auto& [peer, flow] : flows_) flow.messages.own_payloads();
@@ -63,6 +68,40 @@ void Socket::shut() {
   if (options_.linger_ms == 0) return handle_linger_timer();
   request_acks();
   linger_timer_.start(std::chrono::milliseconds(options_.linger_ms));
+}
+
+void Socket::give_up_port() {
+  // A socket that came from an earlier host only to linger has none.
+  const bool has_port = node_.find_socket(local_.port) == this;
+  UnboundPorts& unbound = node_.unbound_ports();
+  const bool is_held = has_port && unbound.expect_socket(local_.port);
+  while (!received_.empty()) {
+    const MessageRef unread = received_.pop_front();
+    unread->connection->release(*unread);
+    context_.counters().recv_bytes_freed_fromsock += unread->length;
+    if (unread->peer_event != PeerEvent::kNone) continue;
+    MessageRef whole = is_held ? with_payload(unread) : nullptr;
+    if (!whole || !unbound.add(std::move(whole))) unbound.count_drop(*unread);
+  }
+  if (!has_port) return;
+  stop_watching_ports();
+  node_.release_port(*this);
+}
+
+// Null if there is no memory, or the keeper has lost the payload.
+MessageRef Socket::with_payload(MessageRef unread) {
+  if (unread->place == 0) return unread;
+  const Bytes payload = keeper_ != nullptr ? keeper_->kept_payload(*unread) : Bytes();
+  if (payload.size() != unread->length) return nullptr;
+  MessageRef whole = context_.pool().allocate(unread->length);
+  if (!whole) return nullptr;
+  copy_bytes(payload, whole->storage().data());
+  copy_incoming_fields(*unread, *whole);
+  return whole;
+}
+
+void Socket::stop_watching_ports() {
+  for (auto& [peer, flow] : flows_) flow.connection->port_watch().remove_watcher(local_.port);
 }
 
 void Socket::handle_linger_timer() {
@@ -103,6 +142,7 @@ Status Socket::configure(const PortOptions& options) {
   if (before.peer_timeout_ms != options.peer_timeout_ms) {
     for (auto& [peer, flow] : flows_) watch(flow);
   }
+  if (before.watches_ports != 0 && options.watches_ports == 0) stop_watching_ports();
   if (before.peer_send_limit != options.peer_send_limit) lift_congestion(~std::uint64_t{0});
   context_.schedule(*this);
   return {};
@@ -145,13 +185,9 @@ bool Socket::deliver(MessageRef message) {
   if (!keeper_->keep_received(*message)) return false;
   MessageRef fields = message->length > kLargestKeptTwice ? context_.pool().allocate(0) : nullptr;
   if (!fields) return true;
-  fields->sequence = message->sequence;
-  fields->length = message->length;
-  fields->source_port = message->source_port;
-  fields->destination_port = message->destination_port;
+  copy_incoming_fields(*message, *fields);
   fields->place = message->place;
   fields->rdma_key = message->rdma_key;
-  fields->connection = message->connection;
   message = std::move(fields);
   return true;
 }
@@ -159,6 +195,7 @@ bool Socket::deliver(MessageRef message) {
 void Socket::add_received(MessageRef message) {
   message->connection->hold(*message);
   context_.schedule(*this);
+  ++arrivals_;
   if (message->peer_event != PeerEvent::kNone) return received_.push_back(std::move(message));
   context_.counters().recv_bytes_added_to_sock += message->length;
   received_bytes_ += message->length;
@@ -257,19 +294,22 @@ void Socket::report_peer(Flow& flow, PeerEvent event) {
   flow.restart_is_news |= event == PeerEvent::kRestarted;
   if (flow.restart_is_news && event == PeerEvent::kUp) event = PeerEvent::kRestarted;
   if (event == flow.reported) return;
-  // A peer that restarts without end must not fill a socket that nobody reads.
-  const bool has_place = received_.size() < context_.settings().max_socket_messages;
-  MessageRef notice = has_place ? context_.pool().allocate(0) : nullptr;
-  if (notice) {
-    notice->peer_event = event;
-    notice->connection = flow.connection;
-  }
-  if (!notice || (keeper_ != nullptr && !keeper_->keep_received(*notice))) {
-    return flow.connection->watch().report_when_heard();
-  }
+  if (!add_event(*flow.connection, event)) return flow.connection->watch().report_when_heard();
   if (event == PeerEvent::kRestarted) flow.restart_is_news = false;
   flow.reported = event == PeerEvent::kRestarted ? PeerEvent::kUp : event;
+}
+
+bool Socket::add_event(Connection& connection, PeerEvent event, std::uint16_t port,
+                       std::uint32_t dropped) {
+  MessageRef notice = has_place_for_event() ? context_.pool().allocate(0) : nullptr;
+  if (!notice) return false;
+  notice->peer_event = event;
+  notice->connection = &connection;
+  notice->source_port = port;
+  notice->rdma_cookie = dropped;
+  if (keeper_ != nullptr && !keeper_->keep_received(*notice)) return false;
   add_received(std::move(notice));
+  return true;
 }
 
 Result<std::uint64_t> Socket::register_region(const RegionRequest& request) {

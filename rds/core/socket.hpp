@@ -31,6 +31,8 @@ class Keeper {
   virtual ~Keeper() = default;
   // Stores a message before it is acknowledged, and sets its place. False if there is no memory.
   virtual bool keep_received(Message& message) = 0;
+  // The payload of a message that has been kept. It is shorter if it cannot be read.
+  virtual Bytes kept_payload(const Message& message) = 0;
   // These are for sent messages that have a place. The first comes before any goes on the wire.
   virtual void handle_numbered(const Message& message) = 0;
   virtual void handle_done(const Message& message) = 0;
@@ -58,6 +60,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   bool take_congestion_lifted() override { return std::exchange(congestion_lifted_, false); }
 
   Status send(const Outgoing& outgoing) override { return queue(outgoing, Checks::kAll); }
+  Status check_send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override;
 
@@ -83,6 +86,11 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
            zerocopy_cookies_.size();
   }
   MessageQueue& received() { return received_; }
+  const MessageQueue& received() const { return received_; }
+  std::uint64_t received_bytes() const { return received_bytes_; }
+  bool is_congested() const { return congested_; }
+  // Counts the messages and events that it has ever received.
+  std::uint64_t arrivals() const { return arrivals_; }
   static void describe(const Message& message, Incoming& incoming);
 
   // For a socket that has a mailbox.
@@ -134,6 +142,13 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Duration peer_timeout() const { return std::chrono::milliseconds(options_.peer_timeout_ms); }
   // Does nothing if peer events are off, or if it is no news.
   void report_peer(Flow& flow, PeerEvent event);
+  // A peer that restarts without end must not fill a socket that nobody reads.
+  bool has_place_for_event() const {
+    return received_.size() < context_.settings().max_socket_messages;
+  }
+  // False if there is no place or no memory.
+  bool add_event(Connection& connection, PeerEvent event, std::uint16_t port = 0,
+                 std::uint32_t dropped = 0);
   void forget(Flow& flow);
   void do_pending_work();
 
@@ -153,6 +168,9 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   bool has_room(std::uint64_t slack = 0) const;
   bool is_crowded(std::size_t factor) const;
   void shut();
+  void give_up_port();
+  MessageRef with_payload(MessageRef unread);
+  void stop_watching_ports();
   void lift_congestion(std::uint64_t ports);
   void congest_if_full(const Message& message);
   void clear_if_drained();
@@ -178,6 +196,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::unordered_map<const PendingTransfer*, std::unique_ptr<PendingTransfer>> transfers_;
 
   MessageQueue received_;
+  std::uint64_t arrivals_ = 0;
   std::uint64_t received_bytes_ = 0;
   std::uint64_t received_footprint_ = 0;
   bool congested_ = false;

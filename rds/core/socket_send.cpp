@@ -104,6 +104,11 @@ Result<Flow*> Socket::check_destination(const Outgoing& outgoing) {
   return found;
 }
 
+Status Socket::check_send(const Outgoing& outgoing) {
+  if (Status usable = check_destination(outgoing).status(); !usable.ok()) return usable;
+  return has_room() ? Status() : send_buffer_full();
+}
+
 inline Status Socket::check_flow(Flow& flow, const Outgoing& outgoing) {
   if (outgoing.rdma_cookie != 0 &&
       !node_.regions().owns(*this, static_cast<std::uint32_t>(outgoing.rdma_cookie))) {
@@ -133,6 +138,9 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
 
   MessageRef message = context_.pool().allocate(outgoing.length);
   const auto prepare = [&] {
+    if (options_.watches_ports != 0 && outgoing.to.port > wire::kProbePort) [[unlikely]] {
+      flow.connection->port_watch().add({local_.port, outgoing.to.port});
+    }
     flow.messages.to(outgoing.to.port).push_back(*message);
     if (outgoing.transfer != nullptr || outgoing.zerocopy_cookie) {
       prepare_completion(outgoing, flow, *message);

@@ -98,6 +98,7 @@ void Channel::handle_socket_closing() {
   retry_timer_.stop();
   take_settings();
   take_sends();
+  take_consumed();
   if (retry_timer_.running()) {
     ++context_.counters().send_drop_closed;
     context_.log().warning("closing ", socket_.local(),
@@ -298,6 +299,11 @@ bool Channel::keep_received(Message& message) {
   return has_garbage_;
 }
 
+Bytes Channel::kept_payload(const Message& message) {
+  auto* record = mailbox_->inbox().find<ReceiveRecord>(message.place, message.length);
+  return record == nullptr || has_garbage_ ? Bytes() : Bytes(payload_of(*record), message.length);
+}
+
 void Channel::publish() {
   if (is_superseded()) return;
   // Unchanged values are left alone, so that the holders' caches keep them.
@@ -305,7 +311,8 @@ void Channel::publish() {
     if (field.load(std::memory_order_relaxed) != value) field = value;
   };
   MailboxPage::Host& host = page_.host;
-  if (host.pushed.load(std::memory_order_relaxed) != inbox_.pushed()) {
+  const bool has_arrivals = host.pushed.load(std::memory_order_relaxed) != inbox_.pushed();
+  if (has_arrivals) {
     host.pushed = inbox_.pushed();
     // A holder is about to consume, and probably to answer.
     if (has_sessions()) wake();
@@ -326,7 +333,7 @@ void Channel::publish() {
   account_->bytes += charged_bytes_;
   const Readiness readiness = page_.readiness();
   host.is_raising.store(1, std::memory_order_relaxed);
-  descriptor().raise(readiness);
+  descriptor().raise(readiness, has_arrivals);
   host.is_raising.store(0, std::memory_order_release);
   const ChangeSignal::Sleepers woken = sleepers_to_wake(readiness.readable);
   if (holder_) return holder_->notify(woken);

@@ -68,6 +68,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   void handle_socket_closing() override;
   void handle_socket_gone() override;
   bool keep_received(Message& message) override;
+  Bytes kept_payload(const Message& message) override;
   void handle_numbered(const Message& message) override;
   void handle_done(const Message& message) override;
 

@@ -100,6 +100,7 @@ Status Channel::restore_received(const ReceiveRecord& record, Place place) {
   message->source_port = record.port;
   message->destination_port = socket_.local().port;
   message->peer_event = record.peer_event;
+  message->rdma_cookie = record.rdma_cookie;
   message->place = place;
   message->connection = *connection;
   socket_.restore_received(std::move(message));

@@ -67,6 +67,8 @@ Result<Channel*> Host::add_channel(Socket& socket, Channel::Parts parts, auto pr
   if (added.ok()) return find_channel(inode);
   socket.set_keeper(nullptr);
   socket.for_each_sent([](Message& message) { message.place = 0; });
+  // A socket that was being restored has no port, so only one that has its payloads is left.
+  for (Message& message : socket.received()) message.place = 0;
   channels_.erase(inode);
   return added;
 }

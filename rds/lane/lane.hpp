@@ -71,6 +71,14 @@ class Lane : Pinned {
     if (!batch_is_open_ && (context_.has_work() || timer_is_late())) flush_now();
   }
 
+  // A round that a caller runs, under the lease.
+  void drive(unsigned retries = 0);
+  // The caller is about to wait for the reactor's descriptor in a loop of its own, so it keeps the
+  // lease.
+  void return_to_loop() {
+    if (!prepare_to_sleep() && !caller_drives_) end_lease();
+  }
+
   // A non-blocking call has found nothing, and its caller may now sleep outside the library.
   void handle_empty_call();
   // Ends the sleep of a caller that drives while it waits for this signal.
@@ -97,8 +105,6 @@ class Lane : Pinned {
   bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
   void send_or_open_batch();
   void look_at_batch();
-  // A round that a caller runs, under the lease.
-  void drive(unsigned retries = 0);
   bool run_round(unsigned retries = 0);
   void flush_now();
   bool timer_is_late() {

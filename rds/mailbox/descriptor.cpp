@@ -21,6 +21,8 @@ namespace {
 // the smallest that the kernel allows: 4,608 bytes.
 constexpr std::array<char, 2048> kFiller{};
 
+constexpr std::uint32_t kSeveralBytes = 2;
+
 bool put(int fd, std::size_t size) {
   return ::syscall(SYS_sendto, fd, kFiller.data(), size, MSG_DONTWAIT | MSG_NOSIGNAL, nullptr, 0) >
          0;
@@ -50,17 +52,25 @@ Result<Descriptor::Pair> Descriptor::open(int flags) {
 void Descriptor::move_state_to(std::shared_ptr<DescriptorState> state) {
   state->shows_readable = state_->shows_readable.load();
   state->shows_full = state_->shows_full.load();
+  state->withholds_pollout = state_->withholds_pollout.load();
   use_state(std::move(state));
 }
 
 void Descriptor::use_state(std::shared_ptr<DescriptorState> state) {
+  state->gives_every_edge |= state_->gives_every_edge;
+  state->has_exact_pollout |= state_->has_exact_pollout;
   std::exchange(state_, std::move(state))->changes.notify();
 }
 
-void Descriptor::raise(const Readiness& readiness) {
-  if (wants_readable(readiness) && state_->receiver_is_waiting.load() == 0 &&
-      state_->shows_readable.load() == 0 && state_->shows_readable.exchange(1) == 0 &&
-      !put(our_end(), 1)) {
+void Descriptor::raise(const Readiness& of_port, bool has_arrivals) {
+  const Readiness readiness = as_shown(of_port);
+  if (has_arrivals && state_->gives_every_edge.load(std::memory_order_relaxed) != 0 &&
+      readiness.readable) [[unlikely]] {
+    put(our_end(), 1);
+    state_->shows_readable = kSeveralBytes;
+  } else if (wants_readable(readiness) && state_->receiver_is_waiting.load() == 0 &&
+             state_->shows_readable.load() == 0 && state_->shows_readable.exchange(1) == 0 &&
+             !put(our_end(), 1)) {
     state_->shows_readable = 0;
   }
   if (readiness.writable && state_->shows_full.load() != 0 && state_->shows_full.exchange(0) != 0) {
@@ -70,9 +80,11 @@ void Descriptor::raise(const Readiness& readiness) {
 
 [[gnu::noinline]] void Descriptor::correct(int their_end, const Port& port) {
   if (!our_end_) return;
-  const Readiness readiness = port.readiness();
-  // Without the byte, another process has set the flag and is about to send it.
-  if (!wants_readable(readiness) && state_->shows_readable.load() != 0 && take(their_end)) {
+  const Readiness readiness = as_shown(port.readiness());
+  if (state_->gives_every_edge != 0) {
+    leave_bytes(their_end, wants_readable(readiness) ? 1 : 0);
+    // Without the byte, another process has set the flag and is about to send it.
+  } else if (!wants_readable(readiness) && state_->shows_readable.load() != 0 && take(their_end)) {
     state_->shows_readable = 0;
   }
   if (!readiness.writable && state_->shows_full.load() == 0 && put(their_end, kFiller.size())) {
@@ -81,12 +93,23 @@ void Descriptor::raise(const Readiness& readiness) {
   raise(port.readiness());
 }
 
+// A byte that comes meanwhile sets the flag after this, and the next call looks again.
+void Descriptor::leave_bytes(int their_end, int wanted) {
+  int bytes = 0;
+  if (their_end < 0) return;
+  state_->shows_readable = 0;
+  if (::syscall(SYS_ioctl, their_end, SIOCINQ, &bytes) != 0) return;
+  while (bytes > wanted && take(their_end)) --bytes;
+  if (std::uint32_t none = 0; bytes > 0) state_->shows_readable.compare_exchange_strong(none, 1);
+}
+
 void Descriptor::reread_state() {
   const auto holds_bytes = [this](unsigned long queue) {
     int bytes = 0;
     return ::syscall(SYS_ioctl, our_end(), queue, &bytes) == 0 && bytes > 0 ? 1U : 0U;
   };
-  state_->shows_readable = holds_bytes(SIOCOUTQ);
+  state_->shows_readable =
+      holds_bytes(SIOCOUTQ) * (state_->gives_every_edge != 0 ? kSeveralBytes : 1);
   state_->shows_full = holds_bytes(SIOCINQ);
 }
 

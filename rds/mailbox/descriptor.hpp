@@ -22,10 +22,17 @@ namespace librds {
 // state and then reads these flags; whoever clears a flag then reads the port's state again.
 struct DescriptorState {
   ChangeSignal changes;
-  std::atomic<std::uint32_t> shows_readable = 0;
+  std::atomic<std::uint32_t> shows_readable = 0;  // 2 stands for several bytes.
   std::atomic<std::uint32_t> shows_full = 0;
   // A receiver is about to take what arrives, so two system calls per message can be saved.
   std::atomic<std::uint32_t> receiver_is_waiting = 0;
+
+  // RDS_EVERY_EDGE: each arrival sends a byte, and holders count the bytes instead of trusting
+  // `shows_readable`.
+  std::atomic<std::uint32_t> gives_every_edge = 0;
+  // RDS_EXACT_POLLOUT, and whether a refused send keeps the descriptor unwritable just now.
+  std::atomic<std::uint32_t> has_exact_pollout = 0;
+  std::atomic<std::uint32_t> withholds_pollout = 0;
 };
 
 class Descriptor {
@@ -38,19 +45,28 @@ class Descriptor {
 
   int our_end() const { return our_end_.get(); }
   const std::shared_ptr<DescriptorState>& state() const { return state_; }
-  // Both wake those who sleep on the old state. The second carries the flags over.
+  // Both wake those who sleep on the old state. The first carries over the options that are on,
+  // and the second the flags too.
   void use_state(std::shared_ptr<DescriptorState> state);
   void move_state_to(std::shared_ptr<DescriptorState> state);
 
   // Makes the application's end at least as ready as the port.
-  void raise(const Readiness& readiness);
+  void raise(const Readiness& of_port, bool has_arrivals = false);
   // Makes it exactly as ready as the port.
   void update(int their_end, const Port& port) {
-    const Readiness readiness = port.readiness();
-    if (wants_readable(readiness) != (state_->shows_readable.load() != 0) ||
+    const Readiness readiness = as_shown(port.readiness());
+    if (std::uint32_t{wants_readable(readiness)} != state_->shows_readable.load() ||
         readiness.writable == (state_->shows_full.load() != 0)) {
       correct(their_end, port);
     }
+  }
+  // With RDS_EXACT_POLLOUT the end of congestion shows as writable, and not as readable.
+  Readiness as_shown(Readiness readiness) const {
+    if (state_->has_exact_pollout.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      const bool is_lifted = std::exchange(readiness.congestion_lifted, false);
+      readiness.writable &= is_lifted || state_->withholds_pollout == 0;
+    }
+    return readiness;
   }
   // Sets the flags from what the pair holds, after a process has died while it changed both.
   void reread_state();
@@ -69,6 +85,7 @@ class Descriptor {
     return readiness.readable || readiness.congestion_lifted;
   }
   void correct(int their_end, const Port& port);
+  void leave_bytes(int their_end, int wanted);
 
   UniqueFd our_end_;
   std::shared_ptr<DescriptorState> state_;

@@ -24,6 +24,10 @@ struct Control {
     // In place of a greeting: another node behind the same NAT gateway, whose address this
     // carries, has the connection.
     kAddressTaken = 6,
+    // port_events.hpp has these. The first two also say what the sender last heard of the port.
+    kWatchBoundPort = 7,
+    kWatchClosedPort = 8,
+    kUnwatchPort = 9,
   };
 
   Type type{};

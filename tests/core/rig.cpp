@@ -170,10 +170,11 @@ void Rig::close(Socket& socket) {
 }
 
 std::string Rig::read_all(Socket& socket) {
-  static constexpr std::array kEvents{"", "up", "down", "restarted"};
+  static constexpr std::array kEvents{"", "up", "down", "restarted", "closed", "bound"};
   std::string text;
   for (Incoming first; socket.peek(first); socket.consume()) {
     text += concat(text.empty() ? "" : " ", kEvents.at(static_cast<int>(first.peer_event)));
+    if (first.peer_event >= PeerEvent::kPortClosed) text += concat(":", first.rdma_cookie);
     text.append(reinterpret_cast<const char*>(first.payload.data()), first.payload.size());
   }
   flush();

@@ -197,7 +197,7 @@ Result<std::unique_ptr<Listener>> LoopTransport::listen(Node& node) {
   }
   if (context_.settings().transport == TransportMode::kLoop &&
       wake_connections_to(node.address())) {
-    node.start_holding();
+    node.unbound_ports().start_holding();
   }
   return std::unique_ptr<Listener>(std::make_unique<LoopListener>(*this));
 }

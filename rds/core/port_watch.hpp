@@ -1,0 +1,49 @@
+// The ports at one connection's peer that this node's sockets watch with RDS_PORT_EVENTS.
+// PortWatchers is the other end.
+#pragma once
+
+#include <map>
+
+#include "rds/base/list.hpp"
+#include "rds/core/message.hpp"
+#include "rds/wire/port_events.hpp"
+
+namespace librds {
+
+class PortWatch : Pinned {
+ public:
+  explicit PortWatch(Connection& connection) : connection_(connection) {}
+
+  bool is_running() const { return !entries_.empty(); }
+  // May throw std::bad_alloc, for a pair that is new.
+  void add(const wire::PortPair& ports);
+  void remove_watcher(std::uint16_t port);
+
+  // The peer forgets its watchers with each new link.
+  void start_link();
+  bool has_frames() const { return !due_.empty(); }
+  wire::Control take_frame();
+
+  // False if there is no memory, and the event has not been taken.
+  [[nodiscard]] bool handle_event(Bytes payload);
+  // A restart closes all of the peer's ports, and drops what was on its way to them.
+  void handle_dropped_by_restart(const Message& message);
+  void handle_restart();
+
+ private:
+  struct Entry : ListHook<> {
+    wire::PortPair ports;
+    bool is_closed = false;
+    bool is_removed = false;  // It stays only until the peer has been told.
+    std::uint32_t unreported_drops = 0;
+  };
+
+  void make_due(Entry& entry);
+  bool report(Entry& entry, bool is_bound, std::uint32_t dropped);
+
+  Connection& connection_;
+  std::map<wire::PortPair, Entry> entries_;
+  List<Entry> due_;
+};
+
+}  // namespace librds

@@ -1,0 +1,97 @@
+#include "rds/core/port_watchers.hpp"
+
+#include "rds/base/allocation.hpp"
+#include "rds/core/node.hpp"
+
+namespace librds {
+namespace {
+
+// Drops are counted for this long, so that a stream of them gives few events.
+constexpr std::chrono::milliseconds kTimeBetweenEvents{10};
+constexpr std::size_t kMostWatchers = 1 << 16;
+
+}  // namespace
+
+PortWatchers::PortWatchers(Connection& connection, TimerQueue& timers)
+    : connection_(connection), timer_(timers, [this] { tell_untold(); }) {}
+
+bool PortWatchers::handle_frame(const wire::Control& control) {
+  const wire::PortPair ports = wire::decode_watch(control);
+  if (control.type == wire::Control::Type::kUnwatchPort) {
+    watchers_.erase(ports);
+    return true;
+  }
+  if (watchers_.size() >= kMostWatchers && !watchers_.contains(ports)) {
+    connection_.context().log().warning(connection_, ": the peer watches over ", kMostWatchers,
+                                        " ports, and gets no events for the further ones");
+    return true;
+  }
+  return try_allocating([&] {
+    List<Watcher>& of_port = connection_.node().watchers_by_port()[ports.watched];
+    Watcher& watcher = watchers_[ports];
+    watcher.owner = this;
+    watcher.ports = ports;
+    watcher.was_told_closed = control.type == wire::Control::Type::kWatchClosedPort;
+    if (!watcher.ListHook<>::is_linked()) of_port.push_back(watcher);
+    // The message that the watch is for follows at once, and may be dropped.
+    tell_soon(watcher);
+  });
+}
+
+void PortWatchers::start_link() {
+  std::erase_if(watchers_, [](const auto& entry) {
+    return entry.second.dropped == 0 && !entry.second.has_missed_close;
+  });
+}
+
+void PortWatchers::handle_dropped(const Message& message) {
+  const auto found = watchers_.find({message.source_port, message.destination_port});
+  if (found == watchers_.end()) return;
+  Watcher& watcher = found->second;
+  watcher.dropped += watcher.dropped < UINT32_MAX ? 1 : 0;
+  tell_soon(watcher);
+}
+
+void PortWatchers::handle_change(ByPort& all, std::uint16_t port, bool is_bound) {
+  const auto found = all.find(port);
+  if (found == all.end()) return;
+  for (Watcher& watcher : found->second) {
+    watcher.has_missed_close |= !is_bound;
+    watcher.owner->tell(watcher);
+  }
+  if (found->second.empty()) all.erase(found);
+}
+
+void PortWatchers::tell(Watcher& watcher) {
+  const auto send = [&](bool is_bound) {
+    if (!connection_.send_port_event({watcher.ports, watcher.dropped, is_bound})) return false;
+    watcher.was_told_closed = !is_bound;
+    watcher.has_missed_close = false;
+    watcher.dropped = 0;
+    return true;
+  };
+  const bool is_bound = connection_.node().find_socket(watcher.ports.watched) != nullptr;
+  const bool close_is_news =
+      watcher.has_missed_close || (is_bound ? watcher.dropped > 0 && !watcher.was_told_closed
+                                            : watcher.dropped > 0 || !watcher.was_told_closed);
+  if ((close_is_news && !send(false)) || (is_bound && watcher.was_told_closed && !send(true))) {
+    tell_soon(watcher);
+  }
+}
+
+void PortWatchers::tell_soon(Watcher& watcher) {
+  if (!watcher.ListHook<Untold>::is_linked()) untold_.push_back(watcher);
+  if (!timer_.running()) timer_.start(kTimeBetweenEvents);
+}
+
+void PortWatchers::tell_untold() {
+  List<Watcher, Untold> due;
+  due.swap(untold_);
+  while (!due.empty()) {
+    Watcher& watcher = due.front();
+    due.pop_front();
+    tell(watcher);
+  }
+}
+
+}  // namespace librds
