@@ -1,5 +1,5 @@
-# Gives docs/api.md the shape of a manual page.
-s/^# .*/# NAME\n\nrds-api - the C and C++ interfaces of librds\n\n# DESCRIPTION/
+# Gives a page of docs/ the shape of a manual page.
+s/^# (.*)/# NAME\n\n\1\n\n# DESCRIPTION/
 s/^## (.*)/# \U\1/
 s/^### /## /
 # An installed page cannot follow links into the source tree.
