@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 target_sources(rds_objects PRIVATE ${sources})
+target_compile_definitions(rds_objects PRIVATE RDS_LIBRARY_VERSION="${PROJECT_VERSION}")
 
 # A folder with the public headers alone: all that is installed, and all that a consumer sees.
 set(public_headers ${PROJECT_BINARY_DIR}/include)

@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "rds/api/adoption.hpp"
+#include "rds/api/configuration.hpp"
 #include "rds/api/inheritance.hpp"
 #include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
@@ -76,7 +77,7 @@ std::vector<int> descriptors_like(int fd, const OpenSocket& inherited) {
 Result<Library*> Library::get() {
   if (current_ != nullptr) return current_;
   check_descriptors();
-  Result<Settings> settings = read_settings();
+  Result<Settings> settings = read_configured_settings();
   if (!settings.ok()) return settings.status();
   Result<std::unique_ptr<Lane>> lane = Lane::start(std::move(*settings), mutex_, handle_bulk_close);
   if (!lane.ok()) return lane.status();

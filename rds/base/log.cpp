@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 
 namespace librds {
 namespace {
@@ -23,8 +24,16 @@ bool Log::admit(LogLevel level) {
   }
   if (lines_in_window_ > kLinesPerWindow) return false;
   if (++lines_in_window_ <= kLinesPerWindow) return true;
-  sink_(level, "further warnings are suppressed for a few seconds; RDS_LOG=info shows them all");
+  write(level,
+        concat("further warnings are suppressed for a few seconds; RDS_LOG=info shows them all"));
   return false;
+}
+
+void Log::write(LogLevel level, const Text& text) {
+  if (diversion_.callback == nullptr) return sink_(level, text);
+  const int saved = errno;
+  diversion_.callback(static_cast<int>(level), text.c_str(), diversion_.user_data);
+  errno = saved;
 }
 
 void log_to_stderr(LogLevel level, std::string_view line) {

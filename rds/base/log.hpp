@@ -22,6 +22,14 @@ class Log {
 
   void set_sink(Sink sink) { sink_ = std::move(sink); }
 
+  // The program's own destination for the lines of every log in the process, in place of its sink.
+  struct Diversion {
+    void (*callback)(int level, const char* line, void* user_data);  // Null for none
+    void* user_data;
+  };
+  // It needs the lock under which lines are written.
+  static void divert_all(Diversion diversion) { diversion_ = diversion; }
+
   void error(const auto&... pieces) { line(LogLevel::kError, pieces...); }
   void warning(const auto&... pieces) { line(LogLevel::kWarning, pieces...); }
   void info(const auto&... pieces) { line(LogLevel::kInfo, pieces...); }
@@ -30,9 +38,12 @@ class Log {
 
  private:
   void line(LogLevel level, const auto&... pieces) {
-    if (shows(level) && admit(level)) sink_(level, concat(pieces...));
+    if (shows(level) && admit(level)) write(level, concat(pieces...));
   }
   bool admit(LogLevel level);
+  void write(LogLevel level, const Text& text);
+
+  static inline constinit Diversion diversion_{};
 
   LogLevel level_;
   Sink sink_;
