@@ -34,6 +34,7 @@ Result<Holding> find_socket(Client& client, int fd, std::uint64_t inode,
   if (!name) return Status(EHOSTDOWN, "a socket on the loop transport stays with its process");
   const Address& address = name->local.address;
   const NodeKey node{name->tcp_port, address};
+  if (Status placed = client.place_address(address, fd); !placed.ok()) return placed;
   if (std::optional<BoundSocket> inherited = take_inherited_socket(inode)) {
     Holding holding{std::move(*inherited), HostLink::to(client, node)};
     holding.link->trust_maker_of(fd);

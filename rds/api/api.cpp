@@ -4,6 +4,7 @@
 
 #include "rds/api/c_boundary.hpp"
 #include "rds/api/calls.hpp"
+#include "rds/api/unbound_note.hpp"
 
 namespace librds {
 namespace {
@@ -21,11 +22,21 @@ auto on_socket(int fd, Body body) {
   });
 }
 
+// The same for a call that may change the socket's options.
+template <typename Body>
+int configuring_socket(int fd, Body body) {
+  return on_socket(fd, [&](Call& call) {
+    Status done = body(call);
+    if (done.ok() && !call.options().local) write_unbound_note(fd, call.options());
+    return done;
+  });
+}
+
 // The same for a send or a receive.
 template <typename Body>
-auto waiting_on_socket(int fd, Body body) {
+auto waiting_on_socket(int fd, Call::Traffic traffic, Body body) {
   return cancellable_c_call([&](Cancellable cancellable) -> std::invoke_result_t<Body, Call&> {
-    Call call(fd, cancellable);
+    Call call(fd, cancellable, traffic);
     if (!call) return call.failure();
     return body(call);
   });
@@ -48,6 +59,7 @@ Status unknown_level(int level) {
 }  // namespace librds
 
 using namespace librds;
+using enum Call::Direction;
 
 const char* rds_last_error() { return last_error_text.data(); }
 
@@ -71,7 +83,7 @@ int rds_bind(int fd, const sockaddr* address, socklen_t length) {
 }
 
 int rds_connect(int fd, const sockaddr* address, socklen_t length) {
-  return on_socket(fd, [&](Call& call) { return connect_socket(call, address, length); });
+  return configuring_socket(fd, [&](Call& call) { return connect_socket(call, address, length); });
 }
 
 int rds_getsockname(int fd, sockaddr* address, socklen_t* length) {
@@ -90,7 +102,7 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
                            socklen_t to_length) {
   iovec piece{const_cast<void*>(data), std::min<size_t>(size, INT_MAX)};
   const msghdr message{const_cast<sockaddr*>(to), to_length, &piece, 1, nullptr, 0, 0};
-  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<ssize_t> {
     if (to != nullptr && to_length > sizeof(sockaddr_storage)) {
       return Status(EINVAL, "the address length is larger than any address");
     }
@@ -99,14 +111,14 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
 }
 
 ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
-  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<ssize_t> {
     if (message == nullptr) return kNullPointer;
     return send_message(call, *message, flags);
   });
 }
 
 int rds_sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {
-  return waiting_on_socket(fd, [&](Call& call) -> Result<int> {
+  return waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<int> {
     if (messages == nullptr && count > 0) return kNullPointer;
     return send_messages(call, {messages, std::min<size_t>(count, IOV_MAX)}, flags);
   });
@@ -118,7 +130,7 @@ ssize_t rds_recv(int fd, void* data, size_t size, int flags) {
 
 RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockaddr* from,
                              socklen_t* from_length) {
-  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, {kReceive, flags}, [&](Call& call) -> Result<ssize_t> {
     if (from != nullptr && from_length == nullptr) return kNullPointer;
     iovec piece{data, std::min<size_t>(size, INT_MAX)};
     msghdr message{from, from != nullptr ? *from_length : 0, &piece, 1, nullptr, 0, 0};
@@ -129,21 +141,21 @@ RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockadd
 }
 
 ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
-  return waiting_on_socket(fd, [&](Call& call) -> Result<ssize_t> {
+  return waiting_on_socket(fd, {kReceive, flags}, [&](Call& call) -> Result<ssize_t> {
     if (message == nullptr) return kNullPointer;
     return receive_message(call, *message, flags);
   });
 }
 
 int rds_recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-  return waiting_on_socket(fd, [&](Call& call) -> Result<int> {
+  return waiting_on_socket(fd, {kReceive, flags}, [&](Call& call) -> Result<int> {
     if (messages == nullptr && count > 0) return kNullPointer;
     return receive_messages(call, {messages, std::min<size_t>(count, INT_MAX)}, flags, timeout);
   });
 }
 
 int rds_setsockopt(int fd, int level, int name, const void* value, socklen_t length) {
-  return on_socket(fd, [&](Call& call) -> Status {
+  return configuring_socket(fd, [&](Call& call) -> Status {
     if (length > INT_MAX) return {EINVAL, "the length is negative"};
     if (level != SOL_RDS && level != SOL_SOCKET) return unknown_level(level);
     if (value == nullptr && length > 0) return kNullPointer;

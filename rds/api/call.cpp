@@ -1,6 +1,13 @@
 #include "rds/api/call.hpp"
 
+#include "rds/io/clock.hpp"
+
 namespace librds {
+namespace {
+
+constexpr std::chrono::milliseconds kPauseForStoppedHolder{20};
+
+}  // namespace
 
 RDS_COLD bool Call::identify() {
   const Result<Library*> library = Library::get();
@@ -12,6 +19,25 @@ RDS_COLD bool Call::identify() {
     failure_ = found.status();
   }
   return found.ok();
+}
+
+RDS_COLD void Call::give_up_unless_locked() {
+  failure_ = wait_for_stopped_holder();
+  if (!failure_.ok()) socket_.reset();
+}
+
+RDS_COLD Status Call::wait_for_stopped_holder() {
+  constexpr std::string_view kCause =
+      "another holder of the socket was stopped in the middle of a call";
+  if (traffic_ && !may_block(traffic_->flags)) return {EAGAIN, kCause};
+  const Duration timeout = traffic_ ? timeout_for(traffic_->direction) : Waiter::kForever;
+  for (const Time start = clock_now(); !try_lock_binding();) {
+    if (clock_now() - start >= timeout) return {ETIMEDOUT, kCause};
+    if (!pause_interruptibly(lane(), kPauseForStoppedHolder, cancellable_) && traffic_) {
+      return interruption(lane());
+    }
+  }
+  return {};
 }
 
 RDS_COLD bool Call::has_same_inode() const {
@@ -44,7 +70,7 @@ Status Call::poll_once(bool receives, const Status& would_block) {
   // That round may have given the socket a mailbox.
   if (locked_ != socket_->binding()) {
     unlock_binding();
-    lock_binding();
+    return lock_binding();
   }
   return {};
 }
@@ -71,8 +97,7 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   if (!may_block(flags)) return drives ? poll_once(receives, would_block) : would_block;
   if (receives && is_woken()) return {ECANCELED, "RDS_WAKE_RECEIVERS ended the wait"};
   if (!waiter_) {
-    waiter_.emplace(lane(), receives ? options().receive_timeout : options().send_timeout, drives,
-                    cancellable_);
+    waiter_.emplace(lane(), timeout_for(direction), drives, cancellable_);
   }
   if (!receives || waiter_->is_about_to_rest()) {
     show_state();
@@ -88,10 +113,11 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
     outcome =
         waiter_->wait(state->changes, seen, receives ? kReceivers : kOthers, socket_->alarm());
   } catch (...) {
-    lock_binding();  // The thread has been cancelled, and the destructor still uses the port.
+    // The thread has been cancelled, and the destructor still shows the port's state if it can.
+    try_lock_binding();
     throw;
   }
-  lock_binding();
+  if (Status locked = lock_binding(); !locked.ok()) return locked;
   switch (outcome) {
     case Waiter::Outcome::kLookAgain: return {};
     case Waiter::Outcome::kInterrupted: return interruption(lane());

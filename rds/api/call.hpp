@@ -13,13 +13,21 @@ class Call : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };
 
-  explicit Call(int fd, Cancellable cancellable = Cancellable::kNo)
-      : lock_(Library::mutex()), fd_(fd), cancellable_(cancellable) {
+  // What a send or a receive says of itself.
+  struct Traffic {
+    Direction direction;
+    int flags;
+  };
+
+  explicit Call(int fd, Cancellable cancellable = Cancellable::kNo,
+                std::optional<Traffic> traffic = {})
+      : lock_(Library::mutex()), fd_(fd), cancellable_(cancellable), traffic_(traffic) {
     Library* library = Library::current();
     socket_ = library != nullptr ? library->table().find(fd) : nullptr;
     is_listed_ = socket_ != nullptr;
     if (!is_listed_ && !identify()) return;
-    lock_binding();
+    if (!try_lock_binding()) [[unlikely]]
+      give_up_unless_locked();
   }
   ~Call() {
     if (!socket_) return;
@@ -52,16 +60,26 @@ class Call : Pinned {
 
   // Passes changed options on to the port.
   Status configure(const PortOptions& port_options);
-  void lock_binding() {
-    locked_ = socket_->binding();
-    if (locked_ != nullptr) locked_->lock();
-  }
+  // While a stopped process has the mailbox, this fails as the call's wait for a message would.
+  // After a failure the call must not use the port.
+  Status lock_binding() { return try_lock_binding() ? Status() : wait_for_stopped_holder(); }
 
  private:
   bool identify();
+  Duration timeout_for(Direction direction) const {
+    return direction == Direction::kReceive ? options().receive_timeout : options().send_timeout;
+  }
   Status poll_once(bool receives, const Status& would_block);
   bool is_woken();
   void end_blocking();
+  bool try_lock_binding() {
+    Binding* binding = socket_->binding();
+    if (binding != nullptr && !binding->lock()) return false;
+    locked_ = binding;
+    return true;
+  }
+  Status wait_for_stopped_holder();
+  void give_up_unless_locked();
   void unlock_binding() {
     if (locked_ != nullptr) std::exchange(locked_, nullptr)->unlock();
   }
@@ -73,7 +91,8 @@ class Call : Pinned {
   void show_state() {
     set_receiver_waiting(false);
     const Port* port = socket_->port();
-    if (port != nullptr) socket_->descriptor().update(still_has_descriptor() ? fd_ : -1, *port);
+    if (port == nullptr || (locked_ == nullptr && socket_->binding()->has_mailbox())) return;
+    socket_->descriptor().update(still_has_descriptor() ? fd_ : -1, *port);
   }
   // Another thread may have closed it while this one waited.
   bool still_has_descriptor() const {
@@ -84,6 +103,7 @@ class Call : Pinned {
   std::lock_guard<LaneLock> lock_;
   int fd_;
   Cancellable cancellable_;
+  std::optional<Traffic> traffic_;
   SocketRef socket_;
   Binding* locked_ = nullptr;
   Status failure_;

@@ -12,6 +12,7 @@
 #include "rds/api/adoption.hpp"
 #include "rds/api/configuration.hpp"
 #include "rds/api/inheritance.hpp"
+#include "rds/api/unbound_note.hpp"
 #include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
@@ -58,14 +59,14 @@ __attribute__((destructor)) void drain_at_exit() {
   if (runs_under_valgrind()) library->lane().stop_background();
 }
 
-// The descriptor, and its listed duplicates.
-std::vector<int> descriptors_like(int fd, const OpenSocket& inherited) {
+// The descriptor, and its listed duplicates. `inherited` may be null.
+std::vector<int> descriptors_like(int fd, std::uint64_t inode, const OpenSocket* inherited) {
   std::vector<int> found{fd};
   const auto consider = [&](int other) {
-    const Result<std::uint64_t> inode = socket_inode(other);
-    if (other != fd && inode.ok() && *inode == inherited.inode()) found.push_back(other);
+    const Result<std::uint64_t> others = socket_inode(other);
+    if (other != fd && others.ok() && *others == inode) found.push_back(other);
   };
-  for (const int other : inherited.listed_descriptors) consider(other);
+  if (inherited != nullptr) std::ranges::for_each(inherited->listed_descriptors, consider);
   for (int other = 0; (other = next_untabled_descriptor(other, INT_MAX)) >= 0; ++other) {
     consider(other);
   }
@@ -154,21 +155,21 @@ Library::~Library() {
   }
 }
 
-Result<Descriptor::Pair> Library::open_pair(int flags, SocketRef& socket) {
-  Result<Descriptor::Pair> pair = Descriptor::open(flags);
-  if (!pair.ok()) return pair;
-  const Result<std::uint64_t> inode = socket_inode(pair->their_end.get());
+Result<SocketRef> Library::add_socket(Descriptor::Pair& pair) {
+  const Result<std::uint64_t> inode = socket_inode(pair.their_end.get());
   if (!inode.ok()) return inode.status();
-  socket = new OpenSocket(*this, std::move(pair->descriptor), *inode);
+  SocketRef socket = new OpenSocket(*this, std::move(pair.descriptor), *inode);
   if (Status watched = socket->watch_holders(); !watched.ok()) return watched;
   table().add(*socket);
-  return pair;
+  return socket;
 }
 
 Result<int> Library::open_socket(int flags) {
-  SocketRef socket;
-  Result<Descriptor::Pair> pair = open_pair(flags & SOCK_NONBLOCK, socket);
-  if (!pair.ok()) return pair.status();
+  Result<Descriptor::Pair> pair = Descriptor::open(flags & SOCK_NONBLOCK);
+  const Result<SocketRef> added = pair.ok() ? add_socket(*pair) : pair.status();
+  if (!added.ok()) return added.status();
+  const SocketRef& socket = *added;
+  write_unbound_note(pair->their_end.get(), socket->options);
   const int fd = pair->their_end.give_to_program((flags & SOCK_CLOEXEC) != 0);
   if (try_allocating([&] { table().add_descriptor(fd, *socket); })) return fd;
   ::syscall(SYS_close, fd);
@@ -183,14 +184,21 @@ const OpenSocket* Library::find_in_ancestors(std::uint64_t inode) {
   return nullptr;
 }
 
-// An unbound socket has no host through which two processes could share it, so the child gets a
-// copy under the same numbers.
-Result<OpenSocket*> Library::replace_unbound(int fd, const OpenSocket& inherited) {
-  SocketRef socket;
-  const Result<Descriptor::Pair> pair = open_pair(is_nonblocking(fd) ? SOCK_NONBLOCK : 0, socket);
-  if (!pair.ok()) return pair.status();
-  socket->options = inherited.options;
-  for (const int number : descriptors_like(fd, inherited)) {
+// An unbound socket has no host through which two processes could share it, so this one gets a copy
+// under the same numbers.
+Result<OpenSocket*> Library::replace_unbound(int fd, const SocketOptions& options,
+                                             const std::vector<int>& numbers) {
+  Result<Descriptor::Pair> pair = no_memory();
+  Status entered = run_in_namespace_of(fd, [&] {
+    pair = or_no_memory([&] { return Descriptor::open(is_nonblocking(fd) ? SOCK_NONBLOCK : 0); });
+  });
+  if (!entered.ok()) return entered;
+  const Result<SocketRef> added = pair.ok() ? add_socket(*pair) : pair.status();
+  if (!added.ok()) return added.status();
+  const SocketRef& socket = *added;
+  socket->options = options;
+  write_unbound_note(pair->their_end.get(), options);
+  for (const int number : numbers) {
     const bool closes_on_exec = (::syscall(SYS_fcntl, number, F_GETFD) & FD_CLOEXEC) != 0;
     if (::syscall(SYS_dup3, pair->their_end.get(), number, closes_on_exec ? O_CLOEXEC : 0) < 0) {
       return system_failure("cannot take over the inherited socket");
@@ -209,9 +217,13 @@ Result<OpenSocket*> Library::identify(int fd) {
   }
   const OpenSocket* inherited = find_in_ancestors(*inode);
   // It may have been bound since the fork.
-  if (inherited != nullptr && !inherited->options.local &&
-      Descriptor::name_at_other_end(fd).empty())
-    return replace_unbound(fd, *inherited);
+  if (Descriptor::name_at_other_end(fd).empty()) {
+    const std::optional<SocketOptions> options =
+        inherited != nullptr ? inherited->options : read_unbound_note(fd);
+    if (options && !options->local) {
+      return replace_unbound(fd, *options, descriptors_like(fd, *inode, inherited));
+    }
+  }
   return attach::adopt(*this, fd, *inode, inherited);
 }
 

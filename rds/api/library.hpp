@@ -42,8 +42,9 @@ class Library final : public Client {
   ~Library() override;
 
   static void handle_bulk_close();
-  Result<Descriptor::Pair> open_pair(int flags, SocketRef& socket);
-  Result<OpenSocket*> replace_unbound(int fd, const OpenSocket& inherited);
+  Result<SocketRef> add_socket(Descriptor::Pair& pair);
+  Result<OpenSocket*> replace_unbound(int fd, const SocketOptions& options,
+                                      const std::vector<int>& numbers);
 
   static inline constinit LaneLock mutex_;
   static inline Library* current_ = nullptr;

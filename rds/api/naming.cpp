@@ -1,5 +1,6 @@
 // bind, connect, getsockname and getpeername.
 #include "rds/api/calls.hpp"
+#include "rds/api/unbound_note.hpp"
 #include "rds/client/bind.hpp"
 
 namespace librds {
@@ -60,7 +61,9 @@ Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
     if (bound.code() == EINVAL || bound.code() == EADDRINUSE) socket.options.transport.reset();
     return bound;
   }
-  call.lock_binding();
+  remove_unbound_note(call.fd());
+  // The bind has worked, whoever else may have the mailbox by now.
+  static_cast<void>(call.lock_binding());
   return {};
 }
 

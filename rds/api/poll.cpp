@@ -58,12 +58,13 @@ class Poll {
         continue;
       }
       Binding* binding = socket->binding();
-      if (binding != nullptr) binding->lock();
+      sleep_set_[i].fd = -1;
+      // No call on it would work now.
+      if (binding != nullptr && !binding->lock()) continue;
       const bool is_open = library_.table().find(fds_[i].fd) == socket;
       fds_[i].revents = is_open ? events_of(*socket, fds_[i].fd, fds_[i].events) : short{POLLNVAL};
       if (binding != nullptr) binding->unlock();
       ready += fds_[i].revents != 0 ? 1 : 0;
-      sleep_set_[i].fd = -1;
     }
     if (!has_others) return ready;
 

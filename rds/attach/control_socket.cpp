@@ -6,8 +6,11 @@
 #include <algorithm>
 #include <fstream>
 
+#include "rds/attach/names.hpp"
+#include "rds/base/allocation.hpp"
 #include "rds/base/unix_name.hpp"
 #include "rds/io/clock.hpp"
+#include "rds/io/namespaces.hpp"
 
 namespace librds::attach {
 namespace {
@@ -16,11 +19,17 @@ struct alignas(cmsghdr) ControlBuffer {
   std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> bytes{};
 };
 
-Result<UniqueFd> open_unix_socket(int type = SOCK_SEQPACKET) {
-  UniqueFd socket =
-      open_descriptor([type] { return ::socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
+// Abstract names belong to a network namespace, which is the address's if there is one.
+Result<UniqueFd> open_unix_socket(const std::optional<Address>& address, int type) {
+  type |= SOCK_CLOEXEC | SOCK_NONBLOCK;
+  UniqueFd socket = address ? open_socket_at(*address, AF_UNIX, type)
+                            : open_descriptor([type] { return ::socket(AF_UNIX, type, 0); });
   if (!socket) return system_failure("cannot create a Unix socket");
   return socket;
+}
+
+Result<UniqueFd> open_socket_for(std::string_view name, int type) {
+  return open_unix_socket(has_pinned_addresses() ? address_in_name(name) : std::nullopt, type);
 }
 
 // Signals do not end the wait: the reply has to be read, or the next request would get it.
@@ -71,7 +80,7 @@ ssize_t receive_packet(int socket, MutableBytes packet) {
 }
 
 Result<UniqueFd> take_name(std::string_view name, int type) {
-  Result<UniqueFd> socket = open_unix_socket(type);
+  Result<UniqueFd> socket = open_socket_for(name, type);
   if (!socket.ok()) return socket;
   UnixName address(name);
   if (::bind(socket->get(), address.get(), address.length) != 0) {
@@ -81,7 +90,7 @@ Result<UniqueFd> take_name(std::string_view name, int type) {
 }
 
 bool is_datagram_name(std::string_view name) {
-  const Result<UniqueFd> socket = open_unix_socket(SOCK_DGRAM);
+  const Result<UniqueFd> socket = open_socket_for(name, SOCK_DGRAM);
   UnixName address(name);
   // Without a descriptor to find out, it is safer to assume so.
   return !socket.ok() || ::connect(socket->get(), address.get(), address.length) == 0 ||
@@ -99,8 +108,9 @@ Status status_of(Reply& reply, ssize_t size) {
   return reply.error != 0 ? Status(reply.error, std::string_view(reply.text.data())) : Status();
 }
 
-Result<HostConnection> HostConnection::open(const std::string& name) {
-  Result<UniqueFd> socket = open_unix_socket();
+Result<HostConnection> HostConnection::open(const std::string& name,
+                                            const std::optional<Address>& about) {
+  Result<UniqueFd> socket = open_unix_socket(about, SOCK_SEQPACKET);
   if (!socket.ok()) return socket.status();
   UnixName address(name);
   if (::connect(socket->get(), address.get(), address.length) != 0) {
@@ -144,12 +154,15 @@ Result<Answer> HostConnection::ask(const Request& request, std::span<const int> 
 }
 
 bool is_stopped(pid_t pid) {
-  const StandardNumbersReserved reserved;
-  std::ifstream status(concat("/proc/", pid, "/status"));
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("State:")) return line.find("stop") != std::string::npos;
-  }
-  return false;
+  bool found = false;
+  static_cast<void>(try_allocating([&] {
+    const StandardNumbersReserved reserved;
+    std::ifstream status(concat("/proc/", pid, "/status"));
+    for (std::string line; std::getline(status, line);) {
+      if (line.starts_with("State:")) found = line.find("stop") != std::string::npos;
+    }
+  }));
+  return found;
 }
 
 }  // namespace librds::attach

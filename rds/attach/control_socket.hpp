@@ -44,8 +44,10 @@ Status status_of(Reply& reply, ssize_t size);
 // A client's end of a control connection.
 class HostConnection {
  public:
-  // ECONNREFUSED if nothing listens on the name.
-  static Result<HostConnection> open(const std::string& name);
+  // ECONNREFUSED if nothing listens on the name. With an address it looks in that address's network
+  // namespace, for which it needs the lane's lock.
+  static Result<HostConnection> open(const std::string& name,
+                                     const std::optional<Address>& about = {});
 
   int descriptor() const { return socket_.get(); }
   UniqueFd release() { return std::move(socket_); }

@@ -47,7 +47,7 @@ std::vector<std::string> list_node_names(std::uint16_t tcp_port) {
   return names;
 }
 
-std::optional<Address> address_in_node_name(const std::string& name) {
+std::optional<Address> address_in_name(std::string_view name) {
   return Address::parse(name.substr(name.rfind('/') + 1));
 }
 

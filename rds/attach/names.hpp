@@ -21,7 +21,8 @@ enum class Daemon : std::uint8_t {
 using NodeKey = std::pair<std::uint16_t, Address>;
 
 std::string node_name(std::uint16_t tcp_port, const Address& address);
-std::optional<Address> address_in_node_name(const std::string& name);
+// Every name but a daemon's ends with the address that it concerns.
+std::optional<Address> address_in_name(std::string_view name);
 // It is taken while any process holds the deeds of the address.
 Text heirs_name(std::uint16_t tcp_port, const Address& address);
 std::string daemon_name(const Settings& settings, Daemon kind);

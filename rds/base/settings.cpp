@@ -328,6 +328,7 @@ Result<Settings> read_all(Environment environment) {
     if (!variable) continue;
     if (Status status = entry.read(*variable, settings); !status.ok()) return status;
   }
+  settings.host_is_default = !find(environment, "RDS_HOST");
   for (const auto check : {check_backoff, check_blank_allow_list}) {
     if (Status status = check(environment, settings); !status.ok()) return status;
   }

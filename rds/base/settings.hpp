@@ -24,6 +24,7 @@ struct Settings {
   LogLevel log = LogLevel::kWarning;
   IoMode io = IoMode::kAuto;
   HostMode host = HostMode::kAuto;
+  bool host_is_default = true;  // RDS_HOST itself is not set.
   std::string attach_group;
   std::vector<AddressRange> allow;  // Empty allows every peer.
 

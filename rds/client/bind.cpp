@@ -15,7 +15,8 @@ Status ask_daemon(Client& client, Daemon kind, Request request, Time deadline) {
   const Settings& settings = client.lane().settings();
   request.terms = client.lane().context().terms();
   const std::optional<gid_t> group = client.known_attach_group();
-  const Result<HostConnection> connection = HostConnection::open(daemon_name(settings, kind));
+  const Result<HostConnection> connection =
+      HostConnection::open(daemon_name(settings, kind), request.endpoint.address);
   if (!connection.ok()) return connection.status();
   const Unlocked unlocked(client.lane().mutex());
   if (Status trusted = connection->check_host(group); !trusted.ok()) return trusted;
@@ -64,7 +65,7 @@ class Binder {
       if (asked.ok()) return {EAGAIN, "the daemon has ended"};
       // The process that is about to take the address over will do as well as a daemon.
       if (asked.code() == ECONNREFUSED && is_changing_host()) return changing_host();
-      if (settings_.host == HostMode::kNever || is_passing(asked)) return asked;
+      if (!client_.may_host(address_) || is_passing(asked)) return asked;
     }
 
     const Status hosted = client_.host().host(address_, bind_.transport);
@@ -164,7 +165,8 @@ Status bind_anywhere(OpenSocket& socket, const BindRequest& request) {
   Client& client = socket.client();
   if (client.lane().settings().transport != TransportMode::kLoop) {
     if (Status checked = client.attach_group().status(); !checked.ok()) return checked;
-    return Binder(socket, request).run();
+    Status placed = client.place_address(request.local.address, socket.descriptor().our_end());
+    return placed.ok() ? Binder(socket, request).run() : placed;
   }
   // The port's last holder may have gone a moment ago, without rds_close.
   client.lane().step();

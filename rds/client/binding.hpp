@@ -26,7 +26,8 @@ class Binding : Pinned {
 
   // Keep out the other threads and processes that use a mailbox. They, and any call on such a port,
   // may release the lane's lock for a while.
-  virtual void lock() {}
+  // The first gives up when it finds that the process which has the lock is stopped.
+  [[nodiscard]] virtual bool lock() { return true; }
   virtual void unlock() {}
   // Whether this thread has such a lock or is taking it, so that a signal handler must not try.
   static inline thread_local constinit std::atomic<bool> is_locked_here = false;

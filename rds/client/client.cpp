@@ -1,5 +1,8 @@
 #include "rds/client/client.hpp"
 
+#include <sys/auxv.h>
+#include <unistd.h>
+
 #include "rds/client/info.hpp"
 #include "rds/host/host.hpp"
 
@@ -13,6 +16,33 @@ Client::~Client() = default;
 attach::Host& Client::host() {
   if (!host_) host_ = std::make_unique<attach::Host>(*lane_, *this);
   return *host_;
+}
+
+Status Client::place_address(const Address& address, int socket) {
+  const NamespaceId wanted = namespace_of(socket);
+  // Either is unknown on an old kernel, and the second also if descriptors had run out.
+  if (wanted == NamespaceId{} || lanes_namespace_ == NamespaceId{}) return {};
+  const std::optional<NamespaceId> pinned = pinned_namespace(address);
+  const bool is_in_use = lane_->context().find_node(address) != nullptr ||
+                         links_.find({lane_->settings().tcp_port, address}) != nullptr;
+  if (is_in_use && pinned.value_or(lanes_namespace_) != wanted) {
+    return {EADDRINUSE, concat("this process already uses ", address,
+                               " in another network namespace, and cannot in two")};
+  }
+  if (pinned == wanted) return {};
+  const NamespaceId callers = namespace_of_thread();
+  if (wanted != lanes_namespace_ || (callers != wanted && callers != NamespaceId{})) {
+    return pin_address(address, socket);
+  }
+  unpin_address(address);
+  return {};
+}
+
+bool Client::may_host(const Address& address) const {
+  const Settings& settings = lane_->settings();
+  // rds-run sets that default for the sake of its daemon, which serves one user and one namespace.
+  const bool has_left_daemon = ::geteuid() != ::getauxval(AT_EUID) || pinned_namespace(address);
+  return settings.host != HostMode::kNever || (settings.host_is_default && has_left_daemon);
 }
 
 Result<std::optional<gid_t>> Client::attach_group() {

@@ -9,6 +9,7 @@
 #include "rds/client/socket_table.hpp"
 #include "rds/client/survey.hpp"
 #include "rds/host/residents.hpp"
+#include "rds/io/namespaces.hpp"
 #include "rds/lane/lane.hpp"
 
 namespace librds {
@@ -33,6 +34,12 @@ class Client : public attach::HostingProcess {
   attach::SilentHosts& silent_hosts() { return silent_hosts_; }
   void release_children() const { release_children_(); }
 
+  // Before a socket of the address is bound or adopted: sees to it that the address is looked for
+  // in that socket's network namespace.
+  Status place_address(const Address& address, int socket);
+  // Whether the settings let this process host the address.
+  bool may_host(const Address& address) const;
+
   // RDS_ATTACH_GROUP as a number. The first call releases the lock while it asks the name service.
   Result<std::optional<gid_t>> attach_group();
   std::optional<gid_t> known_attach_group() const final {
@@ -50,6 +57,7 @@ class Client : public attach::HostingProcess {
 
   std::unique_ptr<Lane> lane_;
   void (*release_children_)();
+  NamespaceId lanes_namespace_ = namespace_of_thread();  // That of its background thread
   attach::HostLinks links_;
   SocketTable table_;
   attach::SilentHosts silent_hosts_;

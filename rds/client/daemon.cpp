@@ -75,7 +75,7 @@ Status offer_hosting(Client& client, Daemon kind) {
   client.host().act_as_daemon();
   if (Status offered = client.host().offer(kind); !offered.ok()) return offered;
   for (const std::string& name : list_node_names(client.lane().settings().tcp_port)) {
-    const std::optional<Address> address = address_in_node_name(name);
+    const std::optional<Address> address = address_in_name(name);
     if (!address || client.host().hosts(*address)) continue;
     const Status taken = take_address(client, *address, kOnlyIfDaemons);
     if (!taken.ok()) client.lane().context().log().info(taken.text());

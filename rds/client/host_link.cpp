@@ -27,11 +27,6 @@ Status silent_host() {
   return {ETIMEDOUT, "the hosting process does not answer; it may be stopped"};
 }
 
-bool seems_stopped(pid_t pid) {
-  bool found = false;
-  return try_allocating([&] { found = is_stopped(pid); }) && found;
-}
-
 }  // namespace
 
 std::shared_ptr<HostLink> HostLink::to(Client& client, const NodeKey& node) {
@@ -70,7 +65,7 @@ Status HostLink::connect() {
   // The end of the last one may not have been reported yet.
   if (connection_) handle_events();
   if (connection_) return {};
-  Result<HostConnection> opened = HostConnection::open(node_name(tcp_port_, address_));
+  Result<HostConnection> opened = HostConnection::open(node_name(tcp_port_, address_), address_);
   if (!opened.ok()) return opened.status();
   Status usable = opened->check_host(client_.known_attach_group(), maker_);
   if (usable.ok()) usable = watch_.start(opened->descriptor(), EPOLLIN);
@@ -224,7 +219,7 @@ Status HostLink::wait_for(const Question& question, Patience patience) {
     // The thread that should have read the answer may be the one that is short of time.
     if (connection_) handle_events();
     if (question.answer) return {};
-    if (clock_now() >= deadline || (is_brief && seems_stopped(host_.pid))) {
+    if (clock_now() >= deadline || (is_brief && is_stopped(host_.pid))) {
       host_is_silent_ = true;
       return silent_host();
     }

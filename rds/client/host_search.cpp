@@ -81,7 +81,8 @@ bool HostLink::prompt_daemons() {
   set_transport(request, to_rejoin_.front().transport());
   for (const Daemon kind : {Daemon::kService, Daemon::kTransient}) {
     if (kind == Daemon::kTransient && settings.host != HostMode::kNever) break;
-    const Result<HostConnection> daemon = HostConnection::open(daemon_name(settings, kind));
+    const Result<HostConnection> daemon =
+        HostConnection::open(daemon_name(settings, kind), address_);
     if (daemon.ok() && daemon->check_host(client_.known_attach_group(), maker_).ok() &&
         daemon->send(request)) {
       return true;
@@ -92,7 +93,7 @@ bool HostLink::prompt_daemons() {
 
 Status HostLink::check_may_host() const {
   const Settings& settings = lane_.settings();
-  if (settings.host == HostMode::kNever) {
+  if (!client_.may_host(address_)) {
     return {EPERM, "RDS_HOST=never rules out hosting the address here; start rdsd"};
   }
   if (settings.tcp_port != tcp_port_) return {EPERM, "this process has another RDS_TCP_PORT"};

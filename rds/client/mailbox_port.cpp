@@ -1,8 +1,11 @@
 #include "rds/client/mailbox_port.hpp"
 
+#include <linux/futex.h>
+
 #include "rds/base/allocation.hpp"
 #include "rds/client/client.hpp"
 #include "rds/host/host.hpp"
+#include "rds/io/clock.hpp"
 
 namespace librds::attach {
 namespace {
@@ -12,6 +15,10 @@ using enum HostLink::Patience;
 constexpr std::size_t kMaxPermits = 1 << 16;
 constexpr std::uint64_t kBytesBetweenLooksAtHost = 1 << 20;
 constexpr std::chrono::seconds kOutboxShrinkDelay{2};
+
+constexpr std::chrono::milliseconds kTimeBetweenLooksAtHolder{10};
+// For one that is frozen or in another PID namespace, and so does not show as stopped.
+constexpr std::chrono::seconds kPatienceForHolder{5};
 
 // The host has not judged the request, and may never have seen it.
 bool is_unanswered(const Status& status) {
@@ -121,19 +128,34 @@ void MailboxPort::let_host_catch_up() {
 
 // ---- The mutex ----
 
-void MailboxPort::lock() {
+bool MailboxPort::lock() {
   is_locked_here.store(true, std::memory_order_relaxed);
   int locked = ::pthread_mutex_trylock(&page_.mutex);
-  if (locked == EBUSY) {
-    // Its holder may be waiting for the host, and will want the lane's lock back.
-    const Unlocked unlocked(owner_.client().lane().mutex());
-    locked = ::pthread_mutex_lock(&page_.mutex);
+  if (locked == EBUSY) locked = wait_for_mutex();
+  if (locked == ETIMEDOUT) {
+    is_locked_here.store(false, std::memory_order_relaxed);
+    return false;
   }
   const std::uint64_t token = is_hosted_here_ || !link_ ? kHostsToken : link_->token();
   page_.token_in_call.store(token, std::memory_order_relaxed);
-  if (locked != EOWNERDEAD) return;
-  handle_holder_death();
-  let_host_catch_up();
+  if (locked == EOWNERDEAD) {
+    handle_holder_death();
+    let_host_catch_up();
+  }
+  return true;
+}
+
+[[gnu::noinline]] int MailboxPort::wait_for_mutex() {
+  // Its holder may be waiting for the host, and will want the lane's lock back.
+  const Unlocked unlocked(owner_.client().lane().mutex());
+  for (const Time end = clock_now() + kPatienceForHolder;;) {
+    const timespec until = to_timespec(wall_clock_now() + kTimeBetweenLooksAtHolder);
+    const int locked = ::pthread_mutex_timedlock(&page_.mutex, &until);
+    if (locked != ETIMEDOUT) return locked;
+    // The kernel's rules for a robust mutex put the owner's thread id into its first word.
+    const int word = shared(reinterpret_cast<int&>(page_.mutex)).load();
+    if (is_stopped(word & FUTEX_TID_MASK) || clock_now() >= end) return ETIMEDOUT;
+  }
 }
 
 void MailboxPort::unlock() {

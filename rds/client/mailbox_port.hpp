@@ -22,7 +22,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
               const Endpoint& local, TransportKind transport);
   ~MailboxPort() override;
 
-  void lock() override;
+  bool lock() override;
   void unlock() override;
   void show_connected(const Endpoint& peer) override;
   void request_acks() override;
@@ -80,6 +80,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   void tell_host();
   void handle_holder_death();
   bool try_lock();
+  int wait_for_mutex();
   void forget_permits();
   Permit* find_permit(const Endpoint& to);
   Status refuse_as_full() const;

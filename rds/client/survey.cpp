@@ -95,7 +95,7 @@ OtherHosts ask_other_hosts(Client& client, int option) {
     }
   }
   for (const auto& [name, question] : silent) {
-    if (const auto address = address_in_node_name(name))
+    if (const auto address = address_in_name(name))
       found.silent.push_back({question->pid, *address});
   }
   client.silent_hosts() = std::move(silent);

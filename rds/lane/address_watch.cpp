@@ -12,6 +12,7 @@
 #include <span>
 
 #include "rds/core/node.hpp"
+#include "rds/io/namespaces.hpp"
 
 namespace librds {
 namespace {
@@ -21,9 +22,8 @@ constexpr int kChangesPerRound = 256;
 
 // This and the next give nothing if the system cannot tell now, as when descriptors have run out.
 std::optional<bool> can_be_bound(const Address& address) {
-  const UniqueFd probe = open_descriptor([&] {
-    return ::socket(address.is_ipv4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  });
+  const UniqueFd probe =
+      open_socket_at(address, address.is_ipv4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC);
   if (!probe) return std::nullopt;
   const SocketAddress name = Endpoint{address}.to_sockaddr();
   if (::bind(probe.get(), &name.any, name.length) == 0) return true;
@@ -31,8 +31,8 @@ std::optional<bool> can_be_bound(const Address& address) {
 }
 
 std::optional<bool> has_local_route(const Address& address) {
-  const UniqueFd netlink = open_descriptor(
-      [] { return ::socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE); });
+  const UniqueFd netlink =
+      open_socket_at(address, AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
   struct {
     nlmsghdr header;
     rtmsg route;

@@ -55,6 +55,13 @@ Status interruption(const Lane& lane) {
   return {EINTR, "the program forked or closed librds's descriptors during the call; call again"};
 }
 
+bool pause_interruptibly(Lane& lane, Duration time, Cancellable cancellable) {
+  const Unlocked unlocked(lane.mutex());
+  const BlockedSignals blocked;
+  poll_until({}, clock_now() + time, cancellable);
+  return !blocked.will_interrupt();
+}
+
 Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellable)
     : lane_(lane),
       drives_(drives && !lane.caller_drives_),

@@ -13,6 +13,9 @@ namespace librds {
 // The failure of a call whose wait was interrupted.
 Status interruption(const Lane& lane);
 
+// Sleeps without the lock. False if a signal has interrupted the call, as it would a system call.
+bool pause_interruptibly(Lane& lane, Duration time, Cancellable cancellable);
+
 class Waiter : Pinned {
  public:
   enum class Outcome : std::uint8_t { kLookAgain, kTimedOut, kInterrupted };

@@ -13,6 +13,8 @@
 
 #include "rds/base/allocation.hpp"
 
+#include "rds/io/namespaces.hpp"
+
 namespace librds::tcp {
 namespace {
 
@@ -33,8 +35,7 @@ int bind_to(int fd, const Endpoint& local) {
 // a datagram socket sends nothing, and tells.
 bool is_broadcast(const Endpoint& local) {
   if (!local.address.is_ipv4()) return false;
-  const UniqueFd fd =
-      open_descriptor([] { return ::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  const UniqueFd fd = open_socket_at(local.address, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC);
   const SocketAddress name = local.to_sockaddr();
   if (!fd || ::connect(fd.get(), &name.any, name.length) == 0 || errno != EACCES) return false;
   set_option(fd.get(), SOL_SOCKET, SO_BROADCAST, 1);
@@ -96,10 +97,8 @@ SystemNetwork::Slot::Slot(Reactor& reactor)
 // An accepted socket inherits these options from its listener.
 Result<UniqueFd> SystemNetwork::open_socket(const Address& local) {
   if (!reserve_slots(1)) return Status(ENOMEM, "there is no memory for a TCP socket");
-  UniqueFd socket = open_descriptor([&] {
-    return ::socket(local.is_ipv4() ? AF_INET : AF_INET6,
-                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP);
-  });
+  UniqueFd socket = open_socket_at(local, local.is_ipv4() ? AF_INET : AF_INET6,
+                                   SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP);
   if (!socket) return system_failure("cannot create a TCP socket");
   const int fd = socket.get();
   set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);

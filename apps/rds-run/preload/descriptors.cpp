@@ -12,6 +12,7 @@
 #include "apps/common/transient_host.hpp"
 #include "rds/api/c_boundary.hpp"
 #include "rds/api/library.hpp"
+#include "rds/api/unbound_note.hpp"
 #include "rds/attach/names.hpp"
 
 namespace librds::preload {
@@ -126,7 +127,10 @@ void note_foreign(int fd) {
   c_call([&] {
     const std::string name = Descriptor::name_at_other_end(fd);
     if (name.starts_with(tools::kLeaseNamePrefix)) lease = fd;
-    if (!name.empty() && attach::SocketName::parse(name)) list_descriptor(fd);
+    if (name.empty() ? read_unbound_note(fd).has_value()
+                     : attach::SocketName::parse(name).has_value()) {
+      list_descriptor(fd);
+    }
     return Status();
   });
 }
