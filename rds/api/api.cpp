@@ -4,6 +4,7 @@
 
 #include "rds/api/c_boundary.hpp"
 #include "rds/api/calls.hpp"
+#include "rds/api/descriptor_wait.hpp"
 #include "rds/api/unbound_note.hpp"
 
 namespace librds {
@@ -203,12 +204,13 @@ int rds_fcntl(int fd, int command, ...) {
 
 int rds_poll(pollfd* fds, nfds_t count, int timeout_ms) {
   return cancellable_c_call([&](Cancellable cancellable) {
-    return poll_descriptors({fds, count}, timeout_ms, cancellable);
+    return poll_descriptors({fds, count}, WaitLimits::from_milliseconds(timeout_ms, cancellable));
   });
 }
 
 int rds_epoll_wait(int epoll_fd, epoll_event* events, int count, int timeout_ms) {
   return cancellable_c_call([&](Cancellable cancellable) {
-    return wait_for_epoll(epoll_fd, events, count, timeout_ms, cancellable);
+    return wait_for_epoll(epoll_fd, events, count,
+                          WaitLimits::from_milliseconds(timeout_ms, cancellable));
   });
 }

@@ -75,6 +75,15 @@ Status Call::poll_once(bool receives, const Status& would_block) {
   return {};
 }
 
+// Messages wake one receiver, however many they are, and it may not even have taken one.
+[[gnu::noinline]] void Call::pass_wake_on() {
+  const Port* port = socket_->port();
+  if (traffic_ && traffic_->direction == Direction::kReceive && port != nullptr &&
+      port->readiness().readable) {
+    socket_->notify(ChangeSignal::Sleepers::kOthersAndOneReceiver);
+  }
+}
+
 bool Call::is_woken() {
   if (!wakes_seen_) {
     wakes_seen_ = socket_->wakes;

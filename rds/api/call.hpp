@@ -36,6 +36,8 @@ class Call : Pinned {
     socket_->client().lane().end_call();
     if (has_driven_for_loop_) socket_->client().lane().return_to_loop();
     show_state();
+    if (socket_->descriptor().state()->changes.has_sleeping_receivers()) [[unlikely]]
+      pass_wake_on();
     unlock_binding();
   }
 
@@ -66,6 +68,7 @@ class Call : Pinned {
 
  private:
   bool identify();
+  void pass_wake_on();
   Duration timeout_for(Direction direction) const {
     return direction == Direction::kReceive ? options().receive_timeout : options().send_timeout;
   }
@@ -84,6 +87,7 @@ class Call : Pinned {
     if (locked_ != nullptr) std::exchange(locked_, nullptr)->unlock();
   }
   void set_receiver_waiting(bool waiting) {
+    socket_->awake_receivers += int{waiting} - int{announced_waiting_};
     if (std::exchange(announced_waiting_, waiting) != waiting || waiting) {
       socket_->descriptor().state()->receiver_is_waiting = waiting ? 1 : 0;
     }

@@ -54,13 +54,6 @@ bool is_waiting_option(int name);
 Status set_waiting_option(Call& call, int name, int value);
 Result<int> get_waiting_option(Call& call, int name);
 
-// epoll.cpp
-Result<int> wait_for_epoll(int epoll, epoll_event* events, int count, int timeout_ms,
-                           Cancellable cancellable);
-
-// poll.cpp
-Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms, Cancellable cancellable);
-
 // Reads a structure from the caller's memory, at any alignment.
 template <typename Value>
 Value read_as(const void* from) {

@@ -7,6 +7,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "rds/api/calls.hpp"
+#include "rds/api/descriptor_wait.hpp"
 
 namespace librds {
 namespace {
@@ -98,44 +99,21 @@ class Poll {
   boost::container::small_vector<pollfd, kUsualCount> sleep_set_;
 };
 
-Result<int> poll_in_library(Library& library, std::span<pollfd> fds, int timeout_ms,
-                            Cancellable cancellable) {
-  Lane& lane = library.lane();
-  Poll poll(library, fds);
-  poll.find_inherited();
-  Result<int> ready = poll.look();
-  if (!ready.ok() || *ready > 0) return ready;
-  const bool drives = !lane.context().nodes().empty();
-  if (timeout_ms == 0) {
-    if (!drives) return 0;
-    lane.step();
-    lane.handle_empty_call();
-    return poll.look();
-  }
-
-  Waiter waiter(lane, timeout_ms < 0 ? Waiter::kForever : std::chrono::milliseconds(timeout_ms),
-                drives, cancellable);
-  for (;;) {
-    const Waiter::Outcome outcome = waiter.wait(poll.sleep_set());
-    if (outcome == Waiter::Outcome::kTimedOut) return 0;
-    ready = poll.look();
-    if (!ready.ok() || *ready > 0) return ready;
-    if (outcome == Waiter::Outcome::kInterrupted) return interruption(lane);
-  }
-}
-
 }  // namespace
 
-Result<int> poll_descriptors(std::span<pollfd> fds, int timeout_ms, Cancellable cancellable) {
+Result<int> poll_descriptors(std::span<pollfd> fds, const WaitLimits& limits) {
   if (rlimit files{}; fds.size() > kUsualCount && ::getrlimit(RLIMIT_NOFILE, &files) == 0 &&
                       fds.size() > files.rlim_cur) {
     return Status(EINVAL, "there are more entries than the process may have descriptors");
   }
   if (fds.data() == nullptr && !fds.empty()) return kNullPointer;
-  const std::lock_guard lock(Library::mutex());
+  DescriptorWait wait;
   const Result<Library*> library = Library::get();
   if (!library.ok()) return library.status();
-  return poll_in_library(**library, fds, timeout_ms, cancellable);
+  Poll poll(**library, fds);
+  poll.find_inherited();
+  return wait.run((*library)->lane(), limits, [&] { return poll.look(); },
+                  [&] { return poll.sleep_set(); });
 }
 
 }  // namespace librds

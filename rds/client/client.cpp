@@ -1,8 +1,5 @@
 #include "rds/client/client.hpp"
 
-#include <sys/auxv.h>
-#include <unistd.h>
-
 #include "rds/client/info.hpp"
 #include "rds/host/host.hpp"
 
@@ -38,11 +35,11 @@ Status Client::place_address(const Address& address, int socket) {
   return {};
 }
 
-bool Client::may_host(const Address& address) const {
-  const Settings& settings = lane_->settings();
+bool Client::may_host() const {
   // rds-run sets that default for the sake of its daemon, which serves one user and one namespace.
-  const bool has_left_daemon = ::geteuid() != ::getauxval(AT_EUID) || pinned_namespace(address);
-  return settings.host != HostMode::kNever || (settings.host_is_default && has_left_daemon);
+  // A program may have left both.
+  const Settings& settings = lane_->settings();
+  return settings.host != HostMode::kNever || (settings.host_is_default && is_preloaded);
 }
 
 Result<std::optional<gid_t>> Client::attach_group() {

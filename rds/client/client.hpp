@@ -37,8 +37,10 @@ class Client : public attach::HostingProcess {
   // Before a socket of the address is bound or adopted: sees to it that the address is looked for
   // in that socket's network namespace.
   Status place_address(const Address& address, int socket);
-  // Whether the settings let this process host the address.
-  bool may_host(const Address& address) const;
+  // Whether the settings let this process host an address that no daemon will.
+  bool may_host() const;
+  // Set by rds-run's preloaded library, before any call.
+  static inline bool is_preloaded = false;
 
   // RDS_ATTACH_GROUP as a number. The first call releases the lock while it asks the name service.
   Result<std::optional<gid_t>> attach_group();

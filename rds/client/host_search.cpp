@@ -93,7 +93,7 @@ bool HostLink::prompt_daemons() {
 
 Status HostLink::check_may_host() const {
   const Settings& settings = lane_.settings();
-  if (!client_.may_host(address_)) {
+  if (!client_.may_host()) {
     return {EPERM, "RDS_HOST=never rules out hosting the address here; start rdsd"};
   }
   if (settings.tcp_port != tcp_port_) return {EPERM, "this process has another RDS_TCP_PORT"};
@@ -104,8 +104,8 @@ Status HostLink::check_may_host() const {
   }
   // The last host's other clients are likelier to trust its own user, or root.
   const uid_t last_user = host_.groups.empty() ? maker_.value_or(::geteuid()) : host_.uid;
-  const bool holds_back =
-      daemon_exists_ || had_stale_deeds_ || (::geteuid() != 0 && ::geteuid() != last_user);
+  const bool holds_back = daemon_exists_ || had_stale_deeds_ || settings.host == HostMode::kNever ||
+                          (::geteuid() != 0 && ::geteuid() != last_user);
   if (holds_back && lane_.context().now() - search_began_ < kRightOfWay) {
     return {EAGAIN, "another process may be about to host the address"};
   }

@@ -332,7 +332,7 @@ void Lane::stand_by() {
   }
 }
 
-bool Lane::rest(bool may_sleep) {
+bool Lane::rest(bool may_sleep, bool spins) {
   const bool pauses = std::exchange(is_short_of_memory_, false);
   std::array<pollfd, 2> fds{{{reactor_.descriptor(), POLLIN, 0}, {tripwire_.descriptor(), 0, 0}}};
   background_sleeps_ = may_sleep && !pauses;
@@ -347,7 +347,9 @@ bool Lane::rest(bool may_sleep) {
       ::epoll_wait(fds[0].fd, &ready, 1, kTimeBetweenLooks.count());
     }
   } else {
+    const Time start = clock_now();
     std::this_thread::yield();
+    if (spins) last_yield_ = clock_now() - start;
   }
   background_sleeps_ = false;
   if (fds[1].revents != 0) return true;
@@ -374,6 +376,7 @@ void Lane::run_background() {
   bool is_last = false;
   while (!stopping_ && !is_abandoned() && !is_last) {
     bool may_sleep = false;
+    bool spins = false;
     update_time();
     if (context_.now() >= next_look) {
       next_look = context_.now() + kTimeBetweenLooks;
@@ -384,10 +387,13 @@ void Lane::run_background() {
     // A caller may have begun to drive while this thread waited for the lock.
     if (context_.now() >= lease_end_.load()) {
       if (run_round()) last_work = context_.now();
-      const bool spins = clients_ > 0 && context_.now() - last_work < settings().spin;
+      const Time now = context_.now();
+      spin_policy_.handle_look(now, std::exchange(last_yield_, {}));
+      spins =
+          clients_ > 0 && now - last_work < settings().spin && spin_policy_.has_time_to_lose(now);
       may_sleep = !spins && prepare_to_sleep();
     }
-    if (rest(may_sleep) && !stopping_) abandon();
+    if (rest(may_sleep, spins) && !stopping_) abandon();
   }
   if (stopping_) return;
   background_.detach();

@@ -18,6 +18,7 @@
 #include "rds/io/tripwire.hpp"
 #include "rds/lane/address_watch.hpp"
 #include "rds/lane/lane_lock.hpp"
+#include "rds/lane/spin_policy.hpp"
 #include "transport/loop/loop_transport.hpp"
 #include "transport/transports.hpp"
 
@@ -121,7 +122,7 @@ class Lane : Pinned {
   void run_background();
   void check_low_descriptors();
   // Returns whether the tripwire has fired.
-  bool rest(bool may_sleep);
+  bool rest(bool may_sleep, bool spins);
   void leave_as_last_thread();
   void stand_by();
 
@@ -152,7 +153,7 @@ class Lane : Pinned {
   unsigned waiters_ = 0;
   bool caller_drives_ = false;
   bool shares_core_ = false;
-  unsigned slow_waits_ = 0;
+  SpinPolicy spin_policy_;
   unsigned quick_empty_calls_ = 0;
   Time last_empty_call_;
   UniqueFd driver_wake_;
@@ -165,6 +166,7 @@ class Lane : Pinned {
   std::atomic<bool> background_sleeps_ = false;
   Time driving_since_;
   ChangeSignal lease_ended_;
+  Duration last_yield_{};  // How long it took. Only the background thread uses this.
   bool stopping_ = false;
   bool is_short_of_memory_ = false;
   sigset_t programs_signal_mask_{};

@@ -15,9 +15,6 @@ namespace {
 
 // The second stage holds signals back, and keeps the background thread checking the lease.
 constexpr std::chrono::milliseconds kNapLength{5};
-// Spinning stops after this many waits in a row have outlasted it, until one is short again.
-constexpr unsigned kSlowWaitsBeforeNoSpin = 4;
-
 // Reading a stream again costs a third of a whole round, so a message is found that much sooner.
 constexpr unsigned kRetriesInSpin = 15;
 constexpr std::chrono::microseconds kSpinBetweenYields{20};
@@ -41,10 +38,11 @@ class AnnouncedSleep : Pinned {
 };
 
 // False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
-bool poll_until(std::span<pollfd> fds, Time deadline, Cancellable cancellable = Cancellable::kNo) {
+bool poll_until(std::span<pollfd> fds, Time deadline, Cancellable cancellable = Cancellable::kNo,
+                const sigset_t* mask = nullptr) {
   timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
   return sleep_in_system_call(cancellable, SYS_ppoll, fds.data(), fds.size(),
-                              deadline == kNever ? nullptr : &left, nullptr, 0) >= 0 ||
+                              deadline == kNever ? nullptr : &left, mask, _NSIG / 8) >= 0 ||
          errno != EINTR;
 }
 
@@ -75,7 +73,7 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
   lane.quick_sends_ = 0;
   lane.caller_drives_ |= drives_;
   // A second spinning driver would only take the lock from the first.
-  if (drives_ == drives && lane.slow_waits_ < kSlowWaitsBeforeNoSpin) {
+  if (drives_ == drives && lane.spin_policy_.allows_spin(start_)) {
     spin_end_ += lane.settings().spin;
   }
   if (lane.batch_is_open_) lane.flush_now();
@@ -84,7 +82,7 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
 }
 
 Waiter::~Waiter() {
-  lane_.slow_waits_ = now_ - start_ > lane_.settings().spin ? lane_.slow_waits_ + 1 : 0;
+  lane_.spin_policy_.handle_wait(now_ - start_ > lane_.settings().spin);
   if (drives_) lane_.caller_drives_ = false;
   --lane_.waiters_;
 }
@@ -127,6 +125,13 @@ Waiter::Outcome Waiter::finish_stage() {
 }
 
 void Waiter::spin_once() {
+  const Time last_look = now_;
+  let_others_run();
+  finish_stage();
+  lane_.spin_policy_.handle_look(now_, now_ - last_look);
+}
+
+void Waiter::let_others_run() {
   if (drives_ && !has_driven_) return;
   // A yield lets a peer on this core run, but on a core of our own it only delays the next look.
   const bool yields =
@@ -160,7 +165,6 @@ Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSig
   if (is_spinning()) {
     do {
       spin_once();
-      finish_stage();
     } while (signal.count() == seen && is_spinning() && now_ < deadline_);
     return Outcome::kLookAgain;
   }
@@ -198,12 +202,12 @@ Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSig
   return interrupted ? Outcome::kInterrupted : finish_stage();
 }
 
-Waiter::Outcome Waiter::wait(std::span<pollfd> fds) {
+Waiter::Outcome Waiter::wait(std::span<pollfd> fds, const sigset_t& mask) {
   if (lane_.is_abandoned()) return Outcome::kInterrupted;
   if (now_ >= deadline_) return Outcome::kTimedOut;
   if (is_spinning()) {
     spin_once();
-    return finish_stage();
+    return Outcome::kLookAgain;
   }
   const bool naps = is_napping();
   if (naps && !begin_nap()) return finish_stage();
@@ -212,8 +216,8 @@ Waiter::Outcome Waiter::wait(std::span<pollfd> fds) {
   bool interrupted = false;
   {
     const Unlocked unlocked(lane_.mutex());
-    interrupted = naps ? !poll_until(fds, std::min(nap_end_, deadline_))
-                       : !poll_until(fds.first(fds.size() - 1), deadline_, cancellable_);
+    interrupted = naps ? !poll_until(fds, std::min(nap_end_, deadline_), Cancellable::kNo, &mask)
+                       : !poll_until(fds.first(fds.size() - 1), deadline_, cancellable_, &mask);
   }
   finish_stage();
   return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;

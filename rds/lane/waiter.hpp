@@ -33,7 +33,8 @@ class Waiter : Pinned {
   Outcome wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
                Timer& alarm);
   // `fds` has one spare place at its end. What is ready is not reported.
-  Outcome wait(std::span<pollfd> fds);
+  // It sleeps under `mask`.
+  Outcome wait(std::span<pollfd> fds, const sigset_t& mask);
 
   // For the child of a signal handler: ends the wait that the handler has interrupted, if any.
   static void interrupt_in_child();
@@ -44,6 +45,7 @@ class Waiter : Pinned {
   bool is_spinning() const { return now_ < spin_end_; }
   bool is_napping() const { return drives_ && now_ < nap_end_; }
   void spin_once();
+  void let_others_run();
   // False if there was work instead of a sleep.
   bool begin_nap();
   void drive();

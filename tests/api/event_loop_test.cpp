@@ -2,6 +2,9 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <ctime>
+
 #include "tests/api/loop.hpp"
 
 namespace api_test {
@@ -122,6 +125,40 @@ TEST_F(EventLoop, ARefusalDoesNotHideThatAnotherDestinationHasCleared) {
   EXPECT_EQ(send_to(sender, kB, "a", MSG_DONTWAIT), 0);
   EXPECT_EQ(send_to(sender, slow, "a", MSG_DONTWAIT), ENOBUFS);
   EXPECT_EQ(shown(sender), 0);
+}
+
+TEST_F(EventLoop, ABurstReachesEverySleepingReceiverThoughEachTakesOne) {
+  const int sender = open(kA);
+  const int receiver = open(kB);
+  std::vector<std::future<long>> receivers(16);
+  for (auto& received : receivers) {
+    received = std::async(std::launch::async, [&] { return rds_recv(receiver, nullptr, 0, 0); });
+  }
+  std::this_thread::sleep_for(50ms);
+  rds_peer_address name = kB.native();
+  std::vector<mmsghdr> burst(receivers.size(), {{&name, kB.native_size()}});
+  ASSERT_EQ(rds_sendmmsg(sender, burst.data(), burst.size(), 0), 16);
+  for (auto& received : receivers) EXPECT_EQ(received.get(), 0);
+}
+
+TEST_F(EventLoop, ASignalDuringTheSpinEndsTheWait) {
+  set("RDS_SPIN_US", "1s");
+  watch(open(kB), EPOLLIN);
+  const auto before = std::signal(SIGUSR1, [](int) {});
+  // Only the spin uses this much processor time, so the signal cannot come before the call.
+  sigevent expiry{.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_SIGNAL};
+  timer_t timer{};
+  ASSERT_EQ(timer_create(CLOCK_THREAD_CPUTIME_ID, &expiry, &timer), 0);
+  const itimerspec soon{.it_value = {0, 5'000'000}};
+  timer_settime(timer, 0, &soon, nullptr);
+  epoll_event event{};
+  const int error = error_of(rds_epoll_wait(epoll, &event, 1, 2000));
+  itimerspec left{};
+  timer_gettime(timer, &left);
+  timer_delete(timer);
+  std::signal(SIGUSR1, before);
+  if (left.it_value.tv_nsec != 0) GTEST_SKIP() << "the machine was too busy for the wait to spin";
+  EXPECT_EQ(error, EINTR);
 }
 
 TEST_F(EventLoop, AWakeEndsOneReceiveWhetherItComesBeforeOrDuringIt) {

@@ -46,6 +46,7 @@ void with_lock(auto body) {
 
 __attribute__((constructor)) void start_up() {
   const KeptErrno kept;
+  Client::is_preloaded = true;
   memory_owner = ::getpid();
   ::pthread_atfork(nullptr, nullptr, [] { memory_owner = ::getpid(); });
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(::opendir("/proc/self/fd"), ::closedir);
