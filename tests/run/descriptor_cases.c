@@ -107,6 +107,36 @@ static void edge_triggered(void) {
     expect_text(fd, "edge");
     CHECK_FAILS(recv(fd, text, sizeof text, 0), EAGAIN);
   }
+  // As in the kernel, a message gives an edge even if the one before it is unread.
+  for (int round = 0; round < 20; ++round) {
+    send_text(fd, port_of(fd), "unread");
+    CHECK(epoll_wait(epoll, &event, 1, kPatienceMs) == 1 && event.events == EPOLLIN);
+  }
+}
+
+static void select_as_in_linux(void) {
+  const int fd = quiet_socket();
+  int ends[2];
+  CHECK(pipe(ends) == 0 && close(ends[1]) == 0);
+  fd_set readers;
+  fd_set others;
+  FD_ZERO(&readers);
+  FD_ZERO(&others);
+  FD_SET(fd, &readers);
+  FD_SET(ends[0], &others);  // Its hang-up is no exceptional condition.
+  struct timeval time = {0, 20000};
+  CHECK(select(FD_SETSIZE, &readers, NULL, &others, &time) == 0);
+  CHECK(time.tv_sec == 0 && time.tv_usec == 0);
+  CHECK(!FD_ISSET(fd, &readers) && !FD_ISSET(ends[0], &others));
+
+  send_text(fd, port_of(fd), "ready");
+  FD_SET(fd, &readers);
+  CHECK(select(FD_SETSIZE, &readers, NULL, NULL, NULL) == 1);
+  FD_SET(fd, &others);
+  CHECK(select(FD_SETSIZE, &readers, &others, NULL, NULL) == 2);
+  CHECK(close(ends[0]) == 0);
+  FD_SET(ends[0], &readers);
+  CHECK_FAILS(select(FD_SETSIZE, &readers, NULL, NULL, NULL), EBADF);
 }
 
 static volatile sig_atomic_t ticks;
@@ -279,6 +309,7 @@ static void stream_calls(void) {
 const struct test_case descriptor_cases[] = {
     {"socket_and_pipe", socket_and_pipe},
     {"edge_triggered", edge_triggered},
+    {"select_as_in_linux", select_as_in_linux},
     {"signal_interrupts", signal_interrupts},
     {"signal_restarts", signal_restarts},
     {"masked_signal_interrupts", masked_signal_interrupts},

@@ -51,6 +51,32 @@ test_is_replaced_when_it_dies() {
   expect_exit 0 $!
 }
 
+test_a_program_that_became_another_user_goes_on_without_it() {
+  ((EUID == 0)) || skip "only root can become another user"
+  [[ -z $SANITIZERS ]] || skip "Python does not run under a sanitized rds-run"
+  rds-run python3 -c '
+import os, socket, sys
+def open_socket(address):
+    opened = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+    opened.bind((address, 4000))
+    return opened
+first = open_socket(sys.argv[1])
+os.setuid(61001)
+print("ready", flush=True)
+first.recv(9)
+open_socket(sys.argv[2]).sendto(b"still", first.getsockname())
+assert first.recv(9) == b"still"' "$A" "$B" >out 2>err &
+  eventually grep -q ready out
+  kill -KILL "$(host_of "$A")"
+  eventually is_hosted_by "$A" $!
+  rds-run python3 -c '
+import socket, sys
+sender = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+sender.bind((sys.argv[2], 0))
+sender.sendto(b"go", (sys.argv[1], 4000))' "$A" "$C"
+  expect_exit 0 $!
+}
+
 test_launchers_race_to_start_and_with_its_exit() {
   local jobs=() job pause
   for _ in {1..8}; do
