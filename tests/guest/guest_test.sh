@@ -78,7 +78,8 @@ run_sanitized() {
   echo 'int main(void) { return 0; }' >empty.c
   { cc -fsanitize="$1" empty.c -o empty && ./empty; } 2>refusal ||
     skip "-fsanitize=$1 does not work here: $(<refusal)"
-  cc -fsanitize="$1" -D_GNU_SOURCE -pthread "$SOURCE"/tests/guest/*.c -o sanitized
+  cc -fsanitize="$1" -D_GNU_SOURCE -pthread "$SOURCE"/tests/guest/*.c \
+    "$SOURCE/tests/support/c_cases.c" -I "$SOURCE" -o sanitized
   rds-run ./sanitized "$A" "$B" exchanges
   RDS_TCP_PORT=$PORT RDS_HOST=auto rds-run env ./sanitized "$A" "$B" exchanges
 }
