@@ -43,6 +43,9 @@ RDS_API ssize_t rds_recvmsg(int fd, struct msghdr* message, int flags);
 RDS_API int rds_recvmmsg(int fd, struct mmsghdr* messages, unsigned int count, int flags,
                          struct timespec* timeout);
 
+/* A flag of rds_recvmmsg: its timeout also limits each wait, in place of SO_RCVTIMEO. */
+#define RDS_MSG_TIMED 0x10000000
+
 RDS_API int rds_setsockopt(int fd, int level, int name, const void* value, socklen_t length);
 RDS_API int rds_getsockopt(int fd, int level, int name, void* value, socklen_t* length);
 RDS_API int rds_ioctl(int fd, unsigned long request, ...);
@@ -118,6 +121,9 @@ RDS_API int rds_set_log_callback(rds_log_callback* callback, void* user_data);
 /* int. With 1, each further message gives a socket that is readable already a new EPOLLET edge.
  * It cannot be turned off again. */
 #define RDS_EVERY_EDGE 21008
+
+/* int, in milliseconds. SO_LINGER with a finer unit; the one that was set last counts. */
+#define RDS_LINGER 21009
 
 /* Read like the RDS_INFO_* options. Later releases may append to a record, so step through the
  * result by the record size that getsockopt returns. */

@@ -149,7 +149,8 @@ ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
 }
 
 int rds_recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-  return waiting_on_socket(fd, {kReceive, flags}, [&](Call& call) -> Result<int> {
+  const timespec* own_timeout = (flags & RDS_MSG_TIMED) != 0 ? timeout : nullptr;
+  return waiting_on_socket(fd, {kReceive, flags, own_timeout}, [&](Call& call) -> Result<int> {
     if (messages == nullptr && count > 0) return kNullPointer;
     return receive_messages(call, {messages, std::min<size_t>(count, INT_MAX)}, flags, timeout);
   });

@@ -27,7 +27,8 @@ inline int to_c(const Status& status) { return status.ok() ? 0 : report_failure(
 template <typename Body>
 auto run_for_c(Body body) -> decltype(to_c(body(Cancellable::kNo))) {
   if (LaneLock::is_held_here() || Binding::is_locked_here.load(std::memory_order_relaxed)) {
-    return report_failure({EDEADLK, "a signal handler has interrupted another librds call"});
+    return report_failure(
+        {EDEADLK, "a signal handler or the log callback has interrupted another librds call"});
   }
   const Uncancellable uncancellable;
   try {

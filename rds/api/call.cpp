@@ -26,6 +26,16 @@ RDS_COLD void Call::give_up_unless_locked() {
   if (!failure_.ok()) socket_.reset();
 }
 
+Duration Call::timeout_for(Direction direction) const {
+  if (has_own_timeout()) {
+    // The call refuses a time that is out of range, but only once it has the socket's lock.
+    const timespec& own = *traffic_->own_timeout;
+    return to_duration(std::max<time_t>(own.tv_sec, 0),
+                       Duration(std::clamp<long>(own.tv_nsec, 0, std::nano::den)));
+  }
+  return direction == Direction::kReceive ? options().receive_timeout : options().send_timeout;
+}
+
 RDS_COLD Status Call::wait_for_stopped_holder() {
   constexpr std::string_view kCause =
       "another holder of the socket was stopped in the middle of a call";
@@ -132,6 +142,7 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
     case Waiter::Outcome::kInterrupted: return interruption(lane());
     case Waiter::Outcome::kTimedOut: break;
   }
+  if (has_own_timeout()) return {ETIMEDOUT, "no message came within the call's timeout"};
   if (receives) return {ETIMEDOUT, "no message came within SO_RCVTIMEO"};
   return {ETIMEDOUT, concat("SO_SNDTIMEO ran out: ", would_block.text())};
 }

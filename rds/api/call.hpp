@@ -17,6 +17,7 @@ class Call : Pinned {
   struct Traffic {
     Direction direction;
     int flags;
+    const timespec* own_timeout = nullptr;  // In place of the socket's
   };
 
   explicit Call(int fd, Cancellable cancellable = Cancellable::kNo,
@@ -69,9 +70,8 @@ class Call : Pinned {
  private:
   bool identify();
   void pass_wake_on();
-  Duration timeout_for(Direction direction) const {
-    return direction == Direction::kReceive ? options().receive_timeout : options().send_timeout;
-  }
+  bool has_own_timeout() const { return traffic_ && traffic_->own_timeout != nullptr; }
+  Duration timeout_for(Direction direction) const;
   Status poll_once(bool receives, const Status& would_block);
   bool is_woken();
   void end_blocking();

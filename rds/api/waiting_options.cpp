@@ -3,6 +3,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <climits>
+
 #include "rds/api/calls.hpp"
 
 namespace librds {
@@ -12,6 +15,13 @@ void wake_receivers(OpenSocket& socket) {
   ++socket.wakes;
   socket.has_kept_wake = socket.blocked_receivers == 0;
   socket.notify(ChangeSignal::Sleepers::kAll);
+}
+
+Status set_linger_ms(Call& call, int milliseconds) {
+  if (milliseconds < 0) return {EINVAL, "RDS_LINGER cannot be negative"};
+  PortOptions options = call.options().port;
+  options.linger_ms = milliseconds;
+  return call.configure(options);
 }
 
 // An epoll set of the socket and the lane. It does not keep the socket open.
@@ -31,7 +41,7 @@ Result<int> open_loop_descriptor(Call& call) {
 
 }  // namespace
 
-bool is_waiting_option(int name) { return name >= RDS_EXACT_POLLOUT && name <= RDS_EVERY_EDGE; }
+bool is_waiting_option(int name) { return name >= RDS_EXACT_POLLOUT && name <= RDS_LINGER; }
 
 Status set_waiting_option(Call& call, int name, int value) {
   OpenSocket& socket = call.socket();
@@ -50,6 +60,7 @@ Status set_waiting_option(Call& call, int name, int value) {
       }
       state.gives_every_edge = value != 0 ? 1 : 0;
       return {};
+    case RDS_LINGER: return set_linger_ms(call, value);
     default: return {ENOPROTOOPT, "RDS_LOOP_DESCRIPTOR can only be read"};
   }
 }
@@ -60,6 +71,8 @@ Result<int> get_waiting_option(Call& call, int name) {
     case RDS_LOOP_DESCRIPTOR: return open_loop_descriptor(call);
     case RDS_EXACT_POLLOUT: return state.has_exact_pollout != 0 ? 1 : 0;
     case RDS_EVERY_EDGE: return state.gives_every_edge != 0 ? 1 : 0;
+    case RDS_LINGER:
+      return static_cast<int>(std::min<std::uint32_t>(call.options().port.linger_ms, INT_MAX));
     default: return Status(ENOPROTOOPT, "RDS_WAKE_RECEIVERS can only be set");
   }
 }
