@@ -25,6 +25,7 @@ function(rds_add_manual topic summary)
   target_sources(manual PRIVATE ${page})
 endfunction()
 rds_add_manual(api "the C interface of librds")
+rds_add_manual(cpp "the C++ interface of librds")
 
 set(headers ${PROJECT_SOURCE_DIR}/rds/rds.h ${PROJECT_SOURCE_DIR}/rds/testing.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})

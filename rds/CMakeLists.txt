@@ -4,10 +4,12 @@ target_compile_definitions(rds_objects PRIVATE RDS_LIBRARY_VERSION="${PROJECT_VE
 
 # A folder with the public headers alone: all that is installed, and all that a consumer sees.
 set(public_headers ${PROJECT_BINARY_DIR}/include)
-file(MAKE_DIRECTORY ${public_headers}/rds)
-foreach(header linux.h rds.h rds.hpp testing.h)
+file(MAKE_DIRECTORY ${public_headers}/rds/cpp)
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.h *.hpp cpp/*.hpp)
+foreach(header ${headers})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${header} ${public_headers}/rds/${header} SYMBOLIC)
-  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rds)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rds/${folder})
 endforeach()
 
 add_library(rds SHARED)

@@ -1,4 +1,5 @@
 #include <sstream>
+#include <unordered_set>
 
 #include "tests/cpp/fixture.hpp"
 
@@ -20,6 +21,26 @@ TEST(CppAddress, RefusesWhatIsNotNumeric) {
                            "10.0.0.1%1", "fe80::1%", "fe80::1%no-such", "fe80::1%99999999999"}) {
     EXPECT_EQ(thrown([&] { return Address(host, 1); }), EINVAL) << host;
   }
+}
+
+TEST(CppAddress, ParsesWhatItPrinted) {
+  for (const Address& address : {kAlice, Address("fd00::1", 65535), Address("fe80::1%3", 0)}) {
+    EXPECT_EQ(Address(address.to_string()), address);
+  }
+  for (const char* text :
+       {"", "4000", "10.0.0.1", "10.0.0.1:", ":1", "10.0.0.1:65536", "10.0.0.1:-1", "10.0.0.1:1x",
+        "fd00::1:4000", "[::1]", "[:1", "name:1"}) {
+    EXPECT_EQ(thrown([&] { return Address(text); }), EINVAL) << text;
+  }
+}
+
+TEST(CppAddress, HashesEveryField) {
+  std::unordered_set<std::size_t> hashes;
+  for (const char* text : {"10.0.0.1:1", "[::ffff:10.0.0.1]:1", "10.0.0.1:2", "10.0.0.2:1",
+                           "[fe80::1%1]:1", "[fe80::1%2]:1"}) {
+    hashes.insert(std::hash<Address>()(Address(text)));
+  }
+  EXPECT_EQ(hashes.size(), 5);
 }
 
 TEST(CppAddress, MappedIsIpv4) {

@@ -1,4 +1,4 @@
-// Settings and the log from code, through the C calls.
+// Settings and the log from code.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -125,6 +125,24 @@ TEST_F(Configuration, TheCallbackGetsTheLogInPlaceOfStderr) {
   ASSERT_EQ(rds_set_log_callback(nullptr, nullptr), 0);
   EXPECT_EQ(stderr_of_start(), "librds: warning: " + line + '\n');
   EXPECT_EQ(seen.line, "");
+}
+
+TEST_F(Configuration, TheCppFormsOwnTheCallbackAndContainWhatItThrows) {
+  EXPECT_EQ(version(), EXPECTED_VERSION);
+  EXPECT_EQ(thrown([] { set_setting("RDS_LOG", std::string("off\0x", 5)); }), EINVAL);
+  setenv("RDS_ALOW", "1", 1);
+  ASSERT_EQ(set("RDS_LOG", "off"), 0);
+  set_setting("RDS_LOG", "warning");
+  const auto levels = std::make_shared<std::vector<LogLevel>>();
+  set_log_callback([levels](LogLevel level, std::string_view /*line*/) {
+    levels->push_back(level);
+    throw std::runtime_error("from the callback");
+  });
+  largest_buffer();
+  EXPECT_EQ(thrown([] { set_setting("RDS_LOG", std::nullopt); }), EBUSY);
+  set_log_callback(nullptr);
+  EXPECT_EQ(*levels, std::vector{LogLevel::kWarning});
+  EXPECT_EQ(levels.use_count(), 1);
 }
 
 }  // namespace

@@ -25,6 +25,20 @@ int thrown(Call call) {
   return 0;
 }
 
+// Sends until the receiver's port is congested, and returns how many messages it has to read.
+inline int congest(Socket& sender, Socket& receiver) {
+  receiver.set_receive_buffer(4096);
+  const std::string page(4096, 'x');
+  std::error_code error;
+  int sent = 0;
+  for (; sent < 500 && !error; sent += !error) {
+    sender.send(receiver.address(), page, {.wait = false}, error);
+    rds_poll(nullptr, 0, sent);
+  }
+  EXPECT_EQ(error, std::errc::no_buffer_space);
+  return sent;
+}
+
 class TwoSockets : public testing::Test {
  protected:
   explicit TwoSockets(Transport transport = Transport::kAuto) {

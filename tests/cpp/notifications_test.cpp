@@ -29,16 +29,7 @@ TEST_F(CppNotifications, TimestampAndLatencyComeOnRequest) {
 
 TEST_F(CppNotifications, TheMonitorReportsAFreedPort) {
   alice.monitor_congestion();
-  bob.set_receive_buffer(4096);
-  const std::string page(4096, 'x');
-  std::error_code error;
-  int sent = 0;
-  for (; sent < 500 && !error; sent += !error) {
-    alice.send(kBob, page, {.wait = false}, error);
-    rds_poll(nullptr, 0, sent);
-  }
-  ASSERT_EQ(error, std::errc::no_buffer_space);
-
+  int sent = congest(alice, bob);
   while (sent-- > 0) bob.receive();
   const Message notice = alice.receive();
   EXPECT_FALSE(notice.is_datagram());
@@ -70,6 +61,21 @@ TEST_F(CppNotifications, APeerGoesUpDownAndRestarts) {
   ASSERT_EQ(rds_test_restart("10.0.0.2"), 0);
   bob = open(kBob);
   EXPECT_EQ(next_peer_event(alice).state, PeerEvent::kRestarted);
+}
+
+TEST_F(CppNotifications, APortClosesAndIsBoundAgain) {
+  alice.watch_ports();
+  alice.send(kBob, "never read");
+  ASSERT_TRUE(bob.wait_readable(60s));
+  bob.close();
+  const Message closed = alice.receive();
+  EXPECT_FALSE(closed.is_datagram());
+  ASSERT_TRUE(closed.port_event);
+  EXPECT_EQ(closed.port_event->peer, kBob);
+  EXPECT_EQ(closed.port_event->state, PortEvent::kClosed);
+  EXPECT_EQ(closed.port_event->dropped, 1);
+  bob = open(kBob);
+  EXPECT_EQ(alice.receive().port_event.value().state, PortEvent::kBound);
 }
 
 }  // namespace

@@ -119,6 +119,41 @@ TEST_F(CppSocket, BatchesKeepTheirOrder) {
   EXPECT_EQ(error.value(), EAGAIN);
 }
 
+TEST_F(CppSocket, ABatchKeepsItsTemporariesAndBorrowsTheRest) {
+  std::string borrowed = "before";
+  std::vector<Outgoing> batch;
+  {
+    std::vector<Outgoing> first{{kBob, borrowed}, {kBob, std::array{'a', 'b'}}};
+    for (const int size : {3, 100}) first.push_back({kBob, std::string(size, 'x')});
+    batch = first;
+  }
+  borrowed.replace(0, 6, "after!");
+  alice.send_many(batch);
+  EXPECT_EQ(bob.receive().text(), "after!");
+  EXPECT_EQ(bob.receive().text(), "ab");
+  EXPECT_EQ(bob.receive().text(), "xxx");
+  EXPECT_EQ(bob.receive().text(), std::string(100, 'x'));
+}
+
+TEST_F(CppSocket, GathersPartsIntoOneMessage) {
+  std::string body = "body";
+  alice.send(kBob, {body.data(), 2});
+  EXPECT_EQ(bob.receive().text(), "bo");
+  alice.send(kBob, {"head ", body, std::to_string(7), {body.data(), 1}});
+  EXPECT_EQ(bob.receive().text(), "head body7b");
+  alice.send(kBob, std::vector<iovec>{{body.data() + 2, 2}, {body.data(), 2}});
+  EXPECT_EQ(bob.receive().text(), "dybo");
+  alice.send(kBob, std::array<std::string_view, 2>{"a", "b"});
+  EXPECT_EQ(bob.receive().text(), "ab");
+  alice.send(kBob, std::vector<std::string>(1024, "x"));
+  EXPECT_EQ(bob.receive().text(), std::string(1024, 'x'));
+  alice.send(kBob, std::vector<Bytes>());
+  EXPECT_EQ(bob.receive().full_size, 0);
+  std::error_code error;
+  alice.send(kBob, std::vector<std::string>(1025, "x"), error);
+  EXPECT_EQ(error, std::errc::message_size);
+}
+
 TEST_F(CppSocket, ABatchStopsAtItsFirstFailure) {
   const Outgoing batch[] = {{kBob, "sent"}, {{"224.0.0.1", 1}, "multicast"}, {kBob, "not sent"}};
   std::error_code error;
