@@ -9,6 +9,7 @@ endfunction()
 foreach(name hello echo_server echo_client epoll_loop rdma_read failover)
   rds_add_example(${name} ${name}.cpp)
 endforeach()
+rds_add_example(store store/main.cpp)
 rds_add_example(echo_server_c echo_server.c)
 rds_add_example(echo_client_c echo_client.c)
 

@@ -6,14 +6,23 @@
 
 namespace {
 
-// The server's answer, or nothing once it is reported down or restarted.
+// A peer event is about an address, which outlives the server if rdsd or another program uses it
+// too. A port event is about the server's own socket.
+bool says_it_is_gone(const rds::Message& message, const rds::Address& server) {
+  if (const auto& event = message.peer_event) {
+    return event->peer == server.with_port(0) && event->state != rds::PeerEvent::kUp;
+  }
+  const auto& event = message.port_event;
+  return event && event->peer == server && event->state == rds::PortEvent::kClosed;
+}
+
+// The server's answer, or nothing once it is reported gone.
 std::optional<rds::Message> ask(rds::Socket& socket, const rds::Address& server) {
   socket.send(server, "request");
   for (;;) {
     rds::Message message = socket.receive();
     if (message.from == server) return message;
-    const auto& event = message.peer_event;
-    if (event && event->peer == server.with_port(0) && event->state != rds::PeerEvent::kUp) {
+    if (says_it_is_gone(message, server)) {
       // Otherwise the request would be delivered when the server comes back. It may have been
       // delivered already, so a request that is sent elsewhere has to be safe to repeat.
       socket.cancel(server);
@@ -28,6 +37,7 @@ int main(int argc, char** argv) try {
   if (argc < 3) throw std::invalid_argument("usage: failover LOCAL_ADDRESS SERVER_ADDRESS...");
   rds::Socket socket({argv[1], 0});
   socket.watch_peers(std::chrono::seconds(2));
+  socket.watch_ports();
   socket.set_peer_send_buffer(rds::kMaxMessage);  // A dead peer cannot fill the send buffer.
 
   for (int i = 2; i < argc; ++i) {
