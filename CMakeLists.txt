@@ -55,6 +55,7 @@ target_include_directories(rds_objects SYSTEM PUBLIC ${RDS_BOOST_INCLUDE_DIR})
 target_link_libraries(rds_objects PUBLIC Threads::Threads)
 
 add_subdirectory(transport/loop)
+add_subdirectory(transport/tls)
 add_subdirectory(transport/tcp)
 add_subdirectory(transport/rdma)
 rds_require_recent_rdma_core()

@@ -21,6 +21,11 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
+# OpenSSL is loaded only for TLS, so the list of linked libraries does not show it.
+if(RDS_HAVE_TLS)
+  string(APPEND CPACK_DEBIAN_PACKAGE_RECOMMENDS ", libssl3")
+  set(CPACK_RPM_PACKAGE_SUGGESTS openssl-libs)
+endif()
 set(CPACK_DEBIAN_PACKAGE_CONFLICTS rds-tools) # Its programs have the same names.
 
 set(CPACK_RPM_FILE_NAME RPM-DEFAULT)

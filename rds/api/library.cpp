@@ -20,6 +20,7 @@
 #include "rds/io/clock.hpp"
 #include "rds/io/process.hpp"
 #include "rds/io/unforked_memory.hpp"
+#include "transport/transports.hpp"
 
 namespace librds {
 namespace {
@@ -40,8 +41,8 @@ __attribute__((constructor(101))) void prepare_for_forks() {
       Library::handle_fork_in_child);
 }
 
-// A destructor function runs after the application's own exit handlers, which may still send.
-__attribute__((destructor)) void drain_at_exit() {
+// Runs the step with the lock, if the library has started and the lock can be had.
+void run_at_exit(void (*step)(Library&)) {
   // exit() may come from a signal handler that interrupted this very thread inside the library.
   if (LaneLock::is_held_here()) return;
   const Uncancellable uncancellable;
@@ -52,11 +53,29 @@ __attribute__((destructor)) void drain_at_exit() {
   }
   if (!lock) return;
   Library::check_descriptors();
-  Library* library = Library::current();
-  if (library == nullptr) return;
-  library->drain();
-  // Valgrind reports the memory of a thread that is still running as possibly lost.
-  if (runs_under_valgrind()) library->lane().stop_background();
+  if (Library* library = Library::current()) step(*library);
+}
+
+// A destructor function runs after the application's own exit handlers, which may still send.
+__attribute__((destructor)) void drain_at_exit() {
+  run_at_exit([](Library& library) {
+    library.drain();
+    // Valgrind reports the memory of a thread that is still running as possibly lost.
+    if (runs_under_valgrind()) library.lane().stop_background();
+  });
+}
+
+void wait_for_acks_before_tls_ends() {
+  run_at_exit([](Library& library) { library.wait_for_acks(); });
+}
+
+// The nodes' sockets include those of attached processes, and closed ones that still linger.
+void for_each_undrained(const Context& context, auto visit) {
+  for (const auto& [address, node] : context.nodes()) {
+    for (const auto& [id, socket] : node->sockets()) {
+      if (!socket->is_drained()) visit(*socket);
+    }
+  }
 }
 
 // The descriptor, and its listed duplicates. `inherited` may be null.
@@ -80,6 +99,8 @@ Result<Library*> Library::get() {
   check_descriptors();
   Result<Settings> settings = read_configured_settings();
   if (!settings.ok()) return settings.status();
+  if (Status checked = check_tls_settings(*settings); !checked.ok()) return checked;
+  call_before_tls_ends(wait_for_acks_before_tls_ends);
   Result<std::unique_ptr<Lane>> lane = Lane::start(std::move(*settings), mutex_, handle_bulk_close);
   if (!lane.ok()) return lane.status();
   return current_ = new Library(std::move(*lane));
@@ -227,7 +248,22 @@ Result<OpenSocket*> Library::identify(int fd) {
   return attach::adopt(*this, fd, *inode, inherited);
 }
 
-void Library::drain() {
+void Library::pause_while_draining() {
+  {
+    const Unlocked unlocked(mutex_);
+    std::this_thread::sleep_for(kDrainPoll);
+  }
+  lane().step();
+}
+
+bool Library::outlives_process(const Socket& socket) {
+  const attach::Host* host = existing_host();
+  const attach::Channel* channel =
+      host != nullptr ? host->find_channel(socket.label.inode) : nullptr;
+  return channel != nullptr && channel->has_sessions() && !socket.is_closed();
+}
+
+void Library::wait_for_acks() {
   Context& context = lane().context();
   lane().step();
   const Time start = context.now();
@@ -241,30 +277,9 @@ void Library::drain() {
     }
   };
   for_each_attached([](OpenSocket& socket) { socket.binding()->request_acks(); });
-
-  const auto pause = [&] {
-    {
-      const Unlocked unlocked(mutex_);
-      std::this_thread::sleep_for(kDrainPoll);
-    }
-    lane().step();
-  };
-  const auto outlives_process = [&](const Socket& socket) {
-    const attach::Host* host = existing_host();
-    const attach::Channel* channel =
-        host != nullptr ? host->find_channel(socket.label.inode) : nullptr;
-    return channel != nullptr && channel->has_sessions() && !socket.is_closed();
-  };
-  // The nodes' sockets include those of attached processes, and closed ones that still linger.
-  const auto for_each_undrained = [&](auto visit) {
-    for (const auto& [address, node] : context.nodes()) {
-      for (const auto& [id, socket] : node->sockets()) {
-        if (!socket->is_drained()) visit(*socket);
-      }
-    }
-  };
-  for_each_undrained(
-      [](Socket& socket) { static_cast<void>(try_allocating([&] { socket.request_acks(); })); });
+  for_each_undrained(context, [](Socket& socket) {
+    static_cast<void>(try_allocating([&] { socket.request_acks(); }));
+  });
   while (!lane().is_abandoned()) {
     static_cast<void>(try_allocating([&] { context.volunteer_acks(); }));
     lane().flush();
@@ -272,20 +287,25 @@ void Library::drain() {
     for_each_attached([&](const OpenSocket& socket) {
       waits |= !socket.binding()->is_drained() && lingers(socket.options.port);
     });
-    for_each_undrained([&](const Socket& socket) {
+    for_each_undrained(context, [&](const Socket& socket) {
       waits |= lingers(socket.options()) &&
                (!outlives_process(socket) || context.now() - start < kPatienceForOthersAtExit);
     });
     if (!waits) break;
-    pause();
+    pause_while_draining();
   }
+}
+
+void Library::drain() {
+  wait_for_acks();
+  Context& context = lane().context();
   for (const Time end = clock_now() + kPatienceForOthersAtExit;
        existing_host() != nullptr && !lane().is_abandoned() && !host().wind_down() &&
        clock_now() < end;) {
     lane().flush();
-    pause();
+    pause_while_draining();
   }
-  for_each_undrained([&](const Socket& socket) {
+  for_each_undrained(context, [&](const Socket& socket) {
     if (socket.options().linger_ms == 0 || outlives_process(socket)) return;
     context.log().warning("exiting with ", socket.queued().messages, " messages from ",
                           socket.local(),

@@ -35,9 +35,14 @@ class Library final : public Client {
   Result<OpenSocket*> identify(int fd);
 
   // Waits until every socket's messages are acknowledged, or it has lingered long enough.
+  void wait_for_acks();
+  // Does that, and then gives up the addresses that this process hosts.
   void drain();
 
  private:
+  void pause_while_draining();
+  bool outlives_process(const Socket& socket);
+
   explicit Library(std::unique_ptr<Lane> started);
   ~Library() override;
 

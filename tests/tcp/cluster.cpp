@@ -1,5 +1,6 @@
 #include "tests/tcp/cluster.hpp"
 
+#include <cstdlib>
 #include <stdexcept>
 
 #include "transport/tcp/transport.hpp"
@@ -13,10 +14,21 @@ constexpr std::chrono::years kWallTime{55};
 template <typename Value>
 Value or_throw(Result<Value> result) {
   if (!result.ok()) throw std::runtime_error(result.status().text());
-  return *result;
+  return std::move(*result);
 }
 
 }  // namespace
+
+std::unique_ptr<tls::Keyring> open_test_keyring(const Settings& settings, Log& log,
+                                                const FakeNetwork& network) {
+  if (!settings.uses_tls()) return nullptr;
+  const auto date = [&network, start = FakeNetwork(0).now()] {
+    using std::chrono::floor, std::chrono::seconds;
+    return floor<seconds>(std::chrono::system_clock::now()) + floor<seconds>(network.now() - start);
+  };
+  const auto cpu_time = [used = Duration()]() mutable { return used += kTlsStepCost; };
+  return or_throw(tls::open_keyring(settings, log, {date, cpu_time}));
+}
 
 Process::Process(FakeNetwork& network, const Address& address, const Settings& settings,
                  std::uint64_t seed, std::optional<Address> place)
@@ -25,7 +37,8 @@ Process::Process(FakeNetwork& network, const Address& address, const Settings& s
       host(std::make_shared<FakeHost>(network, std::vector{address})),
       context(settings, {network.now(), kWallTime + network.now().time_since_epoch(), seed},
               [this](LogLevel, std::string_view line) { log += concat(line, "\n"); }),
-      transport(make_transport(context, host)) {
+      transport(
+          make_transport(context, host, open_test_keyring(settings, context.log(), network))) {
   host->place = place;
   context.add_transport(TransportKind::kTcp, *transport);
   socket = &bind(kDataPort);
@@ -82,6 +95,13 @@ std::size_t RawStream::write_some(std::string_view bytes) {
   return std::max<std::int64_t>(send.result, 0);
 }
 
+std::int64_t RawStream::read_some(MutableBytes room) {
+  iovec piece{room.data(), room.size()};
+  Operation receive{Operation::Kind::kReceive, socket_.get(), {&piece, 1}};
+  host_->run({&receive, 1});
+  return receive.result;
+}
+
 void RawStream::write(std::string_view bytes) {
   if (write_some(bytes) != bytes.size()) throw std::runtime_error("TCP did not take all the bytes");
 }
@@ -89,14 +109,12 @@ void RawStream::write(std::string_view bytes) {
 const std::vector<TestFrame>& RawStream::frames() {
   std::array<char, 4096> buffer;
   while (!has_ended_) {
-    iovec piece{buffer.data(), buffer.size()};
-    Operation receive{Operation::Kind::kReceive, socket_.get(), {&piece, 1}};
-    host_->run({&receive, 1});
-    if (receive.result == -EAGAIN) break;
-    has_ended_ = receive.result <= 0;
+    const std::int64_t result = read_some(std::as_writable_bytes(std::span(buffer)));
+    if (result == -EAGAIN) break;
+    has_ended_ = result <= 0;
     if (has_ended_) break;
-    pending_.append(buffer.data(), receive.result);
-    bytes_read_ += receive.result;
+    pending_.append(buffer.data(), result);
+    bytes_read_ += result;
   }
   while (std::optional<TestFrame> frame = take_frame(pending_)) frames_.push_back(*frame);
   return frames_;
@@ -126,6 +144,8 @@ bool RawStream::has_ended() {
 Cluster::Cluster(std::uint64_t seed)
     : network(seed), random_(seed), scripted_(network, {kSmaller, kLarger, kThird}) {
   settings.transport = TransportMode::kTcp;
+  // This is how the tests of order and loss are run again over TLS.
+  if (const char* key = std::getenv("RDS_TLS_PSK_FILE")) settings.tls_psk_file = key;
 }
 
 Process& Cluster::start(const Address& address, std::optional<Address> place) {

@@ -11,6 +11,7 @@
 #include "rds/core/socket.hpp"
 #include "tests/tcp/fake_network.hpp"
 #include "tests/tcp/frames.hpp"
+#include "transport/tls/tls.hpp"
 
 namespace librds::tcp {
 
@@ -19,6 +20,13 @@ using namespace std::chrono_literals;
 inline const Address kSmaller = *Address::parse("10.0.0.1");
 inline const Address kLarger = *Address::parse("10.0.0.2");
 inline const Address kThird = *Address::parse("10.0.0.3");
+
+// What each step of a TLS handshake is taken to cost.
+inline constexpr Duration kTlsStepCost = 100us;
+
+// Null unless the settings ask for TLS. Its date is today's, and moves on with the network's time.
+std::unique_ptr<tls::Keyring> open_test_keyring(const Settings& settings, Log& log,
+                                                const FakeNetwork& network);
 
 // One process, with one socket at kDataPort.
 class Process : Pinned {
@@ -59,6 +67,8 @@ class RawStream {
   // Returns how much TCP took.
   std::size_t write_some(std::string_view bytes);
   void write(std::string_view bytes);
+  // Gives a result as Operation does. Not for use together with `frames`.
+  std::int64_t read_some(MutableBytes room);
   // Reads what has come, and returns all the stream's frames so far.
   const std::vector<TestFrame>& frames();
   // The payloads of those that are messages.

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kLongRun = 100'000;
 
+bool is_over_tls() { return std::getenv("RDS_TLS_PSK_FILE") != nullptr; }
+
 // Resets the streams that match, and returns whether there was one.
 bool reset_streams(const std::string& filter) {
   FILE* ss = ::popen(("ss -HKnt state established " + filter + " 2>/dev/null").c_str(), "r");
@@ -26,7 +28,8 @@ std::ptrdiff_t open_descriptors() {
 }
 
 // Passes one stream after another between two nodes, and breaks each of the first `cuts` inside a
-// frame: at every offset of a header in each direction, and then at random ones of a payload.
+// frame: at every offset of a header in each direction, and then at random ones of a payload. Over
+// TLS it takes each record for a frame.
 class CuttingProxy {
  public:
   CuttingProxy(const rds::Address& front, const rds::Address& back, const rds::Address& target)
@@ -50,6 +53,17 @@ class CuttingProxy {
   }
 
  private:
+  // The size of the frame that begins the bytes, if it is whole.
+  static std::optional<std::size_t> whole_size(Bytes bytes) {
+    constexpr std::size_t kRecordHeader = 5;
+    if (bytes.size() < (is_over_tls() ? kRecordHeader : wire::kHeaderSize)) return std::nullopt;
+    const std::size_t size =
+        is_over_tls()
+            ? kRecordHeader + 256 * std::to_integer<int>(bytes[3]) + std::to_integer<int>(bytes[4])
+            : wire::kHeaderSize + wire::decode(bytes.first<wire::kHeaderSize>()).length;
+    return size <= bytes.size() ? std::optional(size) : std::nullopt;
+  }
+
   // Returns whether it made the cut. Whatever it has read beyond that is lost, though TCP has
   // acknowledged it.
   bool pump(const TcpSocket& from, const TcpSocket& to, int frames_before_cut, std::size_t turn) {
@@ -57,18 +71,18 @@ class CuttingProxy {
     std::size_t frame_start = 0;
     for (std::string more; !(more = from.read_some()).empty();) {
       held += more;
-      while (held.size() >= frame_start + wire::kHeaderSize) {
-        const std::size_t length =
-            wire::decode(bytes_of(held).subspan(frame_start).first<wire::kHeaderSize>()).length;
-        if (held.size() < frame_start + wire::kHeaderSize + length) break;
-        if (frames_before_cut == 0 && length > 1) {
+      while (const std::optional<std::size_t> size =
+                 whole_size(bytes_of(held).subspan(frame_start))) {
+        if (frames_before_cut == 0 && *size > wire::kHeaderSize + 1) {
           const std::size_t offset =
-              turn <= wire::kHeaderSize ? turn : wire::kHeaderSize + random_() % length;
+              turn <= wire::kHeaderSize
+                  ? turn
+                  : wire::kHeaderSize + random_() % (*size - wire::kHeaderSize);
           to.write(held.substr(0, frame_start + offset));
           return true;
         }
         if (frames_before_cut > 0) --frames_before_cut;
-        frame_start += wire::kHeaderSize + length;
+        frame_start += *size;
       }
       if (!to.write(std::string_view(held).substr(0, frame_start))) break;
       held.erase(0, std::exchange(frame_start, 0));
@@ -122,11 +136,16 @@ TEST_P(TcpSystem, LosesNothingToAProxyThatCutsAtEveryOffset) {
   SharedCount bound;
   SharedCount cuts;
   SharedCount done;
-  // Host 1 takes the proxy for host 2, and host 4 takes it for host 3.
+  // Host 1 takes the proxy for host 2, and host 4 takes it for host 3. A shared key allows no such
+  // change of address, so over TLS the proxy stands between two ports of host 2.
+  const int far_host = is_over_tls() ? 2 : 4;
+  const int seen_as = is_over_tls() ? 1 : 3;
+  const rds::Address target = host(far_host, listener(1).port() + (is_over_tls() ? 1 : 0));
   Child proxy([&] {
-    CuttingProxy cutter(listener(2), host(3), listener(4));
+    CuttingProxy cutter(listener(2), host(seen_as), target);
     bound.add();
-    cutter.run(kCuts, 200, cuts);
+    // A record holds many frames.
+    cutter.run(kCuts, is_over_tls() ? 8 : 200, cuts);
   });
   const auto side = [&](int self, int peer) {
     RdsSocket socket(host(self));
@@ -144,7 +163,8 @@ TEST_P(TcpSystem, LosesNothingToAProxyThatCutsAtEveryOffset) {
   // Every stream breaks at once, which librds would answer with ever longer pauses.
   set("RDS_RECONNECT_MAX_DELAY_MS", "2");
   Child smaller([&] { side(1, 2); });
-  Child larger([&] { side(4, 3); });
+  set("RDS_TCP_PORT", std::to_string(target.port()));
+  Child larger([&] { side(far_host, seen_as); });
   EXPECT_TRUE(smaller.succeeds());
   EXPECT_TRUE(larger.succeeds());
   EXPECT_EQ(cuts.get(), kCuts);

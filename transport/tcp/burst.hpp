@@ -42,6 +42,13 @@ class Burst : Pinned {
     }
   }
 
+  // For a burst of TLS records, which holds no frames.
+  std::size_t room_for_bytes() const { return staged_.size() - staged_size_; }
+  void append_bytes(Bytes bytes) {
+    copy_bytes(bytes, staged_.data() + staged_size_);
+    staged_size_ += bytes.size();
+  }
+
   std::size_t unsent_size() const { return staged_size_ + referenced_size_ - sent_size_; }
   // Valid until the next return to the core, which may move a borrowed payload.
   std::span<iovec> unsent_pieces();

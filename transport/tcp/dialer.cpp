@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 
+#include "rds/base/allocation.hpp"
 #include "rds/core/node.hpp"
 
 namespace librds::tcp {
@@ -29,8 +30,9 @@ Status Dialer::request(Descriptor& socket) {
   return watched;
 }
 
-void Dialer::start() {
+void Dialer::start(Security* security) {
   assert(!is_dialling());
+  security_ = security;
   if (const Status status = request(first_); !status.ok()) return fail(status.code());
   budget_.count_dialling(1);
   const Duration limit = connection_.context().settings().handshake_timeout;
@@ -39,7 +41,7 @@ void Dialer::start() {
 }
 
 void Dialer::redial() {
-  if (report_answer() || !budget_.grant_spare()) return;
+  if (tls_ || report_answer() || !budget_.grant_spare()) return;
   // If this fails, the first request is still there.
   static_cast<void>(request(fresh_));
 }
@@ -55,6 +57,8 @@ Descriptor Dialer::stop() {
   budget_.count_dialling(-1);
   deadline_ = kNever;
   timer_.stop();
+  tls_.reset();
+  if (security_ != nullptr) reset_requests();
   Descriptor established;
   for (Descriptor* member : {&fresh_, &first_}) {
     Descriptor socket = std::move(*member);
@@ -82,10 +86,14 @@ bool Dialer::report_answer() {
     // The result can be read only once, so this socket must not be asked again.
     Descriptor answered = std::move(*socket);
     network_.unwatch(answered.get());
+    if (error == 0 && security_ != nullptr) {
+      secure(std::move(answered));
+      return true;
+    }
     Descriptor other = stop();
-    if (error == 0) owner_.handle_dialled(std::move(answered));
+    if (error == 0) owner_.handle_dialled({std::move(answered)});
     if (other) {
-      owner_.handle_dialled(std::move(other));
+      owner_.handle_dialled({std::move(other)});
     } else if (error != 0) {
       owner_.handle_dial_failure(error);
     }
@@ -95,8 +103,42 @@ bool Dialer::report_answer() {
 }
 
 void Dialer::fail(int error) {
-  if (Descriptor established = stop()) return owner_.handle_dialled(std::move(established));
+  if (Descriptor established = stop()) return owner_.handle_dialled({std::move(established)});
   owner_.handle_dial_failure(error);
+}
+
+// A stream that was closed in good order and without a byte would look like a plain knock.
+void Dialer::reset_requests() {
+  for (Descriptor* socket : {&first_, &fresh_}) {
+    if (*socket) network_.reset_on_close(socket->get());
+    *socket = {};
+  }
+}
+
+void Dialer::secure(Descriptor socket) {
+  reset_requests();
+  timer_.stop();
+  first_ = std::move(socket);
+  const Address& local = connection_.node().address();
+  const TlsHandshake::Plan plan{.socket = first_.get(),
+                                .ends = {local, connection_.peer(), true},
+                                .is_knock = connection_.peer() < local};
+  const auto begin = [&] {
+    tls_ = std::make_unique<TlsHandshake>(connection_.context(), network_, *security_, plan,
+                                          [this] { handle_tls_end(); });
+  };
+  if (!try_allocating(begin)) fail(ENOMEM);
+}
+
+void Dialer::handle_tls_end() {
+  std::unique_ptr<tls::Session> session = tls_->take_session();
+  const Text failure = tls_->failure();
+  Descriptor socket = std::move(first_);
+  stop();
+  if (session) return owner_.handle_dialled({std::move(socket), std::move(session)});
+  network_.reset_on_close(socket.get());
+  socket = {};
+  owner_.handle_tls_failure(failure);
 }
 
 }  // namespace librds::tcp

@@ -45,6 +45,7 @@ class FrameParser {
   void advance(std::size_t count) { payload_size_ += count; }
 
   bool is_inside_frame() const { return header_size_ > 0; }
+  Bytes header_so_far() const { return Bytes(header_).first(header_size_); }
   bool has_seen_frame() const { return has_seen_frame_; }
   // Of the latest frame that had any.
   std::uint32_t last_payload_length() const { return last_payload_length_; }

@@ -2,12 +2,18 @@
 // changes nothing in any connection, so stray bytes from a peer's address do no harm.
 //
 // A knock is read in the same way, only to see it end. It is to carry no bytes at all.
+//
+// On a node with TLS, the first byte tells whether the caller speaks it. One that does is
+// authenticated before anything else, and one that does not has to be exempt. Only then does its
+// knock count, or is its first frame read.
 #pragma once
 
 #include <boost/intrusive/set.hpp>
 
 #include "rds/core/node.hpp"
 #include "transport/tcp/backlog.hpp"
+#include "transport/tcp/established.hpp"
+#include "transport/tcp/tls_handshake.hpp"
 
 namespace librds::tcp {
 
@@ -23,6 +29,7 @@ class Handshake final : Pinned,
     kWaiting,
     kStarved,  // There was no memory to read on. The listener is called again soon.
     kComplete,
+    kKnocked,  // Only on a node with TLS
     kFailed,
   };
 
@@ -42,22 +49,34 @@ class Handshake final : Pinned,
   // Once it is complete.
   wire::Header header() const { return wire::decode(frame.bytes().first<wire::kHeaderSize>()); }
 
-  Descriptor socket;
-  Backlog frame;
+  Established stream;
+  Backlog frame;  // With TLS, also the rest of the record in which the frame ends
 
  private:
+  enum class Stage : std::uint8_t { kFirstByte, kTls, kFirstFrame, kRefusing };
+
+  void read_first_byte();
+  void refuse_as_plain();
+  void begin_tls();
+  void finish_tls();
+  void read_first_frame();
+  std::int64_t receive(MutableBytes room);
+  void explain_refusal() const;
   void handle_ready(Ready ready) override;
   void handle_timer();
   std::size_t bytes_due() const;
   bool is_well_formed() const;
   void note_progress(std::size_t count);
   void watch();
-  State stop(State state);
+  void stop(State state);
 
   TcpListener& listener_;
   Node& node_;
   Network& network_;
+  Security* security_;
   Address peer_;
+  Stage stage_ = Stage::kFirstFrame;
+  std::unique_ptr<TlsHandshake> tls_;
   State state_ = State::kWaiting;
   bool is_knock_ = false;
   bool is_counted_ = false;

@@ -21,9 +21,10 @@ constexpr Duration kPauseAfterFailedDial = 500ms;
 
 }  // namespace
 
-TcpLink::TcpLink(Batcher& batcher, SocketBudget& budget, Connection& connection)
+TcpLink::TcpLink(Batcher& batcher, SocketBudget& budget, Security* security, Connection& connection)
     : batcher_(batcher),
       budget_(budget),
+      security_(security),
       network_(batcher.network()),
       connection_(connection),
       context_(connection.context()),
@@ -44,10 +45,7 @@ LinkTraits TcpLink::traits() const {
 void TcpLink::handle_timer() {
   if (!stream_) {
     if (dialled_ || !successors_.empty()) return open_next_stream();
-    return end_attempt(concat("the peer took our knock but did not connect back to ",
-                              Endpoint{connection_.node().address(), context_.settings().tcp_port},
-                              ": NAT or a firewall may be in the way, or it refuses this address "
-                              "(RDS_ALLOW or a limit)"));
+    return handle_unanswered_knock();
   }
   review_successors();
   if (!successors_.empty()) {
@@ -80,7 +78,12 @@ void TcpLink::ask_for_socket() {
 
 void TcpLink::handle_socket_granted() {
   owes_answer_ = false;
-  dialer_.start();
+  dial();
+}
+
+void TcpLink::dial() {
+  const bool may_be_plain = security_ == nullptr || security_->is_exempt(connection_.peer());
+  dialer_.start(may_be_plain && !peer_demands_tls_ ? nullptr : security_);
 }
 
 void TcpLink::disconnect() {
@@ -92,12 +95,18 @@ void TcpLink::disconnect() {
 
 void TcpLink::stop_dialling() {
   ListHook<SocketBudget::Waiting>::unlink();
+  plain_knock_ = {};
   Descriptor established = dialer_.stop();
-  if (established && is_smaller_ && !dialled_) dialled_ = std::move(established);
+  if (established && is_smaller_ && !dialled_) dialled_ = {std::move(established)};
 }
 
-void TcpLink::handle_dialled(Descriptor socket) {
-  if (is_smaller_ && !dialled_) dialled_ = std::move(socket);
+void TcpLink::handle_dialled(Established stream) {
+  if (is_smaller_) {
+    if (!dialled_) dialled_ = std::move(stream);
+  } else if (security_ != nullptr && !stream.session && !stream_) {
+    network_.shutdown(stream.socket.get(), Shutdown::kSending);
+    plain_knock_ = std::move(stream.socket);
+  }
   if (!is_smaller_) ++context_.counters().tcp_knock_sent;
   const Duration limit = context_.settings().handshake_timeout;
   if (stream_) {
@@ -117,6 +126,27 @@ void TcpLink::handle_dial_failure(int error) {
   }
   if (is_refused && replace_if_black_holed()) return;
   if (successors_.empty()) timer_.start(kPauseAfterFailedDial);
+}
+
+void TcpLink::handle_tls_failure(std::string_view reason) {
+  // An exempt peer may have gone back to plain RDS. If it has not, it will demand TLS again.
+  peer_demands_tls_ = false;
+  if (!stream_) return end_attempt(reason);
+  if (successors_.empty()) timer_.start(kPauseAfterFailedDial);
+}
+
+void TcpLink::handle_unanswered_knock() {
+  if (const Descriptor knock = std::move(plain_knock_)) {
+    std::array<std::byte, 1> answer{};
+    SocketWire(network_, knock.get()).receive(answer);
+    peer_demands_tls_ = is_demand_for_tls(answer);
+    if (peer_demands_tls_) return end_attempt(kPeerDemandsTls);
+  }
+  end_attempt(concat("the peer took our knock but did not connect back to ",
+                     Endpoint{connection_.node().address(), context_.settings().tcp_port},
+                     ": NAT or a firewall may be in the way, or it refuses this address "
+                     "(RDS_ALLOW or a limit), or ",
+                     security_ != nullptr ? "its TLS handshake fails" : "it takes only TLS"));
 }
 
 void TcpLink::end_attempt(std::string_view reason, Connection::Failure failure) {
@@ -146,7 +176,8 @@ Text TcpLink::describe_failure(int error) const {
 
 // ---- The peer's attempts ----
 
-void TcpLink::handle_knock() {
+void TcpLink::handle_knock(bool is_secure) {
+  peer_demands_tls_ = is_secure;
   ++context_.counters().tcp_knock_received;
   if (stream_ || dialer_.is_dialling()) ++context_.counters().tcp_connect_raced;
   // Either the knock crossed our stream, or the peer has lost that without a word.
@@ -166,6 +197,7 @@ void TcpLink::hurry_answer() {
 
 void TcpLink::handle_stream(std::unique_ptr<Handshake> handshake) {
   if (refuse_if_unwelcome(*handshake)) return;
+  peer_demands_tls_ = handshake->stream.session != nullptr;
   successors_.push_back(*handshake.release());
   if (!stream_) return open_next_stream();
   timer_.start(stream_->opened() + kShortestStreamLife - context_.now());
@@ -177,7 +209,7 @@ bool TcpLink::refuse_if_unwelcome(Handshake& handshake) {
     case Connection::Welcome::kAddressTaken: refuse_taken_address(handshake); break;
     case Connection::Welcome::kNotThePeer:
       ++context_.counters().tcp_bad_stream;
-      network_.reset_on_close(handshake.socket.get());
+      network_.reset_on_close(handshake.stream.socket.get());
       break;
   }
   return true;
@@ -199,9 +231,9 @@ void TcpLink::refuse_taken_address(Handshake& handshake) {
   std::array<std::byte, wire::kHeaderSize> refusal{};
   wire::encode(wire::encode_control({wire::Control::Type::kAddressTaken, 0, connection_.peer()}),
                refusal);
-  iovec piece{refusal.data(), refusal.size()};
-  Operation send{Operation::Kind::kSend, handshake.socket.get(), {&piece, 1}};
-  network_.run({&send, 1});
+  SocketWire wire(network_, handshake.stream.socket.get());
+  tls::Session* session = handshake.stream.session.get();
+  session != nullptr ? session->write(wire, refusal) : wire.send(refusal);
 }
 
 // ---- The stream ----
@@ -211,7 +243,7 @@ void TcpLink::open_next_stream() {
   if (dialled_) {
     if (!open_stream(dialled_, {})) return;
   } else if (!successors_.empty()) {
-    if (!open_stream(successors_.front().socket, std::move(successors_.front().frame))) return;
+    if (!open_stream(successors_.front().stream, std::move(successors_.front().frame))) return;
     successors_.pop_front_and_dispose(std::default_delete<Handshake>());
   } else {
     return;
@@ -225,10 +257,10 @@ void TcpLink::open_next_stream() {
 }
 
 // If there is no memory, it takes neither argument and has the timer try again.
-bool TcpLink::open_stream(Descriptor& socket, Backlog&& already_read) {
+bool TcpLink::open_stream(Established& stream, Backlog&& already_read) {
   const bool is_open = try_allocating([&] {
     Stream::Owner& owner = *this;
-    stream_ = std::make_unique<Stream>(batcher_, connection_, owner, std::move(socket),
+    stream_ = std::make_unique<Stream>(batcher_, security_, connection_, owner, std::move(stream),
                                        std::move(already_read));
   });
   if (!is_open) timer_.start(kPauseWithoutMemory);
@@ -236,6 +268,7 @@ bool TcpLink::open_stream(Descriptor& socket, Backlog&& already_read) {
 }
 
 void TcpLink::handle_stream_end(std::string_view reason) {
+  if (stream_->was_refused_as_plain()) peer_demands_tls_ = true;
   stream_.reset();
   ListHook<SocketBudget::HasStream>::unlink();
   if (std::exchange(is_closing_idle_, false)) budget_.count_closing(-1);
@@ -250,7 +283,7 @@ void TcpLink::handle_black_hole(bool is_black_holed) {
   connection_.handle_black_hole(is_black_holed);
   if (!is_black_holed || dialer_.is_dialling() || !successors_.empty()) return;
   if (!budget_.grant_spare()) return timer_.start(kPauseAfterFailedDial);
-  dialer_.start();
+  dial();
 }
 
 // The peer's machine has just been heard from.

@@ -17,9 +17,11 @@ TcpLink& tcp_link_of(Connection& connection) { return static_cast<TcpLink&>(conn
 
 }  // namespace
 
-TcpListener::TcpListener(Batcher& batcher, SocketBudget& budget, Node& node, Descriptor socket)
+TcpListener::TcpListener(Batcher& batcher, SocketBudget& budget, Security* security, Node& node,
+                         Descriptor socket)
     : batcher_(batcher),
       budget_(budget),
+      security_(security),
       network_(batcher.network()),
       node_(node),
       socket_(std::move(socket)),
@@ -30,7 +32,7 @@ TcpListener::~TcpListener() { handshakes_.clear_and_dispose(std::default_delete<
 Status TcpListener::start() { return network_.watch(socket_.get(), {.read = true}, *this); }
 
 std::unique_ptr<Link> TcpListener::make_link(Connection& connection) {
-  return std::make_unique<TcpLink>(batcher_, budget_, connection);
+  return std::make_unique<TcpLink>(batcher_, budget_, security_, connection);
 }
 
 // ---- Accepting ----
@@ -111,7 +113,7 @@ void TcpListener::screen(Descriptor socket, const SocketAddress& name) {
   }
   const ConnectionKey key{from->address, TransportKind::kTcp};
   const bool is_knock = node_.address() < key.peer;
-  if (!(is_knock ? take_knock(key) : take_stream(key)).ok()) {
+  if (!(is_knock && security_ == nullptr ? take_knock(key) : take_stream(key)).ok()) {
     return network_.reset_on_close(socket.get());
   }
   next_handshake_->start(std::move(socket), key.peer, is_knock);
@@ -122,8 +124,16 @@ Status TcpListener::take_knock(const ConnectionKey& key) {
   const Result<Connection*> connection = node_.admit(key);
   if (!connection.ok()) return connection.status();
   handshakes_.erase_and_dispose(key.peer, std::default_delete<Handshake>());
-  tcp_link_of(**connection).handle_knock();
+  tcp_link_of(**connection).handle_knock(false);
   return {};
+}
+
+void TcpListener::take_screened_knock(Handshake& handshake) {
+  const ConnectionKey key{handshake.peer(), TransportKind::kTcp};
+  const bool is_secure = handshake.stream.session != nullptr;
+  delete &handshake;
+  const Result<Connection*> connection = node_.admit_screened(key);
+  if (connection.ok()) tcp_link_of(**connection).handle_knock(is_secure);
 }
 
 Status TcpListener::take_stream(const ConnectionKey& key) {
@@ -146,6 +156,7 @@ void TcpListener::review(const Address& peer) {
         if (!is_held_up) close_those_before(handshake);
         is_held_up = is_held_up || !pass_on(handshake);
         break;
+      case Handshake::State::kKnocked: take_screened_knock(handshake); break;
       case Handshake::State::kFailed: delete &handshake; break;
     }
   }
@@ -174,7 +185,7 @@ bool TcpListener::pass_on(Handshake& handshake) {
   if (admitted.ok()) {
     tcp_link_of(**admitted).handle_stream(std::move(owned));
   } else {
-    network_.reset_on_close(handshake.socket.get());
+    network_.reset_on_close(handshake.stream.socket.get());
   }
   return true;
 }

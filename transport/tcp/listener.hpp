@@ -1,5 +1,5 @@
 // Accepts the streams and knocks that come to one node. A knock goes to its peer's link at once,
-// and a stream when its handshake is complete.
+// and a stream when its handshake is complete. With TLS, a knock has a handshake to pass too.
 #pragma once
 
 #include "rds/core/node.hpp"
@@ -11,7 +11,9 @@ namespace librds::tcp {
 
 class TcpListener final : public Listener, Reader, ReadyObserver {
  public:
-  TcpListener(Batcher& batcher, SocketBudget& budget, Node& node, Descriptor socket);
+  // Without TLS, `security` is null.
+  TcpListener(Batcher& batcher, SocketBudget& budget, Security* security, Node& node,
+              Descriptor socket);
   ~TcpListener() override;
 
   Status start();
@@ -22,6 +24,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   // For handshakes.
   Node& node() const { return node_; }
   Network& network() const { return network_; }
+  Security* security() const { return security_; }
   // Reads one address's handshakes, and passes on or closes those that have ended.
   void review(const Address& peer);
 
@@ -37,6 +40,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   void finish_read(const Operation& operation, Bytes shared) override;
   void screen(Descriptor socket, const SocketAddress& name);
   Status take_knock(const ConnectionKey& key);
+  void take_screened_knock(Handshake& handshake);
   Status take_stream(const ConnectionKey& key);
   void close_those_before(Handshake& handshake);
   bool pass_on(Handshake& handshake);
@@ -45,6 +49,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
 
   Batcher& batcher_;
   SocketBudget& budget_;
+  Security* security_;
   Network& network_;
   Node& node_;
   Descriptor socket_;

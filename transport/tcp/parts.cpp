@@ -8,6 +8,10 @@
 namespace librds {
 
 Result<TcpParts> make_tcp_transport(Context& context, Reactor& reactor) {
+  Result<std::unique_ptr<tls::Keyring>> keyring = std::unique_ptr<tls::Keyring>();
+  if (context.settings().uses_tls()) keyring = tls::open_keyring(context.settings(), context.log());
+  if (!keyring.ok()) return keyring.status();
+
   const IoMode mode = context.settings().io;
   // Valgrind would take every byte that arrives through a ring for uninitialised.
   const bool avoids_ring = mode == IoMode::kAuto && runs_under_valgrind();
@@ -28,7 +32,8 @@ Result<TcpParts> make_tcp_transport(Context& context, Reactor& reactor) {
     context.log().info("TCP uses epoll: ", parts.io_reason);
   }
   parts.transport = tcp::make_transport(
-      context, std::make_shared<tcp::SystemNetwork>(context, reactor, std::move(ring)));
+      context, std::make_shared<tcp::SystemNetwork>(context, reactor, std::move(ring)),
+      std::move(*keyring));
   return parts;
 }
 

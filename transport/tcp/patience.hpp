@@ -9,6 +9,9 @@
 
 namespace librds::tcp {
 
+// Less than a small TCP segment is a trickle, which earns no more time.
+inline constexpr std::size_t kLeastProgress = 512;
+
 // A crowded link loses packets, and TCP then pauses for many seconds.
 inline Duration longest_pause(const Settings& settings, bool may_be_crowded) {
   constexpr int kTimeoutsOnCrowdedLink = 6;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "rds/core/node.hpp"
 #include "transport/tcp/patience.hpp"
+#include "transport/tcp/tls_handshake.hpp"
 
 namespace librds::tcp {
 namespace {
@@ -24,21 +26,26 @@ constexpr std::size_t kReadAheadOfLargePayload = 4096;
 
 }  // namespace
 
-Stream::Stream(Batcher& batcher, Connection& connection, Owner& owner, Descriptor&& socket,
-               Backlog&& already_read)
+Stream::Stream(Batcher& batcher, Security* security, Connection& connection, Owner& owner,
+               Established&& stream, Backlog&& already_read)
     : batcher_(batcher),
       network_(batcher.network()),
       connection_(connection),
       context_(connection.context()),
       owner_(owner),
-      socket_(std::move(socket)),
+      socket_(std::move(stream.socket)),
       opened_(context_.now()),
       parser_(context_.pool()),
       backlog_(std::move(already_read)),
       has_backlog_(!backlog_.bytes().empty()),
+      security_(security),
       retry_timer_(context_.timers(), [this] { handle_retry_timer(); }),
       stall_timer_(context_.timers(), [this] { handle_stall_timer(); }),
       state_timer_(context_.timers(), [this] { handle_state_timer(); }) {
+  if (stream.session) {
+    records_.emplace(*security, std::move(stream.session));
+    security->watch_over(*this);
+  }
   if (has_backlog_) retry_timer_.start({});
   update_watch();
 }
@@ -105,6 +112,7 @@ void Stream::pause_receiving(bool paused) {
 }
 
 Reader::Plan Stream::plan_read() {
+  if (records_) return {Operation::Kind::kReceive, socket_.get(), {}, Security::kMaxCiphertextRead};
   Plan plan{Operation::Kind::kReceive, socket_.get(), parser_.payload_room()};
   if (parser_.last_payload_length() >= kLargePayload || plan.own_room.size() >= kLargePayload) {
     plan.max_shared = kReadAheadOfLargePayload;
@@ -117,16 +125,36 @@ RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
   ++context_.counters().tcp_data_ready_calls;
   if (operation.result <= 0) {
     // Whoever ends a stream in good order inside its first frame does not speak RDS.
-    if (operation.result == 0 && parser_.is_inside_frame() && !parser_.has_seen_frame()) {
+    if (operation.result == 0 && parser_.is_inside_frame() && !parser_.has_seen_frame() &&
+        !was_refused_as_plain()) {
       count_as_bad();
     }
     return end(is_open() ? describe_end(static_cast<int>(-operation.result)) : Text());
   }
+  if (records_) [[unlikely]]
+    return take_records(shared);
   parser_.advance(operation.result - shared.size());
   if (!parse(shared) || !has_backlog_) return;
   backlog_.keep(shared, batcher_.read_buffer());
   if (!backlog_.return_loan()) retry_timer_.start(kShortageDelay);
   update_watch();
+}
+
+// It is a hot spot of its own, so that a plain stream's code stays as short as it was.
+RDS_HOT void Stream::take_records(Bytes ciphertext) {
+  std::optional<RecordLayer::Plaintext> plaintext =
+      records_->decrypt(ciphertext, parser_.payload_room());
+  if (!plaintext) return handle_bad_record();
+  parser_.advance(plaintext->in_own_room);
+  if (!parse(plaintext->rest) || !has_backlog_) return;
+  backlog_.keep(plaintext->rest, records_->buffer());
+  // Other streams need the buffer.
+  if (!backlog_.return_loan()) return abort("there is no memory for what the peer has sent");
+  update_watch();
+}
+
+bool Stream::awaits_rest() const {
+  return parser_.is_inside_frame() || (records_ && records_->is_inside_record());
 }
 
 // False if that ended the stream.
@@ -143,7 +171,7 @@ bool Stream::parse(Bytes& input) {
   has_backlog_ = stop != FrameParser::Stop::kNeedsInput;
   if (stop == FrameParser::Stop::kNoMemory) wait_for_memory();
   if (!parser_.has_seen_frame()) extend_greeting();
-  if (parser_.is_inside_frame() && !stall_timer_.running()) {
+  if (awaits_rest() && !stall_timer_.running()) {
     stall_timer_.start(context_.settings().handshake_timeout);
   }
   return true;
@@ -174,11 +202,17 @@ RDS_COLD void Stream::extend_greeting() {
 }
 
 void Stream::handle_stall_timer() {
-  if (!parser_.is_inside_frame() || !is_open()) return;
+  if (!awaits_rest() || !is_open()) return;
   const Duration limit =
       longest_pause(context_.settings(), is_slow_to_open_ && !parser_.has_seen_frame());
   const Duration silence = wants_input() ? context_.now() - last_input_ : Duration{};
   if (silence < limit) return stall_timer_.start(limit - silence);
+  // The peer has answered the test below, and its record is still not whole. So its length is
+  // false.
+  if (records_ && records_->note_stall() && parser_.has_seen_frame()) {
+    count_as_bad();
+    return cut("a TLS record was cut short on its way");
+  }
   // A librds that is stopped will go on, and one whose machine has gone fails to take the test.
   if (connection_.has_feature(wire::Feature::kHeartbeats)) return connection_.request_ack();
   count_as_bad();
@@ -193,7 +227,8 @@ RDS_HOT void Stream::transmit() {
     if (!burst_) burst_ = batcher_.borrow_burst();
     if (!burst_) return wait_for_memory();
 
-    const bool took_all = fill_burst();
+    const bool took_all = records_ ? fill_burst_with_records() : fill_burst(*burst_);
+    if (!is_open()) return;
     if (burst_->unsent_size() == 0) {
       batcher_.return_burst(std::move(burst_));
       return update_watch();
@@ -207,8 +242,7 @@ RDS_HOT void Stream::transmit() {
 }
 
 // True if the connection has no more frames.
-bool Stream::fill_burst() {
-  Burst& burst = *burst_;
+bool Stream::fill_burst(Burst& burst) {
   std::uint64_t sequence = 0;
   Frame frame;
   while (burst.has_room() && connection_.poll_frame(frame)) {
@@ -216,11 +250,33 @@ bool Stream::fill_burst() {
     frame.message.reset();
     sequence = std::max(sequence, frame.header.sequence);
   }
-  if (sequence != 0) {
+  // The marks count bytes on the wire, and only a kernel needs them.
+  if (sequence != 0 && !records_) {
     if (marks_.size() == marks_.capacity()) marks_.pop_back();
     marks_.push_back({bytes_written_ + burst.unsent_size(), sequence});
   }
   return burst.has_room();
+}
+
+// True if nothing is left to encrypt, or nothing more can be done for now.
+RDS_HOT bool Stream::fill_burst_with_records() {
+  if (!unencrypted_) unencrypted_ = batcher_.borrow_burst();
+  if (!unencrypted_) {
+    wait_for_memory();
+    return true;
+  }
+  while (true) {
+    const bool took_all = fill_burst(*unencrypted_);
+    if (!records_->encrypt(*unencrypted_, *burst_)) {
+      cut(concat("cannot encrypt: ", session().failure()));
+      return true;
+    }
+    if (unencrypted_->unsent_size() > 0) return false;
+    if (took_all) break;
+    unencrypted_->clear();
+  }
+  batcher_.return_burst(std::move(unencrypted_));
+  return true;
 }
 
 Operation Stream::plan_write() {
@@ -284,7 +340,9 @@ LinkInfo Stream::info() const {
           .header_bytes_due = parser_.header_bytes_due(),
           .payload_bytes_due = parser_.payload_bytes_due(),
           .bytes_written = static_cast<std::uint32_t>(bytes_written_),
-          .bytes_acknowledged = static_cast<std::uint32_t>(bytes_acknowledged())};
+          .bytes_acknowledged = static_cast<std::uint32_t>(bytes_acknowledged()),
+          .cipher = std::string(records_ ? session().cipher() : ""),
+          .peer_identity = std::string(records_ ? session().peer_identity() : "")};
 }
 
 // ---- Ending ----
@@ -296,6 +354,7 @@ RDS_COLD void Stream::drain(std::string_view reason) {
   if (has_end_reason_) connection_.set_last_error(reason);
   Writer::unlink();
   batcher_.return_burst(std::move(burst_));
+  batcher_.return_burst(std::move(unencrypted_));
   waits_for_room_ = false;
   network_.shutdown(socket_.get(), Shutdown::kSending);
   state_timer_.start(std::min<Duration>(kDrainLimit, context_.settings().handshake_timeout));
@@ -313,7 +372,29 @@ RDS_COLD void Stream::cut(std::string_view reason) {
   network_.reset_on_close(socket_.get());
 }
 
+void Stream::renew() {
+  connection_.drop("the link was renewed, because a TLS key or certificate changed or expired");
+}
+
+// In TLS 1.3 a caller hears only now that its certificate is refused.
+RDS_COLD void Stream::handle_bad_record() {
+  const Text reason = session().failure();
+  if (parser_.has_seen_frame()) {
+    count_as_bad();
+    context_.log().warning(connection_, ": ", reason);
+  } else {
+    security_->report_failure({connection_.node().address(), connection_.peer(), true}, reason);
+  }
+  has_end_reason_ = false;
+  abort(reason);
+}
+
+bool Stream::was_refused_as_plain() const {
+  return !records_ && !parser_.has_seen_frame() && is_demand_for_tls(parser_.header_so_far());
+}
+
 Text Stream::describe_end(int error) const {
+  if (was_refused_as_plain()) return kPeerDemandsTls;
   Text what = error == 0 ? concat("the peer closed the TCP stream")
                          : concat("the TCP stream broke (", errno_text(error), ")");
   if (parser_.has_seen_frame()) return what;
@@ -333,6 +414,7 @@ RDS_COLD void Stream::abort(std::string_view reason) {
 
 RDS_COLD void Stream::end(std::string_view reason) {
   batcher_.return_burst(std::move(burst_));
+  batcher_.return_burst(std::move(unencrypted_));
   owner_.handle_stream_end(has_end_reason_ ? std::string_view() : reason);
 }
 

@@ -2,6 +2,10 @@
 //
 // A kernel peer forgets a message as soon as TCP has acknowledged it, which is before this process
 // has read it. So however a stream ends, it is read to its end before it is closed.
+//
+// On a secure stream a record layer lies between the frames and the socket. The peer is then
+// librds, which sends again all that has no ack, so any trouble with a record simply ends the
+// stream.
 #pragma once
 
 #include <boost/container/static_vector.hpp>
@@ -11,11 +15,13 @@
 #include "rds/core/connection.hpp"
 #include "transport/tcp/backlog.hpp"
 #include "transport/tcp/batcher.hpp"
+#include "transport/tcp/established.hpp"
 #include "transport/tcp/frame_parser.hpp"
+#include "transport/tcp/record_layer.hpp"
 
 namespace librds::tcp {
 
-class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
+class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security::SecureLink {
  public:
   // It is called only from the stream's own events and timers, never from a member below.
   class Owner {
@@ -29,8 +35,8 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   };
 
   // `already_read` is the start of the stream, if that has been taken from the socket.
-  Stream(Batcher& batcher, Connection& connection, Owner& owner, Descriptor&& socket,
-         Backlog&& already_read);
+  Stream(Batcher& batcher, Security* security, Connection& connection, Owner& owner,
+         Established&& stream, Backlog&& already_read);
 
   void transmit();
   void pause_receiving(bool paused);
@@ -47,6 +53,8 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
 
   Time opened() const { return opened_; }
   bool is_open() const { return state_ == State::kOpen; }
+  // Whether the peer has answered our plain greeting with a demand for TLS.
+  bool was_refused_as_plain() const;
   std::uint64_t sequence_reached_peer();
   LinkInfo info() const;
 
@@ -66,6 +74,8 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   bool wants_input() const { return !is_paused_ && !has_backlog_; }
   Plan plan_read() override;
   void finish_read(const Operation& operation, Bytes shared) override;
+  void take_records(Bytes ciphertext);
+  bool awaits_rest() const;
   [[nodiscard]] bool parse(Bytes& input);
   Reply take_frame(const wire::Header& header, Bytes payload) override;
   Reply take_frame(const wire::Header& header, const MessageRef& payload) override;
@@ -77,10 +87,15 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
 
   void handle_state_timer();
 
-  bool fill_burst();
+  bool fill_burst(Burst& burst);
+  bool fill_burst_with_records();
   Operation plan_write() override;
   void finish_write(const Operation& operation) override;
   std::uint64_t bytes_acknowledged() const;
+
+  const tls::Session& session() const override { return records_->session(); }
+  void renew() override;
+  void handle_bad_record();
 
   Text describe_end(int error) const;
   void count_as_bad();
@@ -114,6 +129,10 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver {
   std::uint64_t bytes_written_ = 0;
   boost::container::static_vector<Mark, 8> marks_;
   std::uint64_t sequence_reached_peer_ = 0;
+
+  Security* security_;
+  std::optional<RecordLayer> records_;
+  std::unique_ptr<Burst> unencrypted_;  // Frames whose records did not fit into `burst_`
 
   Timer retry_timer_;
   Timer stall_timer_;

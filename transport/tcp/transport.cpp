@@ -1,5 +1,7 @@
 #include "transport/tcp/transport.hpp"
 
+#include <cassert>
+
 #include "transport/tcp/batcher.hpp"
 #include "transport/tcp/listener.hpp"
 
@@ -8,31 +10,41 @@ namespace {
 
 class TcpTransport final : public Transport {
  public:
-  TcpTransport(Context& context, std::shared_ptr<Network> network)
-      : network_(std::move(network)), batcher_(*network_), budget_(context, *network_) {}
+  TcpTransport(Context& context, std::shared_ptr<Network> network,
+               std::unique_ptr<tls::Keyring> keyring)
+      : network_(std::move(network)), batcher_(*network_), budget_(context, *network_) {
+    if (keyring) security_ = std::make_unique<Security>(context, std::move(keyring));
+  }
 
   Result<std::unique_ptr<Listener>> listen(Node& node) override {
     const Result<int> socket =
         network_->listen({node.address(), node.context().settings().tcp_port});
     if (!socket.ok()) return socket.status();
-    auto listener =
-        std::make_unique<TcpListener>(batcher_, budget_, node, Descriptor(*network_, *socket));
+    auto listener = std::make_unique<TcpListener>(batcher_, budget_, security_.get(), node,
+                                                  Descriptor(*network_, *socket));
     if (Status status = listener->start(); !status.ok()) return status;
     return std::unique_ptr<Listener>(std::move(listener));
   }
 
   void finish_transmit() override { batcher_.write(); }
 
+  std::int64_t certificate_expiry() const override {
+    return security_ ? security_->keyring().certificate_expiry().time_since_epoch().count() : 0;
+  }
+
  private:
   std::shared_ptr<Network> network_;
   Batcher batcher_;
   SocketBudget budget_;
+  std::unique_ptr<Security> security_;  // Null without TLS
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(Context& context, std::shared_ptr<Network> network) {
-  return std::make_unique<TcpTransport>(context, std::move(network));
+std::unique_ptr<Transport> make_transport(Context& context, std::shared_ptr<Network> network,
+                                          std::unique_ptr<tls::Keyring> keyring) {
+  assert(context.settings().uses_tls() == (keyring != nullptr));
+  return std::make_unique<TcpTransport>(context, std::move(network), std::move(keyring));
 }
 
 }  // namespace librds::tcp

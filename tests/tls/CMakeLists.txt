@@ -1,0 +1,44 @@
+if(NOT RDS_HAVE_TLS)
+  target_sources(tcp_unit_test PRIVATE absent_test.cpp)
+  return()
+endif()
+
+# They join the TCP tests' programs, whose fixtures they use.
+target_sources(tcp_unit_test PRIVATE intruders_test.cpp links_test.cpp settings_test.cpp)
+target_sources(tcp_system_test PRIVATE program_system_test.cpp)
+target_link_libraries(tcp_system_test PRIVATE ${CMAKE_DL_LIBS})
+if(RDS_BUILD_APPS)
+  rds_add_shell_tests()
+endif()
+
+set(key_file ${CMAKE_CURRENT_BINARY_DIR}/cluster.key)
+if(NOT EXISTS ${key_file})
+  string(RANDOM LENGTH 64 ALPHABET 0123456789abcdef key)
+  file(WRITE ${key_file} "${key}\n")
+  file(CHMOD ${key_file} PERMISSIONS OWNER_READ OWNER_WRITE)
+endif()
+
+# again_over_tls(PROGRAM LABEL PATTERN...): runs those of its cases once more, with a shared key.
+# A pattern that begins with a minus, and all after it, leave cases out.
+function(again_over_tls program label)
+  list(JOIN ARGN : filter)
+  string(REPLACE :- - filter ${filter})
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
+                       TEST_PREFIX OverTls. TEST_FILTER ${filter}
+                       PROPERTIES TIMEOUT ${case_timeout} LABELS ${label}
+                                  ENVIRONMENT RDS_TLS_PSK_FILE=${key_file}
+                                  ENVIRONMENT_MODIFICATION ${sanitizer_options})
+endfunction()
+
+# The cases that are left out play a plain peer by hand, or count what TLS changes.
+again_over_tls(tcp_unit_test unit
+               TcpPeers.* TcpPartitions.Traffic* TcpSeeds.Recovers* TcpForgetting.*
+               TcpDescriptors.APeerThatCalls* *TcpCrowd.PeersOfAStoppedReaderMakeRoom*/0
+               -*.ManyPeersShareBatches *.AHoleInTheStream* *.AHandshakeThatTrickles*
+               *.StrayBytes* *.ALateGreeting*)
+again_over_tls(tcp_system_test system
+               *.LosesNothing*/epoll *.ARestartedPeer*/epoll *.AMessageSentJustBeforeExit*/epoll
+               *.EitherAddress* *.WorksOverIpv6/epoll *.OneStreamSurvives*/epoll *.AFullSocket*/epoll
+               *.ShortSends*/uring)
+again_over_tls(attach_test system
+               *Chaos.* TakeOver.ThePeerSeesOnlyAReconnect TakeOver.ABlockedSender*)

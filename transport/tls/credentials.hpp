@@ -1,0 +1,40 @@
+// What the TLS files held at one moment, ready for handshakes. It never changes once it is made.
+#pragma once
+
+#include "transport/tls/files.hpp"
+#include "transport/tls/openssl.hpp"
+#include "transport/tls/tls.hpp"
+
+namespace librds::tls {
+
+// A digest that tells one secret from another, and does not help to find either.
+using Fingerprint = BoundedText<16>;
+
+// Empty if OpenSSL has no memory.
+Fingerprint fingerprint_of(const Secret& secret);
+Date expiry_of(const X509* certificate);
+
+struct SharedKey {
+  Secret secret;
+  Fingerprint fingerprint;
+};
+
+struct FileContents {
+  const FileSetting* file;
+  Secret contents;
+};
+
+struct Credentials {
+  // Each needs a CleanupHold and OwnErrors.
+  static Result<Credentials> from_shared_keys(const FileContents& keys);
+  static Result<Credentials> from_certificates(const FileContents& chain, const FileContents& key,
+                                               const FileContents& authorities);
+
+  const SharedKey* find_key(std::string_view fingerprint) const;
+
+  SslContext context;
+  std::vector<SharedKey> keys;  // We call with the first. Empty with certificates.
+  Date certificate_expiry;
+};
+
+}  // namespace librds::tls
