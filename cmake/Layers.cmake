@@ -2,7 +2,7 @@
 # here and those below them.
 #
 # With RDS_SEPARATE_LAYERS each layer is a target that sees no other headers, so a cycle does not
-# compile. With CMAKE_UNITY_BUILD=OFF too, neither does a missing include. The usual build joins the
+# compile. With RDS_SEPARATE_SOURCES too, neither does a missing include. The usual build joins the
 # layers instead, because a message's path crosses most of them and is faster when it is inlined.
 set(rds_layers
   "rds/base"
@@ -16,6 +16,22 @@ set(rds_layers
   "rds/host rds/lane rds/mailbox rds/attach"
   "rds/client rds/host")
 
+option(RDS_SEPARATE_SOURCES "With RDS_SEPARATE_LAYERS, compile each source by itself too" OFF)
+
+# Parsing these is most of the cost of a source that is compiled by itself.
+function(rds_precompile_system_headers target)
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(rds_system_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_include_directories(rds_system_headers SYSTEM PRIVATE ${RDS_BOOST_INCLUDE_DIR})
+  target_link_libraries(rds_system_headers PRIVATE Threads::Threads)
+  target_precompile_headers(rds_system_headers PRIVATE
+    <algorithm> <array> <atomic> <chrono> <functional> <map> <memory> <mutex> <optional> <random>
+    <set> <span> <string> <thread> <unordered_map> <vector> <boost/circular_buffer.hpp>
+    <boost/container/small_vector.hpp> <boost/intrusive/list.hpp> <boost/intrusive/set.hpp>
+    <boost/smart_ptr/intrusive_ptr.hpp>)
+  target_precompile_headers(${target} REUSE_FROM rds_system_headers)
+endfunction()
+
 # rds_separate_layers(TARGET): leaves the target only rds/api, the top layer, and links it with the
 # others.
 function(rds_separate_layers target)
@@ -24,8 +40,9 @@ function(rds_separate_layers target)
   get_target_property(includes ${target} INCLUDE_DIRECTORIES)
   list(REMOVE_ITEM includes ${PROJECT_SOURCE_DIR})
   set(is_unity ON)
-  if(DEFINED CMAKE_UNITY_BUILD)
-    set(is_unity ${CMAKE_UNITY_BUILD})
+  if(RDS_SEPARATE_SOURCES)
+    set(is_unity OFF)
+    rds_precompile_system_headers(${target})
   endif()
   file(GLOB public_headers ${PROJECT_SOURCE_DIR}/rds/*.h)
   foreach(line ${rds_layers})
@@ -50,6 +67,9 @@ function(rds_separate_layers target)
     set_target_properties(${name} PROPERTIES UNITY_BUILD ${is_unity} INCLUDE_DIRECTORIES "")
     target_include_directories(${name} PUBLIC ${view} PRIVATE ${includes})
     target_compile_definitions(${name} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    if(RDS_SEPARATE_SOURCES)
+      target_precompile_headers(${name} REUSE_FROM rds_system_headers)
+    endif()
     list(TRANSFORM line REPLACE / _)
     list(TRANSFORM line PREPEND layer_)
     target_link_libraries(${name} PUBLIC ${line} PRIVATE ${libraries})

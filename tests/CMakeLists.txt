@@ -61,3 +61,13 @@ foreach(folder ${folders})
   cmake_path(GET folder PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+# No sanitized test runs these. They are for the lab or the soak, or only have to compile.
+if(RDS_SANITIZE)
+  foreach(target cpp_strict_header imitation one-sided one-sided-kernel one_sided_objects rdma-cases
+                 rds-stress-kernel rds_static soak-node)
+    if(TARGET ${target})
+      set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+    endif()
+  endforeach()
+endif()
