@@ -183,30 +183,35 @@ static PyObject* native_send(PyObject* Py_UNUSED(module), PyObject* arguments) {
   return result;
 }
 
-static PyObject* receive_into(Scratch* scratch, int fd, bool waits) {
+static PyObject* receive_into(Scratch* scratch, int fd, double seconds) {
   Address sender;
   struct iovec piece = {scratch->bytes, sizeof scratch->bytes};
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct rds_port_event))];
-  struct msghdr message = {.msg_name = &sender.name,
+  struct mmsghdr entry = {{.msg_name = &sender.name,
                            .msg_namelen = sizeof sender.name,
                            .msg_iov = &piece,
                            .msg_iovlen = 1,
                            .msg_control = control,
-                           .msg_controllen = sizeof control};
-  const long size = WITHOUT_GIL(rds_recvmsg(fd, &message, waits ? 0 : MSG_DONTWAIT));
-  if (size < 0) return is_worth_retrying(errno) ? Py_NewRef(Py_None) : raise_last_error();
-  if (message.msg_namelen == 0) return from_notification(CMSG_FIRSTHDR(&message));
-  if ((message.msg_flags & MSG_TRUNC) != 0) {
+                           .msg_controllen = sizeof control}};
+  const bool waits = seconds > 0;
+  struct timespec timeout = {.tv_nsec = waits ? (long)(seconds * 1e9) : 0};
+  if (WITHOUT_GIL(waits ? rds_recvmmsg(fd, &entry, 1, RDS_MSG_TIMED, &timeout)
+                        : rds_recvmmsg(fd, &entry, 1, MSG_DONTWAIT, NULL)) < 0) {
+    return is_worth_retrying(errno) ? Py_NewRef(Py_None) : raise_last_error();
+  }
+  const struct msghdr* message = &entry.msg_hdr;
+  if (message->msg_namelen == 0) return from_notification(CMSG_FIRSTHDR(message));
+  if ((message->msg_flags & MSG_TRUNC) != 0) {
     return raise_os_error(EMSGSIZE, "a message was larger than this package can receive");
   }
-  sender.length = message.msg_namelen;
-  return from_datagram(scratch->bytes, size, &sender);
+  sender.length = message->msg_namelen;
+  return from_datagram(scratch->bytes, entry.msg_len, &sender);
 }
 
 static PyObject* native_receive(PyObject* Py_UNUSED(module), PyObject* arguments) {
   int fd = -1;
-  int waits = 0;
-  if (!PyArg_ParseTuple(arguments, "O&p", to_descriptor, &fd, &waits)) return NULL;
+  double seconds = 0;
+  if (!PyArg_ParseTuple(arguments, "O&d", to_descriptor, &fd, &seconds)) return NULL;
   Scratch* scratch = spare_scratch;
   if (scratch != NULL) {
     spare_scratch = scratch->next;
@@ -214,19 +219,16 @@ static PyObject* native_receive(PyObject* Py_UNUSED(module), PyObject* arguments
     scratch = malloc(sizeof *scratch);
     if (scratch == NULL) return PyErr_NoMemory();
   }
-  PyObject* result = receive_into(scratch, fd, waits);
+  PyObject* result = receive_into(scratch, fd, seconds);
   scratch->next = spare_scratch;
   spare_scratch = scratch;
   return result;
 }
 
-static PyObject* native_poll(PyObject* Py_UNUSED(module), PyObject* arguments) {
-  struct pollfd entry = {0};
+static PyObject* native_wait_writable(PyObject* Py_UNUSED(module), PyObject* arguments) {
+  struct pollfd entry = {.events = POLLOUT};
   int milliseconds = 0;
-  if (!PyArg_ParseTuple(arguments, "O&hi", to_descriptor, &entry.fd, &entry.events,
-                        &milliseconds)) {
-    return NULL;
-  }
+  if (!PyArg_ParseTuple(arguments, "O&i", to_descriptor, &entry.fd, &milliseconds)) return NULL;
   const long ready = WITHOUT_GIL(rds_poll(&entry, 1, milliseconds));
   return none_or_error(ready < 0 && errno == EINTR ? 0 : ready);
 }
@@ -394,7 +396,7 @@ static PyObject* native_reset(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(a
 static PyMethodDef functions[] = {
     {"send", native_send, METH_VARARGS},
     {"receive", native_receive, METH_VARARGS},
-    {"poll", native_poll, METH_VARARGS},
+    {"wait_writable", native_wait_writable, METH_VARARGS},
     {"cancel", native_cancel, METH_VARARGS},
     {"unacknowledged", native_unacknowledged, METH_VARARGS},
     {"open", native_open, METH_NOARGS},
@@ -430,6 +432,7 @@ PyMODINIT_FUNC PyInit__native(void) {
   PyObject* module = PyModule_Create(&definition);
   if (module == NULL || PyModule_AddIntMacro(module, SOL_RDS) < 0 ||
       PyModule_AddIntMacro(module, RDS_EXACT_POLLOUT) < 0 ||
+      PyModule_AddIntMacro(module, RDS_LINGER) < 0 ||
       PyModule_AddIntMacro(module, RDS_PEER_EVENTS) < 0 ||
       PyModule_AddIntMacro(module, RDS_PEER_SNDBUF) < 0 ||
       PyModule_AddIntMacro(module, RDS_PORT_EVENTS) < 0) {

@@ -123,7 +123,7 @@ class AsyncSocket(BoundSocket):
         self._calls += 1
         if self._calls >= CALLS_PER_YIELD:
             await self._yield()
-        while (received := self._fetched or _native.receive(self._fd, False)) is None:
+        while (received := self._fetched or _native.receive(self._fd, 0)) is None:
             self._calls = 0
             await self._receivers.wait(self._fetch)
         self._fetched = None
@@ -178,7 +178,7 @@ class AsyncSocket(BoundSocket):
         The descriptor is ready for any traffic of the process, and only a receive can tell.
         """
         try:
-            self._fetched = self._fetched or _native.receive(self._fd, False)
+            self._fetched = self._fetched or _native.receive(self._fd, 0)
         except OSError:
             return True  # A task that wakes meets the same error, and raises it to its caller.
         return self._fetched is not None

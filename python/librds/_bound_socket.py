@@ -3,7 +3,7 @@
 import math
 import struct
 import weakref
-from socket import SO_LINGER, SO_RCVBUF, SO_SNDBUF, SOL_SOCKET
+from socket import SO_RCVBUF, SO_SNDBUF, SOL_SOCKET
 
 from . import _native
 from ._messages import Address
@@ -29,7 +29,7 @@ class BoundSocket:
         send_buffer: int = 4 << 20,
         receive_buffer: int = 4 << 20,
         peer_send_buffer: int = 0,
-        linger: int | None = None,
+        linger: float | None = None,
         watch_peers: float = 0,
         watch_ports: bool = False,
     ) -> None:
@@ -38,7 +38,7 @@ class BoundSocket:
         send_buffer: sends wait while this many bytes are unacknowledged.
         receive_buffer: senders to this socket wait while this many bytes are unread.
         peer_send_buffer: like send_buffer, for each host by itself. 0 is off.
-        linger: the whole seconds that closing waits for acks. None leaves it to RDS_LINGER_MS.
+        linger: the seconds that closing waits for acks. None leaves it to RDS_LINGER_MS.
         watch_peers: reports peers, as down after this many seconds of silence. 0 is off.
         watch_ports: reports when a port that this socket sends to closes or is bound again.
         """
@@ -48,7 +48,7 @@ class BoundSocket:
             self._set(SOL_SOCKET, SO_SNDBUF, to_int("send_buffer", send_buffer))
             self._set(SOL_SOCKET, SO_RCVBUF, to_int("receive_buffer", receive_buffer))
             if linger is not None:
-                self._set(SOL_SOCKET, SO_LINGER, 1, to_int("linger", linger))
+                self._set(_native.SOL_RDS, _native.RDS_LINGER, to_int("linger", linger, 1000))
             for option, value in (
                 (_native.RDS_PEER_SNDBUF, to_int("peer_send_buffer", peer_send_buffer)),
                 (_native.RDS_PEER_EVENTS, to_int("watch_peers", watch_peers, 1000)),
@@ -87,8 +87,8 @@ class BoundSocket:
         """The number of this socket's messages that a host has not acknowledged."""
         return _native.unacknowledged(self._fd, (host, 0))
 
-    def _set(self, level: int, option: int, *values: int) -> None:
-        _native.set_option(self._fd, level, option, struct.pack(f"{len(values)}i", *values))
+    def _set(self, level: int, option: int, value: int) -> None:
+        _native.set_option(self._fd, level, option, struct.pack("i", value))
 
     def _prepare_to_wait(self) -> None:
         raise NotImplementedError

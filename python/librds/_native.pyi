@@ -4,6 +4,7 @@ from ._messages import Address, Bytes, Message, PeerEvent, PortEvent
 
 SOL_RDS: int
 RDS_EXACT_POLLOUT: int
+RDS_LINGER: int
 RDS_PEER_EVENTS: int
 RDS_PEER_SNDBUF: int
 RDS_PORT_EVENTS: int
@@ -11,10 +12,10 @@ RDS_PORT_EVENTS: int
 def send(fd: int, to: Address, data: Bytes, waits: bool, /) -> str | None:
     """Returns None if the message is queued, and otherwise why it has to be tried again."""
 
-def receive(fd: int, waits: bool, /) -> Message | PeerEvent | PortEvent | None:
-    """Returns None if nothing has come."""
+def receive(fd: int, seconds: float, /) -> Message | PeerEvent | PortEvent | None:
+    """Waits for less than one second. Returns None if nothing has come."""
 
-def poll(fd: int, events: int, milliseconds: int, /) -> None: ...
+def wait_writable(fd: int, milliseconds: int, /) -> None: ...
 def cancel(fd: int, to: Address, /) -> None: ...
 def unacknowledged(fd: int, peer: Address, /) -> int: ...
 def open() -> int: ...

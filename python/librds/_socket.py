@@ -3,8 +3,7 @@
 import errno
 import math
 import struct
-from select import POLLIN, POLLOUT
-from socket import SO_RCVTIMEO, SO_SNDTIMEO, SOL_SOCKET
+from socket import SO_SNDTIMEO, SOL_SOCKET
 from time import monotonic
 from typing import Self
 
@@ -14,8 +13,13 @@ from ._messages import Address, Bytes, Message, PeerEvent, PortEvent
 
 # No blocking call into the library lasts longer than this many seconds. A signal that comes just
 # before the call sleeps does not interrupt it, and Python runs the handler only once it returns.
-# A shorter wait uses poll instead, since the socket's timeouts are shared by all its threads.
 LONGEST_CALL = 0.25
+
+
+def seconds_until(deadline: float) -> float:
+    if math.isnan(deadline):
+        raise ValueError("the timeout is not a number")
+    return deadline - monotonic()
 
 
 class Socket(BoundSocket):
@@ -35,7 +39,9 @@ class Socket(BoundSocket):
         while (refusal := _native.send(self._fd, to, data, left >= LONGEST_CALL)) is not None:
             if left <= 0:
                 raise TimeoutError(errno.ETIMEDOUT, f"not sent within {timeout} s: {refusal}")
-            left = self._poll_if_due(POLLOUT, deadline)
+            # A send has only the socket's timeout, which could outlast this deadline.
+            if 0 < (left := seconds_until(deadline)) < LONGEST_CALL:
+                _native.wait_writable(self._fd, math.ceil(left * 1000))
 
     def receive(self, timeout: float | None = None) -> Message:
         """Waits for the next message. After `timeout` seconds it raises TimeoutError."""
@@ -48,14 +54,13 @@ class Socket(BoundSocket):
     def receive_any(self, timeout: float | None = None) -> Message | PeerEvent | PortEvent:
         """Like receive, and also returns the events that the socket watches for, in order."""
         if timeout is None:
-            while (received := _native.receive(self._fd, True)) is None:
+            while (received := _native.receive(self._fd, LONGEST_CALL)) is None:
                 pass
             return received
         left, deadline = timeout, monotonic() + timeout
-        while (received := _native.receive(self._fd, left >= LONGEST_CALL)) is None:
-            if left <= 0:
+        while (received := _native.receive(self._fd, min(left, LONGEST_CALL))) is None:
+            if (left := seconds_until(deadline)) <= 0:
                 raise TimeoutError(errno.ETIMEDOUT, f"no message came within {timeout} s")
-            left = self._poll_if_due(POLLIN, deadline)
         return received
 
     def fileno(self) -> int:
@@ -75,14 +80,4 @@ class Socket(BoundSocket):
 
     def _prepare_to_wait(self) -> None:
         timeval = struct.pack("ll", 0, int(LONGEST_CALL * 1e6))
-        for option in (SO_RCVTIMEO, SO_SNDTIMEO):
-            _native.set_option(self._fd, SOL_SOCKET, option, timeval)
-
-    def _poll_if_due(self, events: int, deadline: float) -> float:
-        """Waits here if a blocking call could outlast the deadline. Returns the seconds left."""
-        left = deadline - monotonic()
-        if math.isnan(left):
-            raise ValueError("the timeout is not a number")
-        if 0 < left < LONGEST_CALL:
-            _native.poll(self._fd, events, math.ceil(left * 1000))
-        return left
+        _native.set_option(self._fd, SOL_SOCKET, SO_SNDTIMEO, timeval)
