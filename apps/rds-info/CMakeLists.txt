@@ -1,6 +1,6 @@
 # All that needs only the C API, for the unit tests.
-add_library(rds_info_parts STATIC check_report.cpp devices.cpp options.cpp prometheus.cpp
-                                  readiness.cpp sections.cpp snapshot.cpp table.cpp)
+add_library(rds_info_parts STATIC check_report.cpp counter_meanings.cpp devices.cpp options.cpp
+                                  prometheus.cpp readiness.cpp sections.cpp snapshot.cpp table.cpp)
 target_link_libraries(rds_info_parts PUBLIC rds_tool_common)
 target_compile_definitions(rds_info_parts PRIVATE RDS_TOOL_VERSION="${PROJECT_VERSION}")
 

@@ -14,12 +14,16 @@ struct Selection {
   bool counters = false;
   bool sockets = false;
   bool connections = false;
+  bool paths = false;
   bool receive_queue = false;
   bool send_queue = false;
   bool retransmit_queue = false;
   bool nodes = false;
+  bool ports = false;
 
-  static Selection all() { return {true, true, true, true, true, true, true, true, true}; }
+  static Selection all() {
+    return {true, true, true, true, true, true, true, true, true, true, true};
+  }
   friend bool operator==(const Selection&, const Selection&) = default;
 };
 
@@ -28,6 +32,7 @@ struct Options {
   bool check = false;
   bool all = false;
   bool verbose = false;
+  bool brief = false;
   bool json = false;
   bool prometheus = false;
   Duration watch{};  // 0 prints once.

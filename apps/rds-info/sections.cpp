@@ -6,6 +6,7 @@
 #include <array>
 
 #include "apps/common/info.hpp"
+#include "apps/rds-info/counter_meanings.hpp"
 #include "apps/rds-info/table.hpp"
 
 namespace librds::tools::info {
@@ -13,7 +14,7 @@ namespace {
 
 using Style = Column::Style;
 
-// By value, since a field of a packed record cannot be referred to.
+// These take values, because a reference cannot bind to a field of a packed record.
 Cell number(std::uint64_t value) { return value; }
 Cell port(std::uint16_t network_order) { return number(ntohs(network_order)); }
 
@@ -68,9 +69,13 @@ Table tcp_table(const Snapshot& snapshot, std::size_t address_width) {
 }
 
 Table counter_table(const Snapshot& snapshot) {
-  Table table{"Counters", "counters", {{"CounterName", "name", 25}, {"Value", "value", 16}}};
+  Table table{
+      "Counters",
+      "counters",
+      {{"CounterName", "name", 25}, {"Value", "value", 16}, {"meaning", "", 0, Style::kDetail}}};
   for (const auto& counter : snapshot.counters) {
-    table.rows.push_back({printable(counter.name), number(counter.value)});
+    const std::string name = printable(counter.name);
+    table.rows.push_back({name, number(counter.value), std::string(counter_meaning(name))});
   }
   return table;
 }
@@ -101,16 +106,13 @@ Table socket_table(const Snapshot& snapshot, std::size_t address_width) {
 }
 
 struct StateWords {
-  const char* flags;
-  const char* name;
+  std::string flags;
+  std::string name;
 };
 
-StateWords state_words(const rds_info_link& link) {
-  switch (link.state) {
-    case RDS_LINK_UP: return {"--C-", "up"};
-    case RDS_LINK_CONNECTING: return {"-c--", "connecting"};
-    default: return {"----", "down"};
-  }
+StateWords state_words(bool is_up, bool is_connecting) {
+  if (is_up) return {"--C-", "up"};
+  return is_connecting ? StateWords{"-c--", "connecting"} : StateWords{"----", "down"};
 }
 
 std::string peer_kind(const rds_info_link& link) {
@@ -131,26 +133,62 @@ Table connection_table(const Snapshot& snapshot, std::size_t address_width) {
               {{"LocalAddr", "local", address_width},
                {"RemoteAddr", "remote", address_width},
                {"Tos", "tos", 4},
-               {"NextTX", "next_tx", 16},
-               {"NextRX", "next_rx", 16},
+               {"NextTX", "next_tx", 16, Style::kMinor},
+               {"NextRX", "next_rx", 16, Style::kMinor},
                {"Flgs", "flags", 4},
                {"", "state", 0, Style::kJsonOnly},
                {"Transport", "transport"},
                {"Peer", "peer", 6},
-               {"Version", "version"},
-               {"SL", "service_level"},
+               {"Version", "version", 0, Style::kMinor},
+               {"SL", "service_level", 0, Style::kMinor},
                {"Reconnects", "reconnects"},
                {"Unacked", "unacked_messages"},
                {"", "unacked_bytes", 0, Style::kJsonOnly},
-               {"LastError", "last_error", 0, Style::kLeft}}};
+               {"LastError", "", 0, Style::kLeft},
+               {"", "last_error", 0, Style::kJsonOnly},
+               {"", "error", 0, Style::kJsonOnly},
+               {"Cipher", "cipher", 0, Style::kBelow},
+               {"PeerIdentity", "peer_identity", 0, Style::kBelow}}};
   for (const auto& link : snapshot.connections) {
-    const StateWords state = state_words(link);
+    const bool is_up = link.state == RDS_LINK_UP;
+    const StateWords state = state_words(is_up, link.state == RDS_LINK_CONNECTING);
+    const std::string last_error = printable(link.last_error);
+    const std::string marked =
+        is_up && !last_error.empty() ? "(recovered) " + last_error : last_error;
     table.rows.push_back(
         {address_text(link.local, link.scope), address_text(link.remote, link.scope),
          number(link.tos), number(link.next_tx), number(link.next_rx), state.flags, state.name,
          transport_name(link), peer_kind(link), version_text(link.version),
          number(link.service_level), number(link.reconnects), number(link.unacked_messages),
-         number(link.unacked_bytes), printable(link.last_error)});
+         number(link.unacked_bytes), marked, last_error, is_up ? "" : last_error,
+         printable(link.cipher), printable(link.peer_identity)});
+  }
+  return table;
+}
+
+// Oracle's rds-info has these columns in two tables for each connection.
+Table path_table(const Snapshot& snapshot, std::size_t address_width) {
+  Table table{"RDS Paths",
+              "paths",
+              {{"LocalAddr", "local", address_width},
+               {"RemoteAddr", "remote", address_width},
+               {"Tos", "tos", 4},
+               {"Trans", "transport", 7},
+               {"P", "index", 0, Style::kMinor},
+               {"Connected@", "connected_at"},
+               {"Attempt@", "attempted_at", 0, Style::kMinor},
+               {"Reset@", "lost_at"},
+               {"Attempts", "attempts"},
+               {"RDS", "flags"},
+               {"", "state", 0, Style::kJsonOnly}}};
+  for (const auto& [connection, path] : snapshot.paths) {
+    const StateWords state = state_words((path.flags & RDS_INFO_CONNECTION_FLAG_CONNECTED) != 0,
+                                         (path.flags & RDS_INFO_CONNECTION_FLAG_CONNECTING) != 0);
+    table.rows.push_back({address_text(connection.local_addr), address_text(connection.peer_addr),
+                          number(connection.tos), printable(connection.transport),
+                          number(path.index), time_text(path.connect_time),
+                          time_text(path.attempt_time), time_text(path.reset_time),
+                          number(path.connect_attempts), state.flags, state.name});
   }
   return table;
 }
@@ -184,12 +222,35 @@ Table node_table(const Snapshot& snapshot, std::size_t address_width) {
                {"Connections", "connections"},
                {"Transports", "transports"},
                {"IO", "io", 8},
-               {"IOReason", "io_reason", 0, Style::kLeft}}};
+               {"IOReason", "io_reason", 0, Style::kLeft},
+               {"CertificateExpiry", "certificate_expiry", 0, Style::kBelow}}};
   for (const auto& node : snapshot.nodes) {
     table.rows.push_back({address_text(node.address, node.scope), number(node.pid),
                           printable(node.program), number(node.sockets), number(node.connections),
-                          printable(node.transports), printable(node.io),
-                          printable(node.io_reason)});
+                          printable(node.transports), printable(node.io), printable(node.io_reason),
+                          time_text(node.certificate_expiry)});
+  }
+  return table;
+}
+
+Table port_table(const Snapshot& snapshot, std::size_t address_width) {
+  Table table{"librds Ports",
+              "ports",
+              {{"Address", "address", address_width},
+               {"Port", "port", 5},
+               {"Bound", "bound"},
+               {"Congested", "congested"},
+               {"Unread", "unread_messages"},
+               {"UnreadBytes", "unread_bytes"},
+               {"Unacked", "unacked_messages"},
+               {"UnackedBytes", "unacked_bytes"},
+               {"Dropped", "dropped_messages"}}};
+  for (const auto& record : snapshot.ports) {
+    table.rows.push_back({address_text(record.address, record.scope), number(record.port),
+                          record.is_bound != 0, record.is_congested != 0,
+                          number(record.unread_messages), number(record.unread_bytes),
+                          number(record.unacked_messages), number(record.unacked_bytes),
+                          number(record.dropped_messages)});
   }
   return table;
 }
@@ -203,6 +264,7 @@ std::vector<Table> tables_of(const Snapshot& snapshot, const Options& options) {
   if (show.counters) tables.push_back(counter_table(snapshot));
   if (show.sockets) tables.push_back(socket_table(snapshot, width));
   if (show.connections) tables.push_back(connection_table(snapshot, width));
+  if (show.paths) tables.push_back(path_table(snapshot, width));
   if (show.receive_queue) {
     tables.push_back(
         queue_table("Receive Message Queue", "receive_queue", snapshot.receive_queue, width));
@@ -215,6 +277,7 @@ std::vector<Table> tables_of(const Snapshot& snapshot, const Options& options) {
                                  snapshot.retransmit_queue, width));
   }
   if (show.nodes) tables.push_back(node_table(snapshot, width));
+  if (show.ports) tables.push_back(port_table(snapshot, width));
   return tables;
 }
 
@@ -222,7 +285,9 @@ std::vector<Table> tables_of(const Snapshot& snapshot, const Options& options) {
 
 std::string as_text(const Snapshot& snapshot, const Options& options) {
   std::string text;
-  for (const Table& table : tables_of(snapshot, options)) text += table.to_text(options.verbose);
+  for (const Table& table : tables_of(snapshot, options)) {
+    text += table.to_text({.is_verbose = options.verbose, .is_brief = options.brief});
+  }
   return text;
 }
 

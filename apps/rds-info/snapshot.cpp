@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <array>
+#include <ctime>
+
 #include "apps/common/info.hpp"
 
 namespace librds::tools::info {
@@ -17,9 +20,11 @@ Snapshot take_snapshot(const RdsSocket& socket, const Options& options) {
   read(show.counters, RDS_INFO_COUNTERS, snapshot.counters);
   read(show.sockets, RDS6_INFO_SOCKETS, snapshot.sockets);
   read(show.connections, RDS_INFO_LINKS, snapshot.connections);
+  read(show.paths, RDS6_INFO_CONN_PATHS, snapshot.paths);
   read(show.receive_queue, RDS6_INFO_RECV_MESSAGES, snapshot.receive_queue);
   read(show.send_queue, RDS6_INFO_SEND_MESSAGES, snapshot.send_queue);
   read(show.retransmit_queue, RDS6_INFO_RETRANS_MESSAGES, snapshot.retransmit_queue);
+  read(show.ports, RDS_INFO_PORTS, snapshot.ports);
   for (const auto& node : read_info<rds_info_node>(socket, RDS_INFO_NODES)) {
     (node.io[0] == '\0' ? snapshot.silent_nodes : snapshot.nodes).push_back(node);
   }
@@ -34,6 +39,14 @@ Snapshot take_snapshot(const RdsSocket& socket, const Options& options) {
 
 std::string address_text(in6_addr address, std::uint32_t scope) {
   return Endpoint(address, 0, scope).host();
+}
+
+std::string time_text(std::int64_t seconds) {
+  const std::time_t time = seconds;
+  std::tm parts{};
+  if (seconds == 0 || ::gmtime_r(&time, &parts) == nullptr) return "";
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
 }
 
 std::string transport_name(const rds_info_link& link) {

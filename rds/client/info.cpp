@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
 #include <type_traits>
 
 #include "rds/client/client.hpp"
@@ -83,24 +84,49 @@ std::uint64_t next_tx_shown(const Connection& connection) {
   return connection.next_tx() + std::ranges::count(connection.unsent(), 0U, &Message::sequence);
 }
 
+// The kernel's name for it.
+std::string_view transport_shown(const Connection& connection) {
+  const TransportKind kind = connection.key().transport;
+  if (kind == TransportKind::kRdma) return "infiniband";
+  return kind == TransportKind::kTcp ? "tcp" : "loopback";
+}
+
+std::uint8_t flags_shown(const Connection& connection) {
+  if (connection.shown_state() == Connection::State::kUp) return RDS_INFO_CONNECTION_FLAG_CONNECTED;
+  return connection.state() == Connection::State::kDown ? 0 : RDS_INFO_CONNECTION_FLAG_CONNECTING;
+}
+
 template <typename Record>
 void add_connections(Records<Record>& records) {
   records.for_each_connection([&](const Connection& connection) {
     records.add([&](Record& record) {
-      const TransportKind transport = connection.key().transport;
       record.next_tx_seq = next_tx_shown(connection);
       record.next_rx_seq = connection.history().next_rx;
       record.laddr = AddressField{connection.node().address()};
       record.faddr = AddressField{connection.peer()};
-      put_text(record.transport, transport == TransportKind::kRdma  ? "infiniband"
-                                 : transport == TransportKind::kTcp ? "tcp"
-                                                                    : "loopback");
-      if (connection.shown_state() == Connection::State::kUp) {
-        record.flags = RDS_INFO_CONNECTION_FLAG_CONNECTED;
-      } else if (connection.state() != Connection::State::kDown) {
-        record.flags = RDS_INFO_CONNECTION_FLAG_CONNECTING;
-      }
+      put_text(record.transport, transport_shown(connection));
+      record.flags = flags_shown(connection);
       if constexpr (requires { record.tos; }) record.tos = connection.key().tos;
+    });
+  });
+}
+
+// Both of Oracle's options give this record, with IPv4 addresses mapped.
+struct [[gnu::packed]] OnePathRecord {
+  rds_info_connection_paths connection;
+  rds_path_info path;
+};
+
+// The reason for a disconnect stays 0. It indexes a list of Oracle's, which lacks librds's reasons.
+void add_paths(Records<OnePathRecord>& records) {
+  records.for_each_connection([&](const Connection& connection) {
+    records.add([&](OnePathRecord& record) {
+      record.connection.local_addr = connection.node().address().ipv6();
+      record.connection.peer_addr = connection.peer().ipv6();
+      put_text(record.connection.transport, transport_shown(connection));
+      record.connection.tos = connection.key().tos;
+      record.connection.npaths = 1;
+      record.path.flags = flags_shown(connection);
     });
   });
 }
@@ -230,6 +256,10 @@ void add_nodes(Records<rds_info_node>& records) {
       put_text(record.transports, transports.empty() ? "loop" : transports);
       put_text(record.io, tcp.io.empty() ? "epoll" : tcp.io);
       put_text(record.io_reason, tcp.io.empty() ? "RDS_TRANSPORT rules out tcp" : tcp.io_reason);
+      if (node.listener(TransportKind::kTcp) != nullptr) {
+        record.certificate_expiry =
+            node.context().transport(TransportKind::kTcp)->certificate_expiry();
+      }
     });
   });
 }
@@ -268,7 +298,39 @@ void add_links(Records<rds_info_link>& records) {
                                                                         : RDS_LINK_CONNECTING;
       record.peer_kind = static_cast<std::uint8_t>(connection.history().kind);
       put_text(record.last_error, connection.last_error());
+      put_text(record.cipher, link.cipher);
+      put_text(record.peer_identity, link.peer_identity);
     });
+  });
+}
+
+void describe_bound_port(Socket& socket, rds_info_port& record) {
+  record.is_bound = 1;
+  record.is_congested = socket.is_congested() ? 1 : 0;
+  record.unacked_messages = socket.queued().messages;
+  record.unacked_bytes = socket.queued().bytes;
+  for (const Message& message : socket.received()) {
+    if (message.peer_event != PeerEvent::kNone) continue;
+    ++record.unread_messages;
+    record.unread_bytes += message.length;
+  }
+}
+
+void add_ports(Records<rds_info_port>& records) {
+  records.for_each_node([&](const Node& node) {
+    std::map<std::uint16_t, std::uint64_t> dropped_by_port = node.dropped_by_port();
+    for (const auto& [id, socket] : node.sockets()) {
+      if (!socket->is_closed()) dropped_by_port.try_emplace(socket->local().port, 0);
+    }
+    for (const auto& port_and_dropped : dropped_by_port) {
+      records.add([&](rds_info_port& record) {
+        record.address = node.address().ipv6();
+        record.scope = node.address().scope;
+        record.port = port_and_dropped.first;
+        record.dropped_messages = port_and_dropped.second;
+        if (Socket* socket = node.find_socket(record.port)) describe_bound_port(*socket, record);
+      });
+    }
   });
 }
 
@@ -303,8 +365,11 @@ constexpr std::array kOptions{
     option<rds6_info_socket, add_sockets, false>(RDS6_INFO_SOCKETS),
     option<rds6_info_tcp_socket, add_streams, false>(RDS6_INFO_TCP_SOCKETS),
     option<rds6_info_rdma_connection, add_queue_pairs, false>(RDS6_INFO_IB_CONNECTIONS),
+    option<OnePathRecord, add_paths, true>(RDS_INFO_CONN_PATHS),
+    option<OnePathRecord, add_paths, false>(RDS6_INFO_CONN_PATHS),
     option<rds_info_node, add_nodes, false>(RDS_INFO_NODES),
     option<rds_info_link, add_links, false>(RDS_INFO_LINKS),
+    option<rds_info_port, add_ports, false>(RDS_INFO_PORTS),
 };
 
 template <typename Record>

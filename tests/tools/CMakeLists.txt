@@ -3,7 +3,7 @@ if(NOT RDS_BUILD_APPS)
 endif()
 
 rds_add_gtest(tools_test
-  SOURCES common_test.cpp info_check_test.cpp info_test.cpp ping_test.cpp
+  SOURCES common_test.cpp info_check_test.cpp info_records_test.cpp info_test.cpp ping_test.cpp
           stress_options_test.cpp stress_protocol_test.cpp stress_run_test.cpp
   LIBRARIES rds_info_parts rds_ping_parts rds_stress_parts rds_tool_common rds::rds
   LABELS unit)

@@ -1,4 +1,6 @@
 # shellcheck shell=bash
+# shellcheck source=../run/helpers.sh
+source "$SOURCE/tests/run/helpers.sh"
 
 # rds-info fetches one section after another, so while a host changes they may disagree. Wait for a
 # state that lasts, and then fetch the report that is to be checked.
@@ -18,6 +20,7 @@ test_sees_another_process() {
   expect_status 0 rds-info
   expect out "^ *$A +$B +0 +[0-9]+ +[0-9]+ --C- +tcp librds "
   expect out "^ *$B +$((PORT + 2)) +0.0.0.0 +0 "
+  expect out "^ *$B +$((PORT + 2)) +yes +(yes|no)( +[0-9]+){5}$"
   expect out "^ *$A +$! +rds-stress +2 +1 +tcp +epoll .*RDS_IO"
 
   expect_status 0 rds-info --prometheus
@@ -31,6 +34,27 @@ test_shows_why_a_connection_is_down() {
   expect_status 0 rds-info -n -s
   expect out " $C .* (----|-c--) +tcp .*nothing listens"
   expect out " $C +0 +0 +[0-9]+ +0$"
+}
+
+test_an_error_is_marked_once_it_is_over() {
+  rds-ping -i 0.1 -W 120 -I "$A" "$C" >ping.out 2>&1 &
+  eventually info_satisfies 'any(.connections[]; .error | test("nothing listens"))'
+  start_rdsd "$C"
+  eventually grep -q usec ping.out
+  expect_status 0 rds-info -n --json
+  expect_json out "last | any(.connections[]; .local == \"$A\" and .error == \"\" and .last_error != \"\")"
+  expect_status 0 rds-info -b
+  expect out '^    LastError: \(recovered\) '
+  ! grep -E '.{121}' out || fail "a line is too long"
+}
+
+test_counts_what_a_port_of_rdsd_drops() {
+  RDS_STARTUP_HOLD_MS=0 start_rdsd "$A" "$B"
+  RDS_LINGER_MS=60000 expect_status 137 rds-run unmodified "$A" --send-and-die "$B"
+  eventually info_satisfies 'any(.ports[]; .dropped_messages > 0)'
+  expect_status 0 rds-info -P --prometheus
+  expect out "^rds_port_dropped_messages_total\{address=\"$B\",port=\"4000\"\} 1$"
+  expect out "^rds_port_bound\{address=\"$B\",port=\"4000\"\} 0$"
 }
 
 test_watching_creates_no_host() {
@@ -85,7 +109,7 @@ test_check_reports_settings_and_limits() {
 
 # The passive side's control port stands for any program that listens on every address.
 test_check_finds_a_taken_port() {
-  unshare -rn true 2>/dev/null || { echo "skipped: no network namespace can be made" && exit 77; }
+  unshare -rn true 2>/dev/null || skip "no network namespace can be made"
   need nsenter
   unshare -rn rds-stress -p "$RDS_TCP_PORT" >stress.out 2>&1 &
   eventually grep -qi ":$(printf %04x "$RDS_TCP_PORT") 0*:0000 0A" "/proc/$!"/net/tcp{,6}

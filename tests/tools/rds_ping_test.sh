@@ -20,7 +20,7 @@ test_replies_and_summary() {
 test_names_and_ipv6() {
   expect_status 0 rds-ping -c 1 -W 60 -q localhost
   expect out '^--- 127.0.0.1 from 127.0.0.1 ---$'
-  grep -q '^0*1 ' /proc/net/if_inet6 || { echo "skipped: no IPv6 here" && exit 77; }
+  grep -q '^0*1 ' /proc/net/if_inet6 || skip "no IPv6 here"
   expect_status 0 rds-ping -c 1 -W 60 -6 ::1
   expect out '^   1: [0-9]+ usec$'
 }
