@@ -9,10 +9,10 @@
 
 namespace librds::tools {
 
-// Not in failure.cpp, which rds-run links without the library.
+// This cannot be in failure.cpp, because rds-run links that file without the library.
 void fail_rds_call(std::string_view action) {
   const std::string_view cause = rds_last_error();
-  // By the words, because librds's own limits give EMFILE too.
+  // This looks at the words and not at errno, because librds's own limits give EMFILE too.
   const bool lacks_descriptors = cause.ends_with(std::generic_category().message(EMFILE));
   throw Failure(
       fmt::format("{}: {}{}", action, cause, lacks_descriptors ? "; raise `ulimit -n`" : ""));

@@ -37,12 +37,12 @@ void exit_if_stuck_after_signal(std::string_view tool, Duration time_to_finish) 
       "{}: still stuck {} s after the signal; a hosting process may be stopped, see 'rds-info "
       "-H'\n",
       tool, in_seconds(patience));
-  // Detached, because closing sockets and exiting can be stuck too.
+  // The thread is never joined, because closing sockets and exiting can get stuck too.
   std::thread([stop = StopSignal(), patience, last_words = std::move(last_words)] {
     while (!stop.wait_for(std::chrono::hours(24))) {
     }
     std::this_thread::sleep_for(patience);
-    // Not stdio, whose lock the stuck thread may hold.
+    // This avoids stdio, whose lock the stuck thread may hold.
     if (pollfd output{STDERR_FILENO, POLLOUT}; poll(&output, 1, 0) > 0) {
       [[maybe_unused]] const ssize_t size = write(output.fd, last_words.data(), last_words.size());
     }

@@ -68,7 +68,7 @@ void Pinger::receive(Slot& slot) {
   }
   const Duration round_trip = Clock::now() - slot.sent_at;
   const Endpoint from(address);
-  // Anything else is data that was meant for the port's previous owner.
+  // A pong comes from port 0. Any other message was meant for this port's previous owner.
   const bool is_pong = size != 0 && from.port() == 0;
   if (!is_pong || slot.number == 0) return;
   report_.reply(slot.number, round_trip, from, !slot.waiting);
@@ -80,7 +80,7 @@ void Pinger::give_up(Slot& slot) {
   receive(slot);
   if (!slot.waiting) return;
   report_.lost(slot.number, trouble());
-  // On a new port a late pong cannot pass for the next ping's.
+  // The slot gets a new socket, so that a late pong cannot be taken for the next ping's.
   slot.socket.cancel_sent_to(options_.destination);
   slot = {open_socket()};
 }

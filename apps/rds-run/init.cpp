@@ -12,7 +12,7 @@
 namespace librds::tools::run {
 namespace {
 
-// For a process that ignores SIGTERM.
+// How long the other processes get after SIGTERM, which one of them may ignore.
 constexpr std::chrono::seconds kTimeToEnd{10};
 
 int shell_status(int status) {
@@ -27,8 +27,8 @@ int wait_for_program(pid_t program, const sigset_t& signals) {
     }
     siginfo_t signal{};
     if (::sigwaitinfo(&signals, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
-    // The terminal signals the whole process group, but tells only the session's leader of a
-    // hang-up.
+    // A signal from the terminal goes to the whole process group, so the program has it already.
+    // The exception is a hang-up, which only the session's leader gets.
     const bool has_reached_it = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
     if (!has_reached_it) ::kill(program, signal.si_signo);
   }
@@ -55,7 +55,7 @@ int run_as_init(const std::function<int()>& program) {
   sigset_t before;
   sigfillset(&all);
   ::sigprocmask(SIG_SETMASK, &all, &before);
-  // While SIGCHLD is ignored, no status is kept.
+  // If SIGCHLD stayed ignored, the kernel would discard the program's exit status.
   const auto child_action = std::signal(SIGCHLD, SIG_DFL);
   const pid_t child = ::fork();
   if (child < 0) fail_system_call("cannot start a process");

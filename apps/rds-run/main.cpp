@@ -55,7 +55,7 @@ std::string find_preload_library() {
                             path_in(RDS_INSTALLED_PRELOAD_FOLDER)));
 }
 
-// Last in the list, because a sanitizer's runtime has to be first.
+// The library goes last in the list, because a sanitizer's runtime has to be first.
 void add_to_preload(const std::string& library) {
   const char* setting = std::getenv("LD_PRELOAD");
   const std::string before = setting != nullptr ? setting : "";
@@ -74,7 +74,7 @@ void let_address_sanitizer_start() {
            fmt::format("{}{}{}", kOption, before.empty() ? "" : ":", before).c_str(), 1);
 }
 
-// Sets `status` to what a failure is to give.
+// Also sets `status` when it throws, because run_tool would turn every failure into status 1.
 int run(Arguments arguments, int& status) try {
   const Arguments command = parse_command(arguments);
   if (command.empty()) return status = 0;

@@ -17,7 +17,7 @@
 namespace librds::tools::run {
 namespace {
 
-// The kernel follows no more scripts that interpret scripts.
+// A script's interpreter may be a script too. The kernel follows such a chain no further.
 constexpr int kMostInterpreters = 5;
 
 [[noreturn]] void fail_to_run(const std::string& name, int code) {
@@ -63,7 +63,7 @@ std::string script_interpreter(const std::string& path) {
 bool uses_loader(const std::string& path, const ElfW(Ehdr) & header) {
   for (unsigned i = 0; i < header.e_phnum; ++i) {
     const auto segment = read_at<ElfW(Phdr)>(path, header.e_phoff + i * header.e_phentsize);
-    // A damaged file is for exec to refuse.
+    // A damaged file passes here, because exec will refuse it with a better error.
     if (!segment || segment->p_type == PT_INTERP) return true;
   }
   // The loader itself can be run, with a program as its argument.
