@@ -1,5 +1,5 @@
-// The settings, io_uring and locked memory are put to the library's own code, so that the answers
-// are the ones that a program will get.
+// The library's own code checks the settings, the TLS files, io_uring and locked memory, so that
+// the answers are the ones that a program will get.
 #include "apps/rds-info/examine.hpp"
 
 #include <gnu/libc-version.h>
@@ -14,6 +14,8 @@
 #include "apps/rds-info/devices.hpp"
 #include "rds/base/settings.hpp"
 #include "transport/tcp/uring.hpp"
+#include "transport/tls/tls.hpp"
+#include "transport/transports.hpp"
 
 #ifdef RDS_HAVE_RDMA
 #include <infiniband/verbs.h>
@@ -33,6 +35,33 @@ void examine_system(Machine& machine) {
   machine.page_size = ::sysconf(_SC_PAGESIZE);
 }
 
+Tls examine_tls(const Settings& settings) {
+  Tls found{.has_exempt_ranges = !settings.tls_exempt.empty()};
+  if (const Status checked = check_tls_settings(settings); !checked.ok()) {
+    found.error = checked.text();
+    return found;
+  }
+  if (!settings.uses_tls()) return found;
+  if (settings.host == HostMode::kNever) {
+    found.mode = Tls::Mode::kDemandedOfHost;
+    return found;
+  }
+  found.mode = settings.tls_psk_file.empty() ? Tls::Mode::kCertificates : Tls::Mode::kSharedKey;
+  const Time now;
+  Log log(
+      LogLevel::kWarning,
+      [&found](LogLevel, std::string_view line) { found.warnings.emplace_back(line); }, now);
+  const auto keyring = tls::open_keyring(settings, log);
+  if (!keyring.ok()) {
+    found.error = keyring.status().text();
+    return found;
+  }
+  const tls::Date expiry = (*keyring)->certificate_expiry();
+  found.certificate_expiry = expiry.time_since_epoch().count();
+  found.certificate_time_left = expiry - (*keyring)->clocks().date();
+  return found;
+}
+
 void examine_settings(Machine& machine) {
   for (const std::string_view name : setting_names()) {
     if (const auto variable = setting::find(process_environment(), name)) {
@@ -49,6 +78,7 @@ void examine_settings(Machine& machine) {
   machine.allows_uring = settings.io != IoMode::kEpoll;
   machine.requires_uring = settings.io == IoMode::kUring;
   machine.tcp_port = settings.tcp_port;
+  if (read.ok()) machine.tls = examine_tls(settings);
 }
 
 #ifdef RDS_HAVE_RDMA

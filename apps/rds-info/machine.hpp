@@ -1,6 +1,7 @@
 // What --check learns about the machine, before anything is judged.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -31,6 +32,23 @@ struct Device {
   std::vector<std::pair<std::string, std::uint64_t>> limits;
 };
 
+// What the library makes of the RDS_TLS_* settings and their files.
+struct Tls {
+  enum class Mode : std::uint8_t {
+    kOff,
+    kDemandedOfHost,  // A process that never hosts reads no key.
+    kSharedKey,
+    kCertificates,
+  };
+
+  Mode mode = Mode::kOff;
+  bool has_exempt_ranges = false;
+  std::string error;
+  std::vector<std::string> warnings;
+  std::int64_t certificate_expiry = 0;  // In seconds since 1970
+  std::chrono::seconds certificate_time_left{};
+};
+
 struct Machine {
   std::string kernel;
   std::string architecture;
@@ -46,6 +64,7 @@ struct Machine {
   bool allows_uring = true;
   bool requires_uring = false;
   std::uint16_t tcp_port = 0;
+  Tls tls;
 
   bool is_built_with_rdma = false;
   std::vector<Device> devices;

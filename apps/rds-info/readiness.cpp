@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "apps/rds-info/snapshot.hpp"
+
 namespace librds::tools::info {
 namespace {
 
@@ -17,6 +19,7 @@ constexpr std::uint64_t kKib = 1024;
 constexpr std::uint64_t kLeastLockable = 64 * kKib;
 constexpr std::uint64_t kAmpleLockable = 8192 * kKib;
 constexpr std::uint64_t kAmpleDescriptors = 1024;
+constexpr std::chrono::days kTimeToRenew{14};
 constexpr std::uint16_t kKernelTcpPort = 16385;
 
 bool has_failure(const Findings& findings) {
@@ -45,6 +48,42 @@ Findings judge_settings(const Machine& machine) {
   return {{"settings", kOk,
            machine.settings.empty() ? "all are at their defaults"
                                     : fmt::format("{} set, and valid", machine.settings.size())}};
+}
+
+Finding judge_certificate(const Tls& tls) {
+  const std::string date = time_text(tls.certificate_expiry);
+  const std::string remedy = "put a new certificate in RDS_TLS_CERT_FILE; no restart is needed";
+  if (tls.certificate_time_left < std::chrono::seconds::zero()) {
+    return {"tls", kFailed, "the certificate expired at " + date, remedy};
+  }
+  if (tls.certificate_time_left < kTimeToRenew) {
+    return {"tls", kWarning, "the certificate expires soon, at " + date, remedy};
+  }
+  return {"tls", kOk, "the certificate and its key can be used until " + date};
+}
+
+Finding judge_tls_mode(const Tls& tls) {
+  if (!tls.error.empty()) return {"tls", kFailed, tls.error, "correct the variable or its file"};
+  switch (tls.mode) {
+    case Tls::Mode::kSharedKey: return {"tls", kOk, "the shared key can be used"};
+    case Tls::Mode::kCertificates: return judge_certificate(tls);
+    case Tls::Mode::kDemandedOfHost:
+      return {"tls", kSkipped, "with RDS_HOST=never only the address's host reads the keys",
+              "run this check with that process's user and settings"};
+    case Tls::Mode::kOff: break;
+  }
+  return {"tls", kSkipped, "it is not set, so links are neither authenticated nor encrypted"};
+}
+
+Findings judge_tls(const Machine& machine) {
+  if (!machine.settings_error.empty()) return {};
+  Findings findings{judge_tls_mode(machine.tls)};
+  // The library's warnings would repeat the failure.
+  if (has_failure(findings)) return findings;
+  for (const std::string& warning : machine.tls.warnings) {
+    findings.push_back({"tls", kWarning, warning, "correct the file"});
+  }
+  return findings;
 }
 
 Finding judge_file(const std::string& file, int error, std::string_view module) {
@@ -163,6 +202,12 @@ bool judge_rdma(const Machine& machine, Findings& findings) {
     findings.push_back({"rdma", kSkipped, "RDS_TRANSPORT leaves it out"});
     return false;
   }
+  if (machine.tls.mode != Tls::Mode::kOff && !machine.tls.has_exempt_ranges) {
+    findings.push_back({"rdma", machine.allows_tcp ? kSkipped : kFailed,
+                        "RDMA is not encrypted, so with TLS no peer may use it",
+                        "list the addresses of a trusted fabric in RDS_TLS_EXEMPT"});
+    return false;
+  }
   Findings devices = judge_devices(machine);
   const bool has_device = !has_failure(devices);
   Findings rest{judge_rdma_module(machine), judge_locked_memory(machine)};
@@ -228,6 +273,7 @@ Finding firewall_reminder(const Machine& machine, bool has_rdma) {
 Readiness judge(const Machine& machine) {
   Readiness readiness{judge_settings(machine)};
   Findings& findings = readiness.findings;
+  append(findings, judge_tls(machine));
   const bool has_rdma = judge_rdma(machine, findings);
   if (machine.allows_tcp) {
     append(findings, {judge_tcp_port(machine), judge_descriptors(machine), judge_uring(machine)});

@@ -1,4 +1,4 @@
-// Holds a machine against what docs/rdma.md and docs/tcp.md ask of it.
+// Compares a machine with what docs/rdma.md, docs/tcp.md and docs/security.md ask of it.
 #pragma once
 
 #include "apps/rds-info/machine.hpp"

@@ -40,6 +40,32 @@ TEST(InfoCheck, FindsNothingAmissOnAReadyMachine) {
   EXPECT_EQ(outcome_of(ready_machine()), "rdma tcp");
 }
 
+TEST(InfoCheck, JudgesTheTlsFilesAndTheCertificatesAge) {
+  using std::chrono::days;
+  Machine machine = ready_machine();
+  machine.tls = {.mode = Tls::Mode::kCertificates, .has_exempt_ranges = true};
+  for (const auto& [left, outcome] : {std::pair{days(14), "rdma tcp"},
+                                      {days(13), "warning tls; rdma tcp"},
+                                      {days(-1), "failed tls;"}}) {
+    machine.tls.certificate_time_left = left;
+    EXPECT_EQ(outcome_of(machine), outcome);
+  }
+  machine.tls.mode = Tls::Mode::kSharedKey;
+  EXPECT_EQ(outcome_of(machine), "rdma tcp");
+  machine.tls.warnings = {"everyone can read it"};
+  EXPECT_EQ(outcome_of(machine), "warning tls; rdma tcp");
+  machine.tls.error = "the key is too short";
+  EXPECT_EQ(outcome_of(machine), "failed tls;");
+}
+
+TEST(InfoCheck, TlsRulesOutRdmaUnlessSomeRangeIsExempt) {
+  Machine machine = ready_machine();
+  machine.tls.mode = Tls::Mode::kSharedKey;
+  EXPECT_EQ(outcome_of(machine), "tcp");
+  machine.allows_tcp = false;
+  EXPECT_EQ(outcome_of(machine), "failed rdma;");
+}
+
 TEST(InfoCheck, AnUnusableDeviceFailsOnlyWhereRdmaIsRequired) {
   const std::pair<std::string, void (*)(Machine&)> faults[] = {
       {"rdma_build", [](Machine& m) { m.is_built_with_rdma = false; }},
