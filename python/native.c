@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <rds/testing.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -27,6 +28,15 @@
     outcome;                                     \
   })
 
+// Also counts the call, so that no other thread closes the descriptor under it.
+#define ON_SOCKET(fd, call)                 \
+  __extension__({                           \
+    ++calls_under_way[fd];                  \
+    const long counted = WITHOUT_GIL(call); \
+    --calls_under_way[fd];                  \
+    counted;                                \
+  })
+
 typedef struct {
   union rds_peer_address name;
   socklen_t length;
@@ -38,6 +48,8 @@ typedef struct Scratch {
   char bytes[2 << 20];
 } Scratch;
 
+static unsigned* calls_under_way;  // By descriptor
+static int descriptor_limit;
 static Scratch* spare_scratch;  // A list, with one for each receive that has run at the same time.
 static Address last_sender;     // Most messages come from where the last one came.
 static PyObject* last_sender_tuple;
@@ -66,15 +78,17 @@ static PyObject* int_or_error(long result) {
 }
 
 static bool is_worth_retrying(int code) {
-  return code == EAGAIN || code == ENOBUFS || code == ETIMEDOUT || code == EINTR;
+  return code == EAGAIN || code == ENOBUFS || code == ETIMEDOUT || code == EINTR ||
+         code == ECANCELED;
 }
 
 // ---- Conversions. Those for arguments return 0 after raising, as "O&" wants. ----
 
 static int to_descriptor(PyObject* object, int* fd) {
   *fd = (int)PyLong_AsLong(object);
-  if (*fd < 0 && PyErr_Occurred() == NULL) raise_os_error(EBADF, "the socket is closed");
-  return *fd >= 0;
+  if (*fd >= 0 && *fd < descriptor_limit) return 1;
+  if (PyErr_Occurred() == NULL) raise_os_error(EBADF, "the socket is closed");
+  return 0;
 }
 
 static int to_port(PyObject* object, uint16_t* port) {
@@ -175,8 +189,8 @@ static PyObject* native_send(PyObject* Py_UNUSED(module), PyObject* arguments) {
   if (!PyArg_ParseTuple(arguments, "O&O&y*p", to_descriptor, &fd, to_address, &to, &data, &waits)) {
     return NULL;
   }
-  const long sent = WITHOUT_GIL(
-      rds_sendto(fd, data.buf, data.len, waits ? 0 : MSG_DONTWAIT, &to.name.any, to.length));
+  const long sent = ON_SOCKET(
+      fd, rds_sendto(fd, data.buf, data.len, waits ? 0 : MSG_DONTWAIT, &to.name.any, to.length));
   PyObject* result = sent < 0 && is_worth_retrying(errno) ? PyUnicode_FromString(rds_last_error())
                                                           : none_or_error(sent);
   PyBuffer_Release(&data);
@@ -195,8 +209,8 @@ static PyObject* receive_into(Scratch* scratch, int fd, double seconds) {
                            .msg_controllen = sizeof control}};
   const bool waits = seconds > 0;
   struct timespec timeout = {.tv_nsec = waits ? (long)(seconds * 1e9) : 0};
-  if (WITHOUT_GIL(waits ? rds_recvmmsg(fd, &entry, 1, RDS_MSG_TIMED, &timeout)
-                        : rds_recvmmsg(fd, &entry, 1, MSG_DONTWAIT, NULL)) < 0) {
+  if (ON_SOCKET(fd, waits ? rds_recvmmsg(fd, &entry, 1, RDS_MSG_TIMED, &timeout)
+                          : rds_recvmmsg(fd, &entry, 1, MSG_DONTWAIT, NULL)) < 0) {
     return is_worth_retrying(errno) ? Py_NewRef(Py_None) : raise_last_error();
   }
   const struct msghdr* message = &entry.msg_hdr;
@@ -229,7 +243,7 @@ static PyObject* native_wait_writable(PyObject* Py_UNUSED(module), PyObject* arg
   struct pollfd entry = {.events = POLLOUT};
   int milliseconds = 0;
   if (!PyArg_ParseTuple(arguments, "O&i", to_descriptor, &entry.fd, &milliseconds)) return NULL;
-  const long ready = WITHOUT_GIL(rds_poll(&entry, 1, milliseconds));
+  const long ready = ON_SOCKET(entry.fd, rds_poll(&entry, 1, milliseconds));
   return none_or_error(ready < 0 && errno == EINTR ? 0 : ready);
 }
 
@@ -238,7 +252,7 @@ static PyObject* native_cancel(PyObject* Py_UNUSED(module), PyObject* arguments)
   Address to;
   if (!PyArg_ParseTuple(arguments, "O&O&", to_descriptor, &fd, to_address, &to)) return NULL;
   return none_or_error(
-      WITHOUT_GIL(rds_setsockopt(fd, SOL_RDS, RDS_CANCEL_SENT_TO, &to.name, to.length)));
+      ON_SOCKET(fd, rds_setsockopt(fd, SOL_RDS, RDS_CANCEL_SENT_TO, &to.name, to.length)));
 }
 
 static PyObject* native_unacknowledged(PyObject* Py_UNUSED(module), PyObject* arguments) {
@@ -247,14 +261,24 @@ static PyObject* native_unacknowledged(PyObject* Py_UNUSED(module), PyObject* ar
   if (!PyArg_ParseTuple(arguments, "O&O&", to_descriptor, &fd, to_address, &peer)) return NULL;
   struct rds_peer_unacked query = {.peer = peer.name};
   socklen_t length = sizeof query;
-  const long result = WITHOUT_GIL(rds_getsockopt(fd, SOL_RDS, RDS_PEER_UNACKED, &query, &length));
+  const long result = ON_SOCKET(fd, rds_getsockopt(fd, SOL_RDS, RDS_PEER_UNACKED, &query, &length));
   return int_or_error(result < 0 ? result : (long)query.messages);
 }
 
 // ---- A socket's life ----
 
 static PyObject* native_open(PyObject* Py_UNUSED(module), PyObject* Py_UNUSED(arguments)) {
-  return int_or_error(WITHOUT_GIL(rds_socket(AF_RDS, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)));
+  const int fd = (int)WITHOUT_GIL(rds_socket(AF_RDS, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  if (fd >= descriptor_limit) {
+    unsigned* larger = reallocarray(calls_under_way, fd + 1, sizeof *larger);
+    if (larger == NULL) {
+      WITHOUT_GIL(rds_close(fd));
+      return PyErr_NoMemory();
+    }
+    calls_under_way = larger;
+    while (descriptor_limit <= fd) larger[descriptor_limit++] = 0;
+  }
+  return int_or_error(fd);
 }
 
 static PyObject* native_set_option(PyObject* Py_UNUSED(module), PyObject* arguments) {
@@ -291,9 +315,30 @@ static PyObject* native_loop_descriptor(PyObject* Py_UNUSED(module), PyObject* s
   return int_or_error(result < 0 ? result : descriptor);
 }
 
+// A forked child has none of the threads that were making calls.
+static void forget_calls(void) {
+  for (int fd = 0; fd < descriptor_limit; ++fd) calls_under_way[fd] = 0;
+}
+
+static int wake_and_pause(int fd) {
+  const int any = 1;
+  rds_setsockopt(fd, SOL_RDS, RDS_WAKE_RECEIVERS, &any, sizeof any);
+  return usleep(1000);
+}
+
+// A call that has let go of the GIL may not have reached the library yet, and would find whichever
+// socket gets the number next. Every call is short, and no new one begins. The bound is for daemon
+// threads at exit, which never come back.
+static void wait_for_calls(int fd) {
+  for (int waited_ms = 0; calls_under_way[fd] > 0 && waited_ms < 2000; ++waited_ms) {
+    WITHOUT_GIL(wake_and_pause(fd));
+  }
+}
+
 static PyObject* native_close(PyObject* Py_UNUSED(module), PyObject* socket) {
   int fd = -1;
   if (!to_descriptor(socket, &fd)) return NULL;
+  wait_for_calls(fd);
   return none_or_error(WITHOUT_GIL(rds_close(fd)));
 }
 
@@ -423,6 +468,7 @@ static PyMethodDef functions[] = {
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "librds._native", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit__native(void) {
+  if (pthread_atfork(NULL, NULL, forget_calls) != 0) return PyErr_NoMemory();
   messages_module = PyImport_ImportModule("librds._messages");
   if (messages_module == NULL) return NULL;
   message_type = PyObject_GetAttrString(messages_module, "Message");

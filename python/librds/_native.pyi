@@ -1,4 +1,8 @@
-"""The C calls. A descriptor of -1 raises EBADF, and no call is repeated after a signal."""
+"""The C calls. A descriptor of -1 raises EBADF, and no call is repeated after a signal.
+
+Another thread may run, and close the socket, at any Python call. So make none between reading a
+descriptor and passing it here.
+"""
 
 from ._messages import Address, Bytes, Message, PeerEvent, PortEvent
 

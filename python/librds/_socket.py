@@ -41,7 +41,8 @@ class Socket(BoundSocket):
                 raise TimeoutError(errno.ETIMEDOUT, f"not sent within {timeout} s: {refusal}")
             # A send has only the socket's timeout, which could outlast this deadline.
             if 0 < (left := seconds_until(deadline)) < LONGEST_CALL:
-                _native.wait_writable(self._fd, math.ceil(left * 1000))
+                milliseconds = math.ceil(left * 1000)
+                _native.wait_writable(self._fd, milliseconds)
 
     def receive(self, timeout: float | None = None) -> Message:
         """Waits for the next message. After `timeout` seconds it raises TimeoutError."""
@@ -57,10 +58,11 @@ class Socket(BoundSocket):
             while (received := _native.receive(self._fd, LONGEST_CALL)) is None:
                 pass
             return received
-        left, deadline = timeout, monotonic() + timeout
-        while (received := _native.receive(self._fd, min(left, LONGEST_CALL))) is None:
+        seconds, deadline = min(timeout, LONGEST_CALL), monotonic() + timeout
+        while (received := _native.receive(self._fd, seconds)) is None:
             if (left := seconds_until(deadline)) <= 0:
                 raise TimeoutError(errno.ETIMEDOUT, f"no message came within {timeout} s")
+            seconds = min(left, LONGEST_CALL)
         return received
 
     def fileno(self) -> int:

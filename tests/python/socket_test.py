@@ -1,5 +1,6 @@
 """The blocking socket, and what both kinds share."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -155,6 +156,40 @@ def test_waiting_releases_the_gil_and_closing_ends_it():
                 waiting.result()
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("timeout", [None, 0.2])
+def test_closing_ends_a_waiting_send_and_frees_the_port(timeout):
+    a, _full = Socket(A), Socket(B, receive_buffer=4096)
+    fill(a, B)
+    started = threading.Event()
+
+    def send_until_closed():
+        started.set()
+        for _ in range(1000):
+            with contextlib.suppress(TimeoutError):
+                a.send(B, b"", timeout)
+
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(send_until_closed)
+        started.wait()
+        a.close()
+        Socket(A).close()
+        with fails_with("EBADF", "closed"):
+            sending.result()
+
+
+def test_a_receive_that_races_with_a_close_never_reads_the_next_socket():
+    with ThreadPoolExecutor() as pool:
+        for _ in range(100):
+            old = Socket(A)
+            receiving = pool.submit(old.receive)
+            time.sleep(0)
+            old.close()
+            with Socket(A) as new:
+                new.send(A, b"for the new one")
+                with fails_with("EBADF", "closed"):
+                    receiving.result()
 
 
 def test_a_signal_handler_runs_during_a_wait_and_may_end_it():
