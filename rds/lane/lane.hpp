@@ -4,6 +4,12 @@
 // itself. Each of its rounds extends a short lease. The background thread stays off the descriptors
 // while the lease runs, and takes over when it lapses; so nothing ever waits for the application's
 // next call. One lock guards everything, and every method needs it unless it says otherwise.
+//
+// Invariants:
+// - At most one waiting caller drives, and only while it holds the lock does anything run.
+// - Whoever sleeps on the reactor has just had `prepare_to_sleep` succeed, so new work wakes it.
+// - The background thread runs a round between the end of a lease and its next sleep.
+// - This lock comes before a mailbox's mutex. A thread gives it up before it waits for one.
 #pragma once
 
 #include <atomic>
