@@ -5,6 +5,7 @@
 
 #include "rds/api/c_boundary.hpp"
 #include "rds/api/library.hpp"
+#include "transport/transports.hpp"
 
 namespace librds {
 namespace {
@@ -56,17 +57,24 @@ Status set_setting_from_code(const char* name, const char* value) {
   return {};
 }
 
+Result<Settings> read_and_check(Environment environment) {
+  Result<Settings> settings = read_settings(environment);
+  if (!settings.ok()) return settings;
+  if (Status checked = check_tls_settings(*settings, environment); !checked.ok()) return checked;
+  return settings;
+}
+
 }  // namespace
 
 Result<Settings> read_configured_settings() {
-  if (settings_from_code == nullptr) return read_settings();
+  if (settings_from_code == nullptr) return read_and_check(process_environment());
   std::vector<const char*> entries;
   for (const auto& [name, entry] : *settings_from_code) entries.push_back(entry.c_str());
   for (const char* entry : process_environment()) {
     const std::string_view name = without_long_prefix(setting::Variable::from(entry).name);
     if (!settings_from_code->contains(name)) entries.push_back(entry);
   }
-  return read_settings(entries);
+  return read_and_check(entries);
 }
 
 }  // namespace librds

@@ -99,7 +99,6 @@ Result<Library*> Library::get() {
   check_descriptors();
   Result<Settings> settings = read_configured_settings();
   if (!settings.ok()) return settings.status();
-  if (Status checked = check_tls_settings(*settings); !checked.ok()) return checked;
   call_before_tls_ends(wait_for_acks_before_tls_ends);
   Result<std::unique_ptr<Lane>> lane = Lane::start(std::move(*settings), mutex_, handle_bulk_close);
   if (!lane.ok()) return lane.status();

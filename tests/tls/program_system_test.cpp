@@ -66,6 +66,14 @@ TEST_P(TlsProgram, LoadsOpensslOnlyForTls) {
   }
 }
 
+TEST_P(TlsProgram, ABlankKeyFileFromCodeIsRefusedToo) {
+  run_alone([] {
+    ASSERT_EQ(rds_set_setting("RDS_TLS_PSK_FILE", ""), 0);
+    EXPECT_EQ(rds_socket(AF_RDS, SOCK_SEQPACKET, 0), -1);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "set but blank", rds_last_error());
+  });
+}
+
 TEST_P(TlsProgram, KeepsItsOwnOpensslErrors) {
   use_key();
   run_pair([&](RdsSocket& socket, const rds::Address& peer) {
@@ -124,14 +132,23 @@ TEST_P(TlsProgram, KeepsItsLinksAfterShuttingOpensslDown) {
 }
 
 TEST_P(TlsProgram, AForkedChildHostsAnAddressOfItsOwn) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan lets no child of a process with threads start one";
+#endif
   use_key();
+  set("RDS_LINGER_MS", "0");
   run_alone([] {
     RdsSocket parent(host(2));
-    Child child([] {
+    SharedCount parent_has_all;
+    Child child([&] {
       RdsSocket socket(host(1));
       Exchange{.count = 100}.run(socket, host(2));
+      EXPECT_TRUE(parent_has_all.reaches(1));
+      // A leak checker would report the parent's background thread, which a child does not have.
+      ::_exit(HasFailure());
     });
     Exchange{.count = 100}.run(parent, host(1));
+    parent_has_all.add();
     EXPECT_TRUE(child.succeeds());
   });
 }
