@@ -30,15 +30,21 @@ function(again_over_tls program label)
                                   ENVIRONMENT_MODIFICATION ${sanitizer_options})
 endfunction()
 
+# The long runs are left to the plain build.
+if(NOT RDS_SANITIZE)
+  set(long_unit_cases TcpPartitions.Traffic* TcpSeeds.Recovers*
+                      *TcpCrowd.PeersOfAStoppedReaderMakeRoom*/0)
+  set(long_system_cases *.LosesNothing*/epoll *.ARestartedPeer*/epoll)
+endif()
+
 # The cases that are left out play a plain peer by hand, or count what TLS changes.
 again_over_tls(tcp_unit_test unit
-               TcpPeers.* TcpPartitions.Traffic* TcpSeeds.Recovers* TcpForgetting.*
-               TcpDescriptors.APeerThatCalls* *TcpCrowd.PeersOfAStoppedReaderMakeRoom*/0
+               ${long_unit_cases} TcpPeers.* TcpForgetting.* TcpDescriptors.APeerThatCalls*
                -*.ManyPeersShareBatches *.AHoleInTheStream* *.AHandshakeThatTrickles*
                *.StrayBytes* *.ALateGreeting*)
 again_over_tls(tcp_system_test system
-               *.LosesNothing*/epoll *.ARestartedPeer*/epoll *.AMessageSentJustBeforeExit*/epoll
-               *.EitherAddress* *.WorksOverIpv6/epoll *.OneStreamSurvives*/epoll *.AFullSocket*/epoll
+               ${long_system_cases} *.AMessageSentJustBeforeExit*/epoll *.EitherAddress*
+               *.WorksOverIpv6/epoll *.OneStreamSurvives*/epoll *.AFullSocket*/epoll
                *.ShortSends*/uring)
 again_over_tls(attach_test system
-               *Chaos.* TakeOver.ThePeerSeesOnlyAReconnect TakeOver.ABlockedSender*)
+               Chaos.*/Daemons TakeOver.ThePeerSeesOnlyAReconnect TakeOver.ABlockedSender*)
