@@ -12,7 +12,11 @@ add_executable(rds-bench-kernel)
 target_link_libraries(rds-bench-kernel PRIVATE rds_bench_common rds_tool_common rds_kernel)
 
 # Programs of their own, because the lab would spend seconds on loading these libraries.
-foreach(peer zeromq:libzmq ucx:ucx)
+set(peers zeromq:libzmq ucx:ucx)
+if(RDS_HAVE_TLS)
+  list(APPEND peers openssl:openssl)
+endif()
+foreach(peer ${peers})
   string(REPLACE ":" ";" peer ${peer})
   list(POP_FRONT peer name package)
   pkg_check_modules(RDS_BENCH_${name} QUIET IMPORTED_TARGET ${package})

@@ -22,7 +22,10 @@ is_wanted() { [[ $1 == $pattern ]]; }
 measure() {
   is_wanted "$1/$2" || return 0
   local program=$bin/rds-bench serving
-  [[ $3 != zeromq && $3 != ucx ]] || program+=-$3
+  case $3 in
+    zeromq* | ucx) program+=-${3%-curve} ;;
+    openssl-spinning | rds-stalled) program+=-openssl ;;
+  esac
   local command=("${launcher[@]}" timeout 120 "$program" --warm-up "$warm_up" --time "$seconds" "${@:5}" "$3" "$4")
   rm -f "$scratch/ready"
   "${command[@]}" --server "${server_options[@]}" "$server" "$client" "$scratch/ready" >"$scratch/server" &
@@ -66,6 +69,22 @@ measure_on_one_core() {
   measure "$1" zeromq zeromq "${@:2}"
 }
 
+measure_tls() {
+  local launcher=(env RDS_TLS_PSK_FILE="$scratch/key")
+  measure tls-round-trip-64 librds rds round-trip
+  measure tls-round-trip-64 openssl-spinning openssl-spinning round-trip
+  measure tls-round-trip-64 librds-1000-stalled rds-stalled round-trip
+  measure tls-round-trip-64 zeromq-curve zeromq-curve round-trip
+  measure tls-rate-64 librds rds rate
+  measure tls-rate-64 zeromq-curve zeromq-curve rate
+  measure tls-rate-1m librds rds rate --size 1m
+  measure tls-rate-1m zeromq-curve zeromq-curve rate --size 1m
+}
+
+# A build without TLS has no such program.
+has_tls() { [[ -x $bin/rds-bench-openssl ]]; }
+if has_tls; then (umask 077 && openssl rand -hex 32 >"$scratch/key"); fi
+
 for ((round = 1; round <= rounds; round++)); do
   echo "round $round of $rounds" >&2
   measure round-trip-64 librds-1000-peers rds round-trip --peers 1000
@@ -77,5 +96,6 @@ for ((round = 1; round <= rounds; round++)); do
   measure_attached rate-64 rate
   measure_all rate-8k rate --size 8k
   measure_all rate-1m rate --size 1m
+  if has_tls; then measure_tls; fi
   measure idle librds-100-peers rds idle --peers 100
 done

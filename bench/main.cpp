@@ -48,7 +48,8 @@ int run(tools::Arguments arguments) {
   tools::CommandLine line("rds-bench", "One end of one measurement of scripts/bench.",
                           "  rds-bench --server rds rate 127.0.0.2 127.0.0.1 /tmp/ready &\n"
                           "  rds-bench rds rate 127.0.0.1 127.0.0.2 /tmp/ready");
-  line.text({"system", "SYSTEM", "rds, tcp-spinning, tcp-blocking, zeromq or ucx"}, system_name);
+  line.text({"system", "SYSTEM", "rds, tcp-spinning, or another that bench/here.sh names"},
+            system_name);
   line.text({"work", "WORK", "round-trip, rate or idle"}, work);
   line.text({"local", "ADDRESS", "This end"}, local);
   line.text({"peer", "ADDRESS", "The other end"}, peer);
