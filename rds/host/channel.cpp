@@ -3,7 +3,7 @@
 #include "rds/host/channel.hpp"
 
 #include "rds/base/allocation.hpp"
-#include "rds/host/host.hpp"
+#include "rds/host/channels.hpp"
 
 namespace librds::attach {
 namespace {
@@ -28,14 +28,14 @@ Outgoing outgoing_in(const OutboxReader::Entry& entry) {
           .wants_ack = record.has_zerocopy_cookie != 0};
 }
 
-Channel::Channel(Host& host, Tenure& tenure, Socket& socket, Parts parts)
-    : host_(host),
+Channel::Channel(Channels& channels, Tenure& tenure, Socket& socket, Parts parts)
+    : channels_(channels),
       tenure_(tenure),
       socket_(socket),
       context_(socket.node().context()),
       mailbox_(std::move(parts.mailbox)),
       page_(mailbox_->page()),
-      holders_watch_(host.lane().reactor(), [this](std::uint32_t) { close(); }),
+      holders_watch_(channels.reactor(), [this](std::uint32_t) { close(); }),
       holder_(std::move(parts.holder)),
       account_(std::move(parts.account)),
       inode_(socket.label.inode),
@@ -47,7 +47,7 @@ Channel::Channel(Host& host, Tenure& tenure, Socket& socket, Parts parts)
       shrink_timer_(context_.timers(), [this] { handle_shrink_timer(); }) {
   if (!holder_) own_descriptor_.emplace(std::move(parts.hidden_end), descriptor_state_in(mailbox_));
   ++account_->sockets;
-  page_.host.identity = host.identity();
+  page_.host.identity = channels.identity();
 }
 
 Channel::~Channel() {
@@ -124,7 +124,7 @@ void Channel::handle_socket_gone() {
     page_.descriptor.changes.notify();
     if (holder_) holder_->notify(ChangeSignal::Sleepers::kAll);
   }
-  host_.remove_channel(inode_);
+  channels_.remove(inode_);
 }
 
 void Channel::handle_socket_changed() {
@@ -139,14 +139,14 @@ void Channel::wake() {
   last_active_ = context_.now();
   if (ListHook<Channel>::is_linked()) return;
   page_.host_sleeps = 0;
-  host_.poll_channel(*this);
+  channels_.list_as_awake(*this);
 }
 
 // A program that closes the library's descriptors in bulk loses its address at once, and may make a
 // call before the library has noticed.
 bool Channel::is_superseded() {
-  if (page_.host.identity.load(std::memory_order_relaxed) == host_.identity()) return false;
-  if (host_.lane().is_abandoned() || library_descriptors_were_closed()) return true;
+  if (page_.host.identity.load(std::memory_order_relaxed) == channels_.identity()) return false;
+  if (channels_.reactor().descriptor() < 0 || library_descriptors_were_closed()) return true;
   close_for_garbage();
   return false;
 }

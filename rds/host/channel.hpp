@@ -13,11 +13,15 @@
 
 namespace librds::attach {
 
-class Host;
+class Channels;
 
 class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
  public:
   struct Parts {
+    int hidden_descriptor() const {
+      return holder ? holder->descriptor().our_end() : hidden_end.get();
+    }
+
     std::shared_ptr<Mailbox> mailbox;
     // The first is for a socket that another process has brought, the second for one of this one.
     UniqueFd hidden_end;
@@ -25,7 +29,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
     std::shared_ptr<Account> account;
   };
 
-  Channel(Host& host, Tenure& tenure, Socket& socket, Parts parts);
+  Channel(Channels& channels, Tenure& tenure, Socket& socket, Parts parts);
   ~Channel() override;
 
   // One of these two comes first, and then `start`. If any fails, the socket is as it was, apart
@@ -100,7 +104,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Status add_shadow(const Request& request, Reply& reply, UniqueFd& file);
   std::optional<MutableBytes> find_shadow(const Request& request) const;
 
-  Host& host_;
+  Channels& channels_;
   Tenure& tenure_;
   Socket& socket_;
   Context& context_;

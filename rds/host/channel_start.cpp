@@ -1,7 +1,6 @@
 // How a channel begins: from a socket that has messages, or from a mailbox that has.
 #include "rds/base/allocation.hpp"
 #include "rds/host/channel.hpp"
-#include "rds/host/host.hpp"
 
 namespace librds::attach {
 

@@ -14,8 +14,6 @@ namespace {
 
 constexpr int kAcceptsPerRound = 16;
 constexpr std::chrono::milliseconds kPauseWithoutDescriptors{100};
-// While other channels keep the host busy, one that has been quiet this long stops being polled.
-constexpr std::chrono::milliseconds kQuietBeforeSleep{2};
 // A process needs one for each address, and a few for leases and questions.
 constexpr std::uint32_t kSpareConnections = 16;
 // Any user may connect to show a socket that it holds. Those that have not done so make room.
@@ -41,12 +39,15 @@ struct Host::Door {
 };
 
 Host::Host(Lane& lane, HostingProcess& process)
-    : process_(process), lane_(lane), context_(lane_.context()), identity_(context_.random()) {
+    : process_(process),
+      lane_(lane),
+      context_(lane_.context()),
+      channels_(context_, lane.reactor(), [this] { lane_.ensure_round(); }) {
   lane_.reactor().add(*this);
 }
 
 Host::~Host() {
-  for (const auto& [inode, channel] : channels_) channel->abandon();
+  channels_.abandon();
   // First, because regions and transfers point into the channels' memory.
   context_.remove_nodes();
 }
@@ -261,11 +262,6 @@ void Host::serve_soon(Session& session) {
   if (!session.ListHook<>::is_linked()) ready_sessions_.push_back(session);
 }
 
-void Host::poll_channel(Channel& channel) {
-  awake_channels_.push_back(channel);
-  lane_.ensure_round();
-}
-
 bool Host::poll() {
   // Only now, after the round's hang-ups, so that a port is free for a bind that followed a close.
   bool worked = !ready_sessions_.empty();
@@ -275,20 +271,9 @@ bool Host::poll() {
     if (session.serve()) continue;
     sessions_.erase(&session);
   }
-  for (auto next = awake_channels_.begin(); next != awake_channels_.end();) {
-    Channel& channel = *next++;
-    if (channel.poll()) {
-      worked = true;
-    } else if (context_.now() - channel.last_active() > kQuietBeforeSleep) {
-      channel.go_to_sleep();
-    }
-  }
-  return worked;
+  return channels_.poll() || worked;
 }
 
-bool Host::prepare_to_sleep() {
-  for (auto next = awake_channels_.begin(); next != awake_channels_.end();) (next++)->go_to_sleep();
-  return awake_channels_.empty();
-}
+bool Host::prepare_to_sleep() { return channels_.prepare_to_sleep(); }
 
 }  // namespace librds::attach

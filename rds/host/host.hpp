@@ -10,7 +10,7 @@
 
 #include "rds/attach/control_socket.hpp"
 #include "rds/attach/names.hpp"
-#include "rds/host/channel.hpp"
+#include "rds/host/channels.hpp"
 #include "rds/host/session.hpp"
 #include "rds/lane/lane.hpp"
 
@@ -23,7 +23,7 @@ class Host final : PollSource {
 
   HostingProcess& process() const { return process_; }
   Lane& lane() const { return lane_; }
-  std::uint64_t identity() const { return identity_; }
+  std::uint64_t identity() const { return channels_.identity(); }
   bool is_in_use() const { return !sessions_.empty() || !channels_.empty(); }
 
   // Null unless this process hosts the address.
@@ -42,7 +42,7 @@ class Host final : PollSource {
   // Before the process exits: Tenure::wind_down, wherever another process may go on.
   bool wind_down();
 
-  Channel* find_channel(std::uint64_t inode) const;
+  Channel* find_channel(std::uint64_t inode) const { return channels_.find(inode); }
   // EAGAIN while the address is changing its host. Frees the port if its last holder has gone.
   Status prepare_to_bind(const Endpoint& local);
   // Moves the messages of a resident's socket into a new mailbox.
@@ -64,10 +64,6 @@ class Host final : PollSource {
   void serve_soon(Session& session);
   void add_lease(Session& session) { leases_.push_back(session); }
 
-  // For channels.
-  void poll_channel(Channel& channel);
-  void remove_channel(std::uint64_t inode) { const auto removed = channels_.extract(inode); }
-
  private:
   struct Door;
 
@@ -81,13 +77,10 @@ class Host final : PollSource {
   Status check_may_yield(const Tenure& tenure, const Request& request) const;
 
   Status check_room(const Account& account) const;
-  // `prepare` is Channel::fill or Channel::restore.
-  Result<Channel*> add_channel(Socket& socket, Channel::Parts parts, auto prepare);
 
   HostingProcess& process_;
   Lane& lane_;
   Context& context_;
-  std::uint64_t identity_;
   bool is_daemon_ = false;
   bool hosts_on_demand_ = false;
   bool is_transient_ = false;
@@ -95,8 +88,7 @@ class Host final : PollSource {
   std::map<Address, std::unique_ptr<Tenure>> tenures_;
   std::shared_ptr<Account> own_account_ = std::make_shared<Account>();
   std::map<std::pair<uid_t, pid_t>, std::weak_ptr<Account>> accounts_;
-  List<Channel, Channel> awake_channels_;
-  std::unordered_map<std::uint64_t, std::unique_ptr<Channel>> channels_;  // By inode.
+  Channels channels_;
   List<Session> ready_sessions_;
   List<Session, Lease> leases_;
   List<Session, Stranger> strangers_;  // Oldest first.

@@ -23,11 +23,6 @@ bool is_unix_packet_socket(int fd) {
 
 }  // namespace
 
-Channel* Host::find_channel(std::uint64_t inode) const {
-  const auto found = channels_.find(inode);
-  return found == channels_.end() ? nullptr : found->second.get();
-}
-
 Status Host::prepare_to_bind(const Endpoint& local) {
   const Tenure& tenure = *tenure_of(local.address);
   if (tenure.is_recovering()) return changing_host();
@@ -55,24 +50,6 @@ Status Host::check_room(const Account& account) const {
   return {};
 }
 
-Result<Channel*> Host::add_channel(Socket& socket, Channel::Parts parts, auto prepare) {
-  const std::uint64_t inode = socket.label.inode;
-  const Status added = or_no_memory([&] {
-    std::unique_ptr<Channel>& channel = channels_[inode];
-    channel = std::make_unique<Channel>(*this, *tenure_of(socket.local().address), socket,
-                                        std::move(parts));
-    Status prepared = prepare(*channel);
-    return prepared.ok() ? channel->start() : prepared;
-  });
-  if (added.ok()) return find_channel(inode);
-  socket.set_keeper(nullptr);
-  socket.for_each_sent([](Message& message) { message.place = 0; });
-  // A socket that was being restored has no port, so only one that has its payloads is left.
-  for (Message& message : socket.received()) message.place = 0;
-  channels_.erase(inode);
-  return added;
-}
-
 Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
                             std::shared_ptr<Account> account) {
   const Channel* earlier = find_channel(request.inode);
@@ -95,16 +72,16 @@ Result<Channel*> Host::bind(const Request& request, UniqueFd hidden_end,
   if (!socket.ok()) return socket.status();
   (*socket)->label.inode = request.inode;
   Result<Channel*> channel =
-      add_channel(**socket, {std::move(*mailbox), std::move(hidden_end), {}, std::move(account)},
-                  [](Channel& added) { return added.fill(); });
+      channels_.add(*tenure_of(request.endpoint.address), **socket,
+                    {std::move(*mailbox), std::move(hidden_end), {}, std::move(account)});
   if (!channel.ok()) (*socket)->close();
   context_.counters().attach_accepted += channel.ok() ? 1 : 0;
   return channel;
 }
 
 Result<Channel*> Host::share(Socket& socket, std::shared_ptr<Mailbox> mailbox, Resident& holder) {
-  return add_channel(socket, {std::move(mailbox), {}, &holder, own_account_},
-                     [](Channel& added) { return added.fill(); });
+  return channels_.add(*tenure_of(socket.local().address), socket,
+                       {std::move(mailbox), {}, &holder, own_account_});
 }
 
 Result<Channel*> Host::adopt(const Address& address, int their_end) {
@@ -127,50 +104,14 @@ Result<Channel*> Host::restore(const Request& request, Channel::Parts parts, boo
   Tenure& tenure = *tenure_of(local.address);
   const PortRecord record{
       .port = local.port, .inode = request.inode, .mailbox_inode = parts.mailbox->inode()};
-  const bool is_expected = tenure.expects(record);
-  Socket* stand_in = tenure.stand_in_for(record);
-  if (!is_expected && tenure.is_recovering()) return changing_host();
-  if (!is_expected && stand_in == nullptr && !is_trusted) return refuse_untrusted();
-  if (Status room = is_expected ? Status() : check_room(*parts.account); !room.ok()) return room;
-  const int hidden_end =
-      parts.holder ? parts.holder->descriptor().our_end() : parts.hidden_end.get();
-  if (!is_unix_packet_socket(hidden_end) || local.port <= wire::kProbePort) return bad_request();
-
-  // A process that was stopped may have brought an older ledger than the socket has been under.
-  const bool is_in_step = (is_expected || stand_in != nullptr) &&
-                          parts.mailbox->page().host.generation <= tenure.inherited_generation();
-
-  const StandardNumbersReserved reserved;
-  const Result<TransportKind> transport = tenure.node().listen(wanted_transport(request));
-  if (!transport.ok()) return transport.status();
-  // One that only lingers leaves its port to whoever has bound it since.
-  const bool is_open = !has_hung_up(hidden_end);
-  Node& node = tenure.node();
-  if (is_open && node.find_socket(local.port) != stand_in) {
-    return Status(EADDRINUSE, "it missed the change of host, and another socket has its port now");
+  if (!tenure.expects(record) && !tenure.is_recovering()) {
+    if (tenure.stand_in_for(record) == nullptr && !is_trusted) return refuse_untrusted();
+    if (Status room = check_room(*parts.account); !room.ok()) return room;
   }
-  Socket& socket = node.add_socket(local.port, *transport, {});
-  socket.label.inode = request.inode;
-  Result<Channel*> channel = add_channel(socket, std::move(parts), [&](Channel& added) {
-    Status restored = added.restore(is_in_step && is_expected);
-    if (restored.ok() && is_open && stand_in == nullptr) node.give_port_to(socket);
-    return restored;
-  });
-  if (!channel.ok()) {
-    node.remove_socket(socket);
-    return channel;
+  if (!is_unix_packet_socket(parts.hidden_descriptor()) || local.port <= wire::kProbePort) {
+    return bad_request();
   }
-  if (stand_in != nullptr) {
-    if (is_open) node.pass_port(*stand_in, socket);
-    tenure.dismiss_stand_in(request.inode);
-  }
-  if (!is_open) {
-    (*channel)->close();
-  } else if (!is_in_step) {
-    context_.log().warning(local, " is out of step with its new host, so messages for it may have ",
-                           "been dropped or repeated");
-  }
-  return channel;
+  return channels_.restore(tenure, record, wanted_transport(request), std::move(parts));
 }
 
 }  // namespace librds::attach

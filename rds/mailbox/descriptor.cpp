@@ -78,9 +78,7 @@ void Descriptor::raise(const Readiness& of_port, bool has_arrivals) {
   }
 }
 
-[[gnu::noinline]] void Descriptor::correct(int their_end, const Port& port) {
-  if (!our_end_) return;
-  const Readiness readiness = as_shown(port.readiness());
+[[gnu::noinline]] void Descriptor::lower(int their_end, const Readiness& readiness) {
   if (state_->gives_every_edge != 0) {
     leave_bytes(their_end, wants_readable(readiness) ? 1 : 0);
     // Without the byte, another process has set the flag and is about to send it.
@@ -90,7 +88,6 @@ void Descriptor::raise(const Readiness& of_port, bool has_arrivals) {
   if (!readiness.writable && state_->shows_full.load() == 0 && put(their_end, kFiller.size())) {
     state_->shows_full = 1;
   }
-  raise(port.readiness());
 }
 
 // A byte that comes meanwhile sets the flag after this, and the next call looks again.

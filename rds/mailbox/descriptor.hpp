@@ -52,12 +52,14 @@ class Descriptor {
 
   // Makes the application's end at least as ready as the port.
   void raise(const Readiness& of_port, bool has_arrivals = false);
-  // Makes it exactly as ready as the port.
-  void update(int their_end, const Port& port) {
+  // Makes it exactly as ready as the port, which is anything that has a `readiness`.
+  void update(int their_end, const auto& port) {
     const Readiness readiness = as_shown(port.readiness());
     if (std::uint32_t{wants_readable(readiness)} != state_->shows_readable.load() ||
         readiness.writable == (state_->shows_full.load() != 0)) {
-      correct(their_end, port);
+      if (!our_end_) return;
+      lower(their_end, readiness);
+      raise(port.readiness());
     }
   }
   // With RDS_EXACT_POLLOUT the end of congestion shows as writable, and not as readable.
@@ -84,7 +86,7 @@ class Descriptor {
   static bool wants_readable(const Readiness& readiness) {
     return readiness.readable || readiness.congestion_lifted;
   }
-  void correct(int their_end, const Port& port);
+  void lower(int their_end, const Readiness& readiness);
   void leave_bytes(int their_end, int wanted);
 
   UniqueFd our_end_;

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "tests/sim/simulation.hpp"
+#include "tests/sim/take_over/take_over.hpp"
 
 #pragma weak __sanitizer_set_death_callback
 
@@ -17,12 +18,15 @@ namespace {
 
 constexpr const char* kUsage =
     "usage: rds-sim [OPTION]... FIRST_SEED [COUNT]\n"
+    "  --take-over   run mailboxes and changes of host, and not the network's faults\n"
     "  --trace       tell what happens, with the library's debug log\n"
     "  --counters    end with the sums of the library's counters\n"
     "  --keep-going  do not stop at the first seed that fails\n";
 constexpr int kCpuSecondsPerSeed = 60;
+constexpr int kSkipped = 77;
 
 struct Options {
+  bool takes_over = false;
   bool is_traced = false;
   bool shows_counters = false;
   bool keeps_going = false;
@@ -36,6 +40,8 @@ std::optional<Options> parse(std::span<char*> arguments) {
     const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
     if (error == std::errc{} && end == text.end()) {
       options.numbers.push_back(number);
+    } else if (text == "--take-over") {
+      options.takes_over = true;
     } else if (text == "--trace") {
       options.is_traced = true;
     } else if (text == "--counters") {
@@ -73,12 +79,13 @@ void name_the_seed_at_death() {
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) std::signal(signal, handler);
 }
 
-bool run_seed(const char* program, std::uint64_t seed, bool is_traced, Totals& totals) {
+template <typename Run>
+bool run_seed(const char* command, std::uint64_t seed, bool is_traced, Totals& totals) {
   std::snprintf(replay_line.data(), replay_line.size(), "  replay it with: %s --trace %s\n",
-                program, std::to_string(seed).c_str());
+                command, std::to_string(seed).c_str());
   const itimerval limit{.it_value = {kCpuSecondsPerSeed, 0}};
   ::setitimer(ITIMER_VIRTUAL, &limit, nullptr);
-  const auto simulation = std::make_unique<Simulation>(seed, is_traced, totals);
+  const auto simulation = std::make_unique<Run>(seed, is_traced, totals);
   try {
     simulation->run();
     return true;
@@ -90,12 +97,18 @@ bool run_seed(const char* program, std::uint64_t seed, bool is_traced, Totals& t
 }
 
 int run(const char* program, const Options& options) {
+  if (options.takes_over && !StoreTrap::kIsAvailable) {
+    std::puts("skipped: --take-over needs an x86-64 processor, to run one instruction at a time");
+    return kSkipped;
+  }
+  const std::string command = program + std::string(options.takes_over ? " --take-over" : "");
+  const auto run_one = options.takes_over ? run_seed<TakeOver> : run_seed<Simulation>;
   Totals totals;
   std::uint64_t passed = 0;
   std::uint64_t failed = 0;
   while (passed + failed < options.numbers[1] && (failed == 0 || options.keeps_going)) {
     const std::uint64_t seed = options.numbers[0] + passed + failed;
-    ++(run_seed(program, seed, options.is_traced, totals) ? passed : failed);
+    ++(run_one(command.c_str(), seed, options.is_traced, totals) ? passed : failed);
   }
   if (options.shows_counters) {
     for (const auto& [name, value] : totals) std::puts(concat(name, " ", value).c_str());

@@ -39,6 +39,8 @@ class Medium : Pinned {
   virtual void inject_fault(const Address& a, const Address& b) = 0;
   // Ends every lasting fault but the partitions.
   virtual void heal() = 0;
+  // While it is set, nothing is sent. Only TCP can do that.
+  virtual void set_muted(bool /*is_muted*/) {}
   // From now on a link that ends is heard of again as late as can be.
   virtual void delay_last_words() {}
 };

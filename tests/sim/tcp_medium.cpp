@@ -39,6 +39,7 @@ class TcpMedium final : public Medium {
                                               ? 256U << 10
                                               : world.dice.one_of({3000U, 20'000U, 1U << 18}),
                            .short_percent = world.dice.one_of({0U, 10U, 40U})};
+    buffer_size_ = network_.conditions.buffer_size;
   }
 
   std::unique_ptr<Attachment> attach(Context& context, const Address& address) override {
@@ -52,6 +53,9 @@ class TcpMedium final : public Medium {
     network_.partition(a, b, is_apart);
   }
   void vanish(const Address& address) override { network_.vanish(address); }
+  void set_muted(bool is_muted) override {
+    network_.conditions.buffer_size = is_muted ? 0 : buffer_size_;
+  }
 
   void inject_fault(const Address& a, const Address& b) override {
     Dice& dice = world_.dice;
@@ -89,6 +93,7 @@ class TcpMedium final : public Medium {
  private:
   World& world_;
   tcp::FakeNetwork network_;
+  std::size_t buffer_size_ = 0;
   std::map<Address, std::shared_ptr<tcp::FakeHost>> hosts_;
 };
 
