@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <sstream>
 
+#include "tests/conformance/harness/daemon.hpp"
 #include "tests/conformance/harness/expectations.hpp"
 #include "tests/conformance/harness/socket.hpp"
 
@@ -14,7 +16,10 @@ namespace conformance {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: conformance [-r] [-v] [-n FAR_NAMESPACE] TAG,TAG... [GROUP_PATTERN]...\n"
+    "usage: conformance [-r] [-v] [-n FAR_NAMESPACE] [-d RDSD [-k N]] TAG,TAG... "
+    "[GROUP_PATTERN]...\n"
+    "  -d  start this rdsd, and kill and restart it between observations\n"
+    "  -k  do that after every Nth observation only\n"
     "  -r  record: print what is observed, and compare nothing\n"
     "  -v  also print the observations that are as expected\n";
 
@@ -41,10 +46,18 @@ class Run {
     if (!record) expected_ = read_expectations(CONFORMANCE_DATA);
   }
 
+  void kill_hosts(const char* rdsd, int every) {
+    daemon_.emplace(rdsd);
+    observations_per_host_ = every;
+  }
+
   void observe(const Group& group) {
     const std::string prefix = group.name + std::string(".");
     observer = [&](std::string_view name, const std::string& value) {
       compare(prefix + std::string(name), value);
+      if (!daemon_ || ++observations_ % observations_per_host_ != 0) return;
+      daemon_->replace();
+      settle();
     };
     try {
       settle();
@@ -63,6 +76,7 @@ class Run {
 
   bool summarise() const {
     if (record_) return wrong_ == 0;
+    if (daemon_) std::printf("the host was killed %d times\n", daemon_->times_replaced());
     std::printf("%d as the kernel, %d listed differences, %d wrong\n", same_, listed_, wrong_);
     return wrong_ == 0 && same_ + listed_ > 0;
   }
@@ -87,6 +101,9 @@ class Run {
   bool record_;
   bool verbose_;
   Expectations expected_;  // Those not yet observed
+  std::optional<Daemon> daemon_;
+  int observations_per_host_ = 1;
+  int observations_ = 0;
   int same_ = 0;
   int listed_ = 0;
   int wrong_ = 0;
@@ -96,17 +113,21 @@ int run_suite(int count, char** words) {
   bool record = false;
   bool verbose = false;
   const char* far_namespace = nullptr;
-  for (int flag = 0; (flag = getopt(count, words, "rvn:")) >= 0;) {
+  const char* rdsd = nullptr;
+  int observations_per_host = 1;
+  for (int flag = 0; (flag = getopt(count, words, "rvn:d:k:")) >= 0;) {
     switch (flag) {
       case 'r': record = true; break;
       case 'v': verbose = true; break;
       case 'n': far_namespace = optarg; break;
+      case 'd': rdsd = optarg; break;
+      case 'k': observations_per_host = std::atoi(optarg); break;
       default: std::fputs(kUsage, stderr); return 2;
     }
   }
   std::istringstream tags(optind < count ? words[optind++] : "");
   for (std::string tag; std::getline(tags, tag, ',');) run_tags.push_back(tag);
-  if (!running("loop,tcp,rdma")) {
+  if (!running("loop,tcp,rdma") || observations_per_host < 1) {
     std::fputs(kUsage, stderr);
     return 2;
   }
@@ -122,6 +143,7 @@ int run_suite(int count, char** words) {
   };
 
   Run run(record, verbose);
+  if (rdsd != nullptr) run.kill_hosts(rdsd, observations_per_host);
   choose_network(far_namespace);
   std::sort(all_groups().begin(), all_groups().end(),
             [](const Group* a, const Group* b) { return std::strcmp(a->name, b->name) < 0; });
