@@ -116,7 +116,9 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Result<Flow*> check_destination(const Outgoing& outgoing);
   // For a message that a holder has already put in the mailbox: the budget has some slack.
   Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, Checks::kBudget); }
+  const std::map<Address, Flow>& flows() const { return flows_; }
   // These put back what an earlier host had.
+  Flow& add_flow(Connection& connection);
   Status restore_sent(const Outgoing& outgoing) { return queue(outgoing, Checks::kNone); }
   void restore_received(MessageRef message) { add_received(std::move(message)); }
 
@@ -161,7 +163,6 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Status check_flow(Flow& flow, const Outgoing& outgoing);
   Status check_peer_has_room(Flow& flow, const Outgoing& outgoing);
   Result<Flow*> flow_to(const Address& peer);
-  Flow& add_flow(Connection& connection);
   bool report_sender(Connection& connection);
   void prepare_completion(const Outgoing& outgoing, Flow& flow, Message& message);
   void watch(Flow& flow);

@@ -1,5 +1,5 @@
-// A channel's traffic. channel_start.cpp has how it begins, and channel_requests.cpp what clients
-// ask over their connection.
+// A channel's traffic. channel_start.cpp has how it begins, channel_requests.cpp what clients ask
+// over their connection, and channel_parking.cpp the messages that cannot leave yet.
 #include "rds/host/channel.hpp"
 
 #include "rds/base/allocation.hpp"
@@ -10,6 +10,11 @@ namespace {
 
 constexpr std::chrono::milliseconds kRetryDelay{10};
 constexpr std::chrono::seconds kInboxShrinkDelay{2};
+
+// Whether the node has refused the destination itself, so that messages for others could go on.
+bool refuses_destination(const Status& failure) {
+  return failure.code() == EMFILE || failure.code() == ENETDOWN;
+}
 
 }  // namespace
 
@@ -99,13 +104,15 @@ void Channel::handle_socket_closing() {
   take_settings();
   take_sends();
   take_consumed();
-  if (retry_timer_.running()) {
+  retry_parked();
+  if (retry_timer_.running() || !parked_.empty()) {
     ++context_.counters().send_drop_closed;
     context_.log().warning("closing ", socket_.local(),
                            " cancelled messages that the host had no room for");
   }
   retry_timer_.stop();
   shrink_timer_.stop();
+  parked_timer_.stop();
   ListHook<Channel>::unlink();
   if (!has_garbage_) return;
   // Its linger time may be garbage too, and would hold up this process's exit.
@@ -191,6 +198,7 @@ void Channel::take_settings() {
   static_cast<void>(
       socket_.configure(limited(copy_of(page_.holders.options), context_.settings())));
   socket_.label.connected = copy_of(page_.holders.connected);
+  if (socket_.options().peer_timeout_ms == 0) peer_notes_.clear();
 }
 
 void Channel::take_sends() {
@@ -210,14 +218,24 @@ void Channel::take_sends() {
 Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
   Outgoing outgoing = outgoing_in(entry);
   outgoing.place = entry.place;
-  if (entry.record.is_done != 0) {
+  if (entry.record.mark == SendRecord::kDone) {
     if (entry.record.has_zerocopy_cookie != 0) page_.has_cookies = 1;
   } else if (entry.record.kind == SendRecord::Kind::kCancel) {
     static_cast<void>(socket_.cancel(outgoing.to));
+    cancel_parked(outgoing.to);
     outbox_.set_done(entry.place);
   } else {
     if (is_restoring) outgoing.sequence = entry.record.sequence;
-    Status queued = is_restoring ? socket_.restore_sent(outgoing) : socket_.send_accepted(outgoing);
+    // One that has a number can only go out in its turn, or not at all.
+    const bool may_park = outgoing.sequence == 0;
+    Status queued = may_park && has_parked_for(outgoing.to.address) ? park(outgoing)
+                    : is_restoring                                  ? socket_.restore_sent(outgoing)
+                                   : socket_.send_accepted(outgoing);
+    if (may_park && refuses_destination(queued)) [[unlikely]] {
+      context_.log().warning("messages from ", socket_.local(), " to ", outgoing.to.address,
+                             " wait: ", queued.text());
+      queued = park(outgoing);
+    }
     if (queued.code() == EACCES) {
       // The holder could not ask, and waiting would only block its other messages for ever.
       context_.log().warning("dropped a message from ", socket_.local(), " to ", outgoing.to, ": ",
@@ -235,8 +253,25 @@ void Channel::retry_soon() {
   if (!retry_timer_.running()) retry_timer_.start(kRetryDelay);
 }
 
+// All sockets of a connection share its numbers, so a wrong one in this mailbox would make the peer
+// drop or repeat the others' messages. The seal ties a number to one record and one connection. It
+// is no secret from a process that can read the ledger, but such a one could also become the host.
+std::uint32_t Channel::seal_for(const Message& message) const {
+  const ConnectionKey& key = message.flow->connection->key();
+  const auto peer = std::bit_cast<std::array<std::uint64_t, 2>>(key.peer.bytes);
+  const std::uint64_t small_fields = message.place | std::uint64_t{key.tos} << 32 |
+                                     static_cast<std::uint64_t>(key.transport) << 40;
+  std::uint64_t seal = socket_.node().incarnation() + inode_;
+  for (const std::uint64_t word :
+       {peer[0], peer[1] + key.peer.scope, small_fields, message.sequence}) {
+    seal = (seal ^ word) * 0x9e3779b97f4a7c15;
+    seal ^= seal >> 32;
+  }
+  return static_cast<std::uint32_t>(seal) | 2 * SendRecord::kDone;
+}
+
 void Channel::handle_numbered(const Message& message) {
-  if (!is_superseded()) outbox_.set_sequence(message.place, message.sequence);
+  if (!is_superseded()) outbox_.set_sequence(message.place, message.sequence, seal_for(message));
 }
 
 void Channel::handle_done(const Message& message) {
@@ -288,6 +323,9 @@ bool Channel::keep_received(Message& message) {
   const Result<Place> place = push(message);
   if (place.ok()) {
     message.place = *place;
+    if (message.peer_event != PeerEvent::kNone) [[unlikely]] {
+      peer_notes_.write(message.connection->key(), message.peer_event);
+    }
     return true;
   }
   if (record != nullptr) record->arriving.serial = 0;
@@ -319,10 +357,11 @@ void Channel::publish() {
   }
   show(host.pending, socket_.notices().transfers ? kTransferNotices : 0);
   show(host.message_limit, retry_timer_.running() ? 0 : context_.settings().max_socket_messages);
-  show(host.released_bytes, outbox_.taken_bytes() - socket_.queued().bytes);
-  show(host.released_messages, outbox_.taken() - socket_.charged_messages());
+  show(host.released_bytes, outbox_.taken_bytes() - socket_.queued().bytes - parked_total_.bytes);
+  show(host.released_messages,
+       outbox_.taken() - socket_.charged_messages() - parked_total_.messages);
   // First, so that a holder which sees its outbox taken then sees whether that has been done.
-  show(host.is_drained, socket_.is_drained() ? 1U : 0U);
+  show(host.is_drained, socket_.is_drained() && parked_.empty() ? 1U : 0U);
   show(host.taken, outbox_.taken());
   if (!tenure_.is_recovering()) show(host.generation, tenure_.deeds()->head().generation);
   if (socket_.take_congestion_lifted()) page_.congestion_lifted = 1;

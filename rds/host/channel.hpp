@@ -2,6 +2,8 @@
 // the socket has gone, however many holders come and go.
 #pragma once
 
+#include <list>
+#include <map>
 #include <vector>
 
 #include "rds/core/socket.hpp"
@@ -10,6 +12,7 @@
 #include "rds/host/tenure.hpp"
 #include "rds/mailbox/inbox.hpp"
 #include "rds/mailbox/outbox.hpp"
+#include "rds/mailbox/peer_notes.hpp"
 
 namespace librds::attach {
 
@@ -68,6 +71,13 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Time last_active() const { return last_active_; }
 
  private:
+  // A message that has been taken from the outbox, and that the node has no connection for.
+  struct Parked {
+    Place place;
+    std::uint32_t length;
+    std::uint16_t port;
+  };
+
   void handle_socket_changed() override;
   void handle_socket_closing() override;
   void handle_socket_gone() override;
@@ -83,6 +93,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   void take_settings();
   void take_sends();
   Status take_send(const OutboxReader::Entry& entry, bool is_restoring);
+  std::uint32_t seal_for(const Message& message) const;
   void take_consumed();
   Result<Place> push(const Message& message);
   void retry_soon();
@@ -91,7 +102,17 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   void close_for_garbage();
   Status check_account(std::uint64_t more_bytes) const;
 
+  // channel_parking.cpp
+  bool has_parked_for(const Address& peer) const {
+    return !parked_.empty() && parked_.contains(peer);
+  }
+  Status park(const Outgoing& outgoing);
+  void retry_parked();
+  void cancel_parked(const Endpoint& to);
+  void uncount(const Parked& message);
+
   // channel_start.cpp
+  void restore_peers();
   Status restore_sent(bool may_resend);
   Status restore_received(const ReceiveRecord& record, Place place);
 
@@ -99,6 +120,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Status carry_out(const Request& request, Reply& reply, UniqueFd& file);
   // EAGAIN while messages in the outbox wait for room, so that no other overtakes them.
   Status check_caught_up();
+  Status send_past_outbox(const Outgoing& outgoing);
   Status permit(const Request& request, Permit& permit);
   Status send_with_transfer(const Request& request);
   Status add_shadow(const Request& request, Reply& reply, UniqueFd& file);
@@ -112,6 +134,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   MailboxPage& page_;
   OutboxReader outbox_{*mailbox_};
   InboxWriter inbox_{*mailbox_};
+  PeerNotes peer_notes_{*mailbox_};
   std::optional<Descriptor> own_descriptor_;
   Watch holders_watch_;
   boost::intrusive_ptr<Resident> holder_;
@@ -125,6 +148,10 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Time last_active_;
   Timer retry_timer_;  // Runs while the outbox's next record has been refused.
   Timer shrink_timer_;
+
+  std::map<Address, std::list<Parked>> parked_;  // Oldest first.
+  Unacked parked_total_;
+  Timer parked_timer_{context_.timers(), [this] { retry_parked(); }};
 
   std::vector<Mapping> shadows_;
   std::uint64_t fixed_bytes_ = Mailbox::kIdleSize;

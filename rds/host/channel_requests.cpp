@@ -62,10 +62,16 @@ Status Channel::check_caught_up() {
   return {EAGAIN, "the host has no room for more of this process's messages"};
 }
 
+Status Channel::send_past_outbox(const Outgoing& outgoing) {
+  if (!has_parked_for(outgoing.to.address)) return socket_.send(outgoing);
+  if (Status usable = socket_.check_destination(outgoing).status(); !usable.ok()) return usable;
+  return {EAGAIN, "earlier messages to that address have yet to leave"};
+}
+
 Status Channel::send_directly(const Outgoing& outgoing) {
   catch_up();
   Status sent = check_caught_up();
-  if (sent.ok()) sent = socket_.send(outgoing);
+  if (sent.ok()) sent = send_past_outbox(outgoing);
   if (sent.ok()) publish();
   return sent;
 }
@@ -120,7 +126,7 @@ Status Channel::send_with_transfer(const Request& request) {
   }
   if (request.size > wire::kMaxSendPayload) return bad_request();
   outgoing.transfer = &transfer;
-  return socket_.send(outgoing);
+  return send_past_outbox(outgoing);
 }
 
 Status Channel::add_shadow(const Request& request, Reply& reply, UniqueFd& file) {

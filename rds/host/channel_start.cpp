@@ -25,11 +25,13 @@ Status Channel::fill() {
     Outgoing outgoing{.to = {message.flow->connection->peer(), message.destination_port},
                       .pieces = {&payload, 1},
                       .length = message.length,
-                      .rdma_cookie = message.rdma_cookie,
-                      .sequence = message.sequence};
+                      .rdma_cookie = message.rdma_cookie};
     if (message.is_zerocopy) outgoing.zerocopy_cookie = message.zerocopy_cookie;
     message.place = add(outgoing);
+    if (filled.ok() && message.sequence != 0) handle_numbered(message);
   });
+  for (const auto& [peer, flow] : socket_.flows())
+    peer_notes_.write(flow.connection->key(), flow.reported);
   for (Message& message : socket_.received()) {
     const Result<Place> place = filled.ok() ? push(message) : filled;
     if (!place.ok()) return place.status();
@@ -41,14 +43,16 @@ Status Channel::fill() {
 }
 
 Status Channel::restore(bool may_resend) {
+  if (Status noted = peer_notes_.restore(); !noted.ok()) return noted;
   settings_changes_ = page_.holders.settings_changes - 1;
   take_settings();
   // A cancel among the records has to reach the mailbox.
   socket_.set_keeper(this);
-  if (Status sent = restore_sent(may_resend); !sent.ok()) return sent;
   Status received = inbox_.restore(
       [this](const ReceiveRecord& record, Place place) { return restore_received(record, place); });
   if (!received.ok()) return received;
+  restore_peers();
+  if (Status sent = restore_sent(may_resend); !sent.ok()) return sent;
 
   // These may be left from a host that died in the middle of a step, or in a call of its own.
   page_.descriptor.receiver_is_waiting = 0;
@@ -73,7 +77,7 @@ Status Channel::restore_sent(bool may_resend) {
   while (outbox_.taken() != *sent) {
     OutboxReader::Entry entry;
     if (Status found = outbox_.peek(*sent, entry); !found.ok()) return found;
-    if (!may_resend && entry.record.is_done == 0 && entry.record.sequence != 0) {
+    if (!may_resend && entry.record.mark != SendRecord::kDone && entry.record.sequence != 0) {
       return {EHOSTDOWN, "it missed the change of host, with messages that may or may not be lost"};
     }
     // The earlier host kept within the limit, and the holder within a send buffer beyond it.
@@ -83,7 +87,20 @@ Status Channel::restore_sent(bool may_resend) {
     if (Status taken = take_send(entry, true); !taken.ok()) return taken;
   }
   outbox_.finish_rewind();
-  return {};
+  bool is_sealed = true;
+  socket_.for_each_sent([&](const Message& message) {
+    is_sealed &= message.sequence == 0 || outbox_.has_seal(message.place, seal_for(message));
+  });
+  return is_sealed ? Status() : Status(EPROTO, "no host has given a message that number");
+}
+
+void Channel::restore_peers() {
+  peer_notes_.for_each([this](const PeerNotes::Note& note) {
+    Connection* connection = socket_.node().find_connection(note.connection);
+    if (connection == nullptr || socket_.options().peer_timeout_ms == 0) return;
+    socket_.add_flow(*connection).reported =
+        note.reported == PeerEvent::kUp ? PeerEvent::kUp : PeerEvent::kDown;
+  });
 }
 
 Status Channel::restore_received(const ReceiveRecord& record, Place place) {
@@ -103,6 +120,9 @@ Status Channel::restore_received(const ReceiveRecord& record, Place place) {
   message->place = place;
   message->connection = *connection;
   socket_.restore_received(std::move(message));
+  // The earlier host may have died between storing an event and noting it.
+  if (socket_.options().peer_timeout_ms != 0)
+    peer_notes_.write((*connection)->key(), record.peer_event);
   return {};
 }
 

@@ -17,6 +17,7 @@ class Arena : Pinned {
  public:
   // The two arenas of a mailbox take turns in its file.
   enum class Side : std::uint8_t { kOutbox, kInbox };
+  static constexpr std::uint64_t kFirstSegmentSize = 64 << 10;  // A multiple of any page size.
 
   Arena(const UniqueFd& file, Side side, ArenaState& state)
       : file_(file), side_(side), state_(state) {}
@@ -46,7 +47,6 @@ class Arena : Pinned {
   void clear();
 
  private:
-  static constexpr std::uint64_t kFirstSegmentSize = 64 << 10;  // A multiple of any page size.
   // A segment's first place is also its number of places.
   static constexpr Place kFirstPlace = kFirstSegmentSize / kBlockAlignment;
   static constexpr Place kKeptPlaces = 8 * kFirstPlace;

@@ -32,6 +32,7 @@ using Shared = std::atomic<Value>;
 
 struct SendRecord {
   enum class Kind : std::uint8_t { kMessage, kCancel };
+  static constexpr std::uint32_t kDone = 1;  // Acknowledged, cancelled or dropped
 
   Place next;
   std::uint32_t length;
@@ -42,7 +43,8 @@ struct SendRecord {
   std::uint16_t port;
   Kind kind;
   std::uint8_t has_zerocopy_cookie;  // Cleared when the cookie has been reported.
-  std::uint32_t is_done;             // The host's: acknowledged, cancelled or dropped.
+  // The host's: its seal on `sequence`, and later kDone.
+  std::uint32_t mark;
   Address to;
 };
 
@@ -135,7 +137,8 @@ struct MailboxPage {
     Shared<std::uint64_t> awaited_ports;
     // That of the newest ledger under which the socket has had traffic.
     Shared<std::uint64_t> generation;
-    Shared<std::uint64_t> identity;  // That of the process which serves it
+    Shared<std::uint64_t> identity;     // That of the process which serves it
+    Shared<std::uint32_t> noted_peers;  // See peer_notes.hpp.
     ArenaState arena;
   } host;
 

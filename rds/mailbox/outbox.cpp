@@ -10,7 +10,7 @@ constexpr std::uint64_t kDoneBeforeReclaiming = 8;
 constexpr int kTriesForSteadyCount = 100;
 
 bool is_done(SendRecord& record) {
-  return shared(record.is_done).load(std::memory_order_acquire) != 0;
+  return shared(record.mark).load(std::memory_order_acquire) == SendRecord::kDone;
 }
 
 // While one lives, no new host begins to read the list.
@@ -85,7 +85,6 @@ Result<Place> OutboxWriter::write(const Outgoing& outgoing, SendRecord::Kind kin
   SendRecord& record = *arena_.find<SendRecord>(place, outgoing.length);
   record = {.length = outgoing.length,
             .serial = page_.holders.sent + 1,
-            .sequence = outgoing.sequence,
             .rdma_cookie = outgoing.rdma_cookie,
             .zerocopy_cookie = outgoing.zerocopy_cookie.value_or(0),
             .port = outgoing.to.port,
@@ -195,10 +194,18 @@ void OutboxReader::take(const Entry& entry) {
   taken_bytes_ += entry.record.length;
 }
 
-void OutboxReader::set_sequence(Place place, std::uint64_t sequence) {
+void OutboxReader::set_sequence(Place place, std::uint64_t sequence, std::uint32_t seal) {
   auto* record = arena_.find<SendRecord>(place);
-  if (record != nullptr) shared(record->sequence).store(sequence, std::memory_order_relaxed);
+  if (record == nullptr) return;
+  shared(record->mark).store(seal, std::memory_order_relaxed);
   order_stores();
+  shared(record->sequence).store(sequence, std::memory_order_relaxed);
+  order_stores();
+}
+
+bool OutboxReader::has_seal(Place place, std::uint32_t seal) {
+  auto* record = arena_.find<SendRecord>(place);
+  return record != nullptr && shared(record->mark).load(std::memory_order_relaxed) == seal;
 }
 
 void OutboxReader::set_done(Place place) {
@@ -206,7 +213,7 @@ void OutboxReader::set_done(Place place) {
   if (record == nullptr) return;
   // A holder may reuse the block at once, so this is read first.
   const bool has_cookie = shared(record->has_zerocopy_cookie).load(std::memory_order_relaxed) != 0;
-  shared(record->is_done).store(1, std::memory_order_release);
+  shared(record->mark).store(SendRecord::kDone, std::memory_order_release);
   if (has_cookie) page_.has_cookies = 1;
 }
 

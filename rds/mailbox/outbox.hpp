@@ -54,7 +54,9 @@ class OutboxReader {
   // For one that has been written and not appended.
   Status read(Place place, Entry& entry);
 
-  void set_sequence(Place place, std::uint64_t sequence);
+  // The seal must not be SendRecord::kDone.
+  void set_sequence(Place place, std::uint64_t sequence, std::uint32_t seal);
+  bool has_seal(Place place, std::uint32_t seal);
   void set_done(Place place);
 
   std::uint64_t taken() const { return taken_; }
