@@ -314,7 +314,7 @@ Status MailboxPort::send(const Outgoing& outgoing) {
   if (has_failed()) return owner_.absence();
   if (outgoing.transfer != nullptr) return send_with_transfer(outgoing);
   if (Status usable = check_destination(outgoing); !usable.ok()) return usable;
-  if (shadows_.has_regions()) shadows_.handle_send(outgoing.rdma_cookie);
+  if (shadows_.has_regions()) shadows_.handle_send(outgoing);
   if (Status appended = append(outgoing, SendRecord::Kind::kMessage); !appended.ok()) {
     return appended;
   }
@@ -327,7 +327,7 @@ Status MailboxPort::send(const Outgoing& outgoing) {
 Status MailboxPort::send_with_transfer(const Outgoing& outgoing) {
   if (Channel* own = channel()) return own->send_directly(outgoing);
   if ((page_.host.pending & kTransferNotices) != 0) shadows_.collect_notices();
-  if (shadows_.has_regions()) shadows_.handle_send(outgoing.rdma_cookie);
+  if (shadows_.has_regions()) shadows_.handle_send(outgoing);
   const Result<Place> place = outbox_.write(outgoing);
   if (!place.ok()) return place.status();
   const Request request{.operation = Operation::kTransfer,
@@ -352,7 +352,7 @@ Status MailboxPort::cancel(const Endpoint& to) {
 
 bool MailboxPort::peek(Incoming& first) {
   if (!inbox_.peek(first)) return false;
-  if (first.rdma_key != 0) shadows_.handle_use(first.rdma_key);
+  if (shadows_.has_regions()) shadows_.handle_receive(first);
   return true;
 }
 

@@ -8,23 +8,52 @@
 #include "rds/io/clock.hpp"
 
 namespace librds::attach {
-namespace {
 
-// Copies the bytes in which `from` differs from `agreed`, and leaves the other side's changes
-// alone.
-void merge(Bytes from, MutableBytes agreed, MutableBytes to) {
-  constexpr std::size_t kBlock = 256;
-  for (std::size_t start = 0; start < from.size(); start += kBlock) {
-    const std::size_t size = std::min(kBlock, from.size() - start);
-    if (std::memcmp(&from[start], &agreed[start], size) == 0) continue;
-    for (std::size_t at = start; at < start + size; ++at) {
-      const std::byte value = from[at];
-      if (value != agreed[at]) to[at] = agreed[at] = value;
+void Shadows::Region::copy_in() {
+  constexpr std::size_t kBlock = WriteMarks::kBlock;
+  const WriteMarks marks(shadow.mapping.bytes());
+  std::byte* shared = shadow.bytes().data();
+  const std::size_t end = offset + agreed.size();
+  const bool differs = std::memcmp(shared + offset, agreed.data(), agreed.size()) != 0;
+  for (std::size_t block = offset / kBlock; block * kBlock < end; ++block) {
+    const std::uint64_t written = marks.take(block);
+    const std::size_t first = std::max(block * kBlock, offset);
+    const std::size_t last = std::min((block + 1) * kBlock, end);
+    if (written == 0 &&
+        (!differs || std::memcmp(shared + first, &agreed[first - offset], last - first) == 0)) {
+      continue;
+    }
+    // Whole words, so that the result of an atomic that runs just now is not torn.
+    std::array<std::uint64_t, kBlock / sizeof(std::uint64_t)> words{};
+    auto* source = reinterpret_cast<std::uint64_t*>(shared + block * kBlock);
+    for (std::uint64_t& word : words)
+      word = std::atomic_ref(*source++).load(std::memory_order_relaxed);
+    const Bytes found = std::as_bytes(std::span(words));
+    for (std::size_t at = first; at < last; ++at) {
+      const std::byte value = found[at % kBlock];
+      if (value != agreed[at - offset] || (written >> at % kBlock & 1) != 0) {
+        request.memory[at - offset] = agreed[at - offset] = value;
+      }
     }
   }
 }
 
-}  // namespace
+void Shadows::Region::copy_out() {
+  constexpr std::size_t kBlock = 256;
+  const Bytes own = request.memory;
+  if (std::memcmp(own.data(), agreed.data(), own.size()) == 0) return;
+  // First, or a buffer that was cleared long ago would wipe out what a peer has written since.
+  copy_in();
+  const MutableBytes shared = shadow.bytes().subspan(offset);
+  for (std::size_t start = 0; start < own.size(); start += kBlock) {
+    const std::size_t size = std::min(kBlock, own.size() - start);
+    if (std::memcmp(&own[start], &agreed[start], size) == 0) continue;
+    for (std::size_t at = start; at < start + size; ++at) {
+      const std::byte value = own[at];
+      if (value != agreed[at]) shared[at] = agreed[at] = value;
+    }
+  }
+}
 
 Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
   size = std::bit_ceil(std::max(size, page_size()));
@@ -39,7 +68,8 @@ Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
       ask_({.operation = Operation::kAddShadow, .size = static_cast<std::uint32_t>(size)});
   if (host != hosts_gone_) return changing_host();
   if (added.ok()) {
-    Result<Mapping> mapping = Mapping::of(added->descriptors[0].get(), 0, size);
+    Result<Mapping> mapping =
+        Mapping::of(added->descriptors[0].get(), 0, WriteMarks::file_size_for(size));
     if (!mapping.ok()) return mapping.status();
     return Shadow{static_cast<std::uint32_t>(added->reply.value), std::move(*mapping), host};
   }
@@ -51,7 +81,7 @@ Result<Shadows::Shadow> Shadows::acquire(std::size_t size) {
 void Shadows::release(Shadow shadow, bool is_reachable) {
   if (shadow.host != hosts_gone_) return;
   static_cast<void>(try_allocating([&] {
-    std::deque<Idle>& idle = idle_[shadow.mapping.bytes().size()];
+    std::deque<Idle>& idle = idle_[shadow.bytes().size()];
     if (is_reachable) {
       // The host's timer can be late, so allow it twice the time.
       idle.push_back({clock_now() + 2 * kRegionGrace, std::move(shadow)});
@@ -68,9 +98,10 @@ Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
   const auto size = static_cast<std::uint32_t>(request.memory.size());
   Result<Shadow> shadow = acquire(offset + size);
   if (!shadow.ok()) return shadow.status();
-  const MutableBytes shared = shadow->mapping.bytes().subspan(offset, size);
   std::vector<std::byte> agreed(request.memory.begin(), request.memory.end());
-  copy_bytes(agreed, shared.data());
+  copy_bytes(agreed, &shadow->bytes()[offset]);
+  // The shadow's last region may have left marks.
+  std::ranges::fill(shadow->mapping.bytes().subspan(shadow->bytes().size()), std::byte{});
 
   const std::uint32_t flags =
       (request.use_once ? kUseOnce : 0) | (request.invalidate ? kInvalidate : 0);
@@ -84,7 +115,7 @@ Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
   const std::uint64_t cookie = registered->reply.value;
   const bool is_kept = try_allocating([&] {
     regions_.insert_or_assign(static_cast<std::uint32_t>(cookie),
-                              Region{request, std::move(*shadow), shared, std::move(agreed)});
+                              Region{request, std::move(*shadow), offset, std::move(agreed)});
   });
   if (is_kept) return cookie;
   static_cast<void>(free_region(cookie, true));
@@ -101,29 +132,33 @@ Status Shadows::free_region(std::uint64_t cookie, bool invalidate) {
     }
   } else if (auto entry = regions_.extract(static_cast<std::uint32_t>(cookie))) {
     Region& region = entry.mapped();
+    region.copy_in();
     release(std::move(region.shadow), !invalidate && !region.request.invalidate);
   }
   return {};
 }
 
-void Shadows::handle_send(std::uint64_t rdma_cookie) {
+void Shadows::handle_send(const Outgoing& outgoing) {
   for (auto& [key, region] : regions_) {
-    const bool is_named = rdma_cookie != 0 && key == static_cast<std::uint32_t>(rdma_cookie);
+    const bool is_named =
+        outgoing.rdma_cookie != 0 && key == static_cast<std::uint32_t>(outgoing.rdma_cookie);
     // Any other region's cookie may travel in a payload, or have travelled long ago.
-    if (!is_named && region.is_announced && region.request.use_once) continue;
-    merge(region.request.memory, region.agreed, region.shared);
-    region.is_announced |= is_named;
+    if (is_named || !region.given_to) region.copy_out();
+    if (is_named && region.request.use_once) region.given_to = outgoing.to;
   }
 }
 
-void Shadows::handle_use(std::uint32_t key) {
-  const auto found = regions_.find(key);
-  if (found == regions_.end()) return;
-  Region& region = found->second;
-  merge(region.shared, region.agreed, region.request.memory);
-  if (!region.request.use_once) return;
-  release(std::move(region.shadow), !region.request.invalidate);
-  regions_.erase(found);
+// An atomic and a silent write name no region, so any may have changed.
+void Shadows::handle_receive(const Incoming& incoming) {
+  for (auto& [key, region] : regions_) {
+    // A server may have thousands of these under way, each with a client of its own.
+    const bool is_for_another = region.given_to && *region.given_to != incoming.from;
+    if (key == incoming.rdma_key || !is_for_another) region.copy_in();
+  }
+  const auto used = regions_.find(incoming.rdma_key);
+  if (incoming.rdma_key == 0 || used == regions_.end() || !used->second.request.use_once) return;
+  release(std::move(used->second.shadow), !used->second.request.invalidate);
+  regions_.erase(used);
 }
 
 Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bool reports_errors) {

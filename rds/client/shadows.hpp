@@ -1,5 +1,9 @@
 // One-sided operations of an attached socket. The device belongs to the host and cannot reach this
 // process's memory, so each region and transfer works on a shadow in shared memory, and is copied.
+//
+// A region is copied byte by byte, so that neither side's change undoes the other's: out before
+// each send, and in before each message is delivered. Where both have changed a byte, the peer
+// wins.
 #pragma once
 
 #include <deque>
@@ -9,6 +13,7 @@
 #include <unordered_map>
 
 #include "rds/attach/control_socket.hpp"
+#include "rds/attach/write_marks.hpp"
 #include "rds/io/shared_memory.hpp"
 
 namespace librds::attach {
@@ -23,9 +28,9 @@ class Shadows : Pinned {
   Status free_region(std::uint64_t cookie, bool invalidate);
   bool has_regions() const { return !regions_.empty(); }
   // Before a send, which may invite the peer to read: copies out what the application has changed.
-  void handle_send(std::uint64_t rdma_cookie);
-  // Before a message that follows a transfer is delivered: copies in what the peer has changed.
-  void handle_use(std::uint32_t key);
+  void handle_send(const Outgoing& outgoing);
+  // Before a message is delivered: copies in what peers have changed.
+  void handle_receive(const Incoming& incoming);
 
   // Transfers that were running are dropped, and every key is revoked.
   void handle_host_gone();
@@ -41,17 +46,23 @@ class Shadows : Pinned {
 
  private:
   struct Shadow {
+    MutableBytes bytes() const { return WriteMarks::shadow_in(mapping.bytes()); }
+
     std::uint32_t number;
     Mapping mapping;
     std::uint64_t host;  // How many had gone before the one that made it
   };
   struct Region {
+    void copy_in();
+    void copy_out();
+
     RegionRequest request;
     Shadow shadow;
-    MutableBytes shared;
+    std::size_t offset;  // In the shadow
     // The bytes as both sides last saw them, which tells whose change a difference is.
     std::vector<std::byte> agreed;
-    bool is_announced = false;
+    // Where a control message has taken the cookie, if the region is for one use.
+    std::optional<Endpoint> given_to;
     bool is_revoked = false;
   };
   struct Running {

@@ -199,6 +199,7 @@ class Connection : Pinned,
     bool paused = false;
     bool is_black_holed = false;
     bool has_moved_message = false;
+    std::optional<wire::ExtensionArea> silent_write_to_tell;
     std::uint64_t ack_to_send = 0;
     std::uint64_t ack_sent = 0;
     std::uint64_t ack_requested_for = 0;
@@ -255,6 +256,7 @@ class Connection : Pinned,
   bool take_frame(const wire::Header& header, Bytes payload, MessageRef message);
   bool accept_message(const wire::Header& header, Bytes payload, MessageRef message);
   bool dispatch(const wire::Header& header, Bytes payload, MessageRef message);
+  void note_write(const wire::Extensions& extensions);
   bool answer_ping(const wire::Header& header);
   void handle_probe(const wire::Header& header);
   bool handle_control(const wire::Control& control);

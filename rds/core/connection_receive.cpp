@@ -83,6 +83,10 @@ bool Connection::take_frame(const wire::Header& header, Bytes payload, MessageRe
       handle_peer_map_change(before, is_congested ? 0 : wire::folded_bit(control.port));
       break;
     }
+    case kSilentWrite:
+      note_write(
+          wire::decode_extensions(std::bit_cast<wire::ExtensionArea>(control.address.bytes)));
+      break;
     case kClosingIdle:
       was_closed_idle_ = true;
       drop("the peer closed it while idle, to save a descriptor");
@@ -158,12 +162,19 @@ bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef 
     const wire::Extensions extensions = wire::decode_extensions(header.extensions);
     message->rdma_cookie = extensions.rdma_cookie.value_or(0);
     message->rdma_key = extensions.rdma_key.value_or(0);
+    note_write(extensions);
   }
   message->connection = this;
   if (!node_.deliver(std::move(message))) return false;
   per_link_.has_moved_message = true;
   pause_if_full();
   return true;
+}
+
+void Connection::note_write(const wire::Extensions& extensions) {
+  if (!extensions.rdma_key || !extensions.written) return;
+  node_.regions().handle_write(*extensions.rdma_key, extensions.written->address,
+                               extensions.written->size);
 }
 
 RDS_COLD bool Connection::answer_ping(const wire::Header& header) {

@@ -114,13 +114,18 @@ bool Connection::poll_frame(Frame& frame) {
 // Maps and control frames go ahead of the queue.
 bool Connection::has_frames_out_of_turn() const {
   return per_link_.map_due || per_link_.farewell_due || notices_.has_changes() ||
-         nat_check_.has_frames() || port_watch_.has_frames();
+         nat_check_.has_frames() || port_watch_.has_frames() || per_link_.silent_write_to_tell;
 }
 
 [[gnu::noinline]] bool Connection::poll_out_of_turn(Frame& frame) {
   if (per_link_.map_due) return poll_map(frame);
   if (state_ != State::kUp) return false;
   if (!has_feature(wire::Feature::kControlFrames)) return poll_map(frame);
+  if (const auto extensions = std::exchange(per_link_.silent_write_to_tell, std::nullopt)) {
+    frame.header = wire::encode_control({wire::Control::Type::kSilentWrite});
+    frame.header.extensions = *extensions;
+    return true;
+  }
   std::optional<wire::Control> control = nat_check_.take_frame();
   if (!control && notices_.has_changes()) {
     ++context_.counters().cong_update_queued;
@@ -185,6 +190,9 @@ bool Connection::poll_message(Frame& frame) {
     transfers_.push_back(*transfer);
     frame.transfer = transfer;
     if (transfer->silent) {
+      if (transfer->kind == Transfer::Kind::kWrite && has_feature(wire::Feature::kControlFrames)) {
+        per_link_.silent_write_to_tell = extensions_of(*message);
+      }
       frame.header = {};
       finish(std::move(message), TransferStatus::kSuccess);
       return true;
@@ -218,7 +226,13 @@ bool Connection::poll_message(Frame& frame) {
 
 wire::ExtensionArea Connection::extensions_of(const Message& message) const {
   if (message.transfer != nullptr && !message.transfer->is_atomic()) {
-    return wire::encode_extensions({.rdma_key = message.transfer->key});
+    const Transfer& transfer = *message.transfer;
+    wire::Extensions extensions{.rdma_key = transfer.key};
+    if (transfer.kind == Transfer::Kind::kWrite && history_.kind == PeerKind::kLibrds) {
+      extensions.written = {static_cast<std::uint32_t>(transfer.remote_address),
+                            static_cast<std::uint32_t>(transfer.size())};
+    }
+    return wire::encode_extensions(extensions);
   }
   if (message.rdma_cookie != 0)
     return wire::encode_extensions({.rdma_cookie = message.rdma_cookie});

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -83,6 +84,8 @@ struct RegionRequest {
   MutableBytes memory;
   bool use_once = false;
   bool invalidate = false;  // When it is freed, its key is revoked at once.
+  // If set, it is told of the bytes that a librds peer says it has written.
+  std::function<void(std::size_t offset, std::size_t size)> on_write;
 };
 
 struct Unacked {

@@ -73,6 +73,13 @@ void Regions::handle_use(const Socket& owner, std::uint32_t key) {
   if (owns(owner, key) && live_.at(key).request.use_once) free(key, false);
 }
 
+void Regions::handle_write(std::uint32_t key, std::uint64_t address, std::uint64_t size) const {
+  const std::optional<MutableBytes> written = find(key, address, size);
+  if (!written) return;
+  const RegionRequest& request = live_.at(key).request;
+  if (request.on_write) request.on_write(written->data() - request.memory.data(), size);
+}
+
 void Regions::free_all(const Socket& owner) {
   auto next = keys_by_owner_.lower_bound({&owner, 0});
   while (next != keys_by_owner_.end() && next->first == &owner) free((next++)->second, true);

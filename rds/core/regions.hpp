@@ -28,6 +28,7 @@ class Regions : Pinned {
   void free(std::uint32_t key, bool invalidate);
   // A transfer has used the key.
   void handle_use(const Socket& owner, std::uint32_t key);
+  void handle_write(std::uint32_t key, std::uint64_t address, std::uint64_t size) const;
   void free_all(const Socket& owner);
   void revoke_freed();
 

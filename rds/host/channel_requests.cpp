@@ -1,6 +1,7 @@
 // What a client asks about its socket over the control connection. No field is trusted.
 #include <algorithm>
 
+#include "rds/attach/write_marks.hpp"
 #include "rds/core/node.hpp"
 #include "rds/host/channel.hpp"
 
@@ -44,8 +45,12 @@ Status Channel::carry_out(const Request& request, Reply& reply, UniqueFd& file) 
     case Operation::kRegister: {
       const std::optional<MutableBytes> memory = find_shadow(request);
       if (!memory) return bad_request();
+      const auto mark = [marks = WriteMarks(shadows_[request.number].bytes()),
+                         start = request.offset](std::size_t offset, std::size_t size) {
+        marks.mark(start + offset, size);
+      };
       const Result<std::uint64_t> cookie = socket_.register_region(
-          {*memory, (request.flags & kUseOnce) != 0, (request.flags & kInvalidate) != 0});
+          {*memory, (request.flags & kUseOnce) != 0, (request.flags & kInvalidate) != 0, mark});
       if (cookie.ok()) reply.value = *cookie;
       return cookie.status();
     }
@@ -130,16 +135,18 @@ Status Channel::send_with_transfer(const Request& request) {
 }
 
 Status Channel::add_shadow(const Request& request, Reply& reply, UniqueFd& file) {
-  if (request.size == 0 || request.size > kLargestShadow) return bad_request();
+  if (request.size == 0 || request.size > kLargestShadow || request.size % WriteMarks::kBlock != 0)
+    return bad_request();
   if (shadows_.size() >= kMaxShadows) {
     ++context_.counters().limit_client;
     return {ENOMEM, "an attached socket has at most 16384 regions and transfers at a time"};
   }
-  const std::size_t cost = std::max<std::size_t>(request.size, 4096);
+  const std::size_t size = WriteMarks::file_size_for(request.size);
+  const std::size_t cost = std::max<std::size_t>(size, 4096);
   if (Status allowed = check_account(cost); !allowed.ok()) return allowed;
-  Result<UniqueFd> created = create_shared_file(request.size);
+  Result<UniqueFd> created = create_shared_file(size);
   if (!created.ok()) return created.status();
-  Result<Mapping> mapping = Mapping::of(created->get(), 0, request.size);
+  Result<Mapping> mapping = Mapping::of(created->get(), 0, size);
   if (!mapping.ok()) return mapping.status();
   reply.value = shadows_.size();
   shadows_.push_back(std::move(*mapping));
@@ -150,7 +157,7 @@ Status Channel::add_shadow(const Request& request, Reply& reply, UniqueFd& file)
 
 std::optional<MutableBytes> Channel::find_shadow(const Request& request) const {
   if (request.number >= shadows_.size() || request.size == 0) return std::nullopt;
-  const MutableBytes shadow = shadows_[request.number].bytes();
+  const MutableBytes shadow = WriteMarks::shadow_in(shadows_[request.number].bytes());
   if (std::uint64_t{request.offset} + request.size > shadow.size()) return std::nullopt;
   return shadow.subspan(request.offset, request.size);
 }

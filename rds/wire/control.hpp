@@ -28,6 +28,8 @@ struct Control {
     kWatchBoundPort = 7,
     kWatchClosedPort = 8,
     kUnwatchPort = 9,
+    // Follows a silent write, with the extensions that its message would have had.
+    kSilentWrite = 16,
   };
 
   Type type{};

@@ -13,6 +13,7 @@ enum Type : std::uint8_t {
   // Kernels stop parsing at a type of 16 or more.
   kGreeting = 0x80,
   kOrigin = 0x81,
+  kWritten = 0x82,
 };
 
 constexpr std::size_t kGreetingSize = sizeof(Greeting::features) + sizeof(Greeting::incarnation);
@@ -24,6 +25,7 @@ std::size_t value_size(std::uint8_t type) {
   static constexpr std::array<std::uint8_t, 10> kSizes{0, 4, 4, 8, 8, 2, 4, 4, 1, 8};
   if (type == kGreeting) return kGreetingSize;
   if (type == kOrigin) return kOriginSize;
+  if (type == kWritten) return sizeof(Written);
   return type < kSizes.size() ? kSizes[type] : 0;
 }
 
@@ -71,6 +73,9 @@ Extensions decode_extensions(const ExtensionArea& area) {
         found.greeting = Greeting{load<std::uint32_t>(value), load<std::uint64_t>(value + 4)};
         break;
       case kOrigin: found.origin = load<std::uint16_t>(value); break;
+      case kWritten:
+        found.written = Written{load<std::uint32_t>(value), load<std::uint32_t>(value + 4)};
+        break;
       default: break;
     }
   }
@@ -87,6 +92,9 @@ ExtensionArea encode_extensions(const Extensions& extensions) {
     writer.add(kGreeting, extensions.greeting->features, extensions.greeting->incarnation);
   }
   if (extensions.origin) writer.add(kOrigin, *extensions.origin);
+  if (extensions.written) {
+    writer.add(kWritten, extensions.written->address, extensions.written->size);
+  }
   return writer.area();
 }
 

@@ -25,6 +25,14 @@ struct Greeting {
   friend bool operator==(const Greeting&, const Greeting&) = default;
 };
 
+// The bytes of a region that a write has covered. Only librds peers are told.
+struct Written {
+  std::uint32_t address = 0;
+  std::uint32_t size = 0;
+
+  friend bool operator==(const Written&, const Written&) = default;
+};
+
 struct Extensions {
   std::optional<std::uint32_t> rdma_key;     // The key that the preceding transfer used
   std::optional<std::uint64_t> rdma_cookie;  // Key in the low half, offset in the high
@@ -32,6 +40,7 @@ struct Extensions {
   std::optional<std::uint32_t> generation;
   std::optional<Greeting> greeting;
   std::optional<std::uint16_t> origin;  // With a greeting: `origin_of` the sender's own address
+  std::optional<Written> written;       // With `rdma_key`
 
   friend bool operator==(const Extensions&, const Extensions&) = default;
 };
