@@ -64,8 +64,11 @@ Status Tenure::open_ledger(UniqueFd heirs) {
 // If it fails, all that it has done can be done again.
 Status Tenure::inherit(Deeds& earlier) {
   if (!awaits_ledger()) return {};
-  const Result<LedgerCopy> copy = earlier.copy_ledger(node_.address());
+  Result<LedgerCopy> copy = earlier.copy_ledger(node_.address());
   if (!copy.ok()) return copy.status();
+  // Numbers start from the clock, so no host has come near their end, where they would wrap.
+  std::erase_if(copy->connections,
+                [](const ConnectionRecord& record) { return record.next_tx > INT64_MAX; });
   belongs_to_daemon_ |= copy->belongs_to_daemon;
   if (Status opened = open_ledger(duplicate_descriptor(earlier.files()[1].get())); !opened.ok())
     return opened;

@@ -2,7 +2,7 @@
 # that mutates their seeds from a fixed random seed, and runs that as a test.
 option(RDS_LIBFUZZER "Link the fuzzers with libFuzzer" OFF)
 
-set(fuzzers attach control frames settings tcp_handshake tcp_stream)
+set(fuzzers attach control frames ledger settings tcp_handshake tcp_stream)
 if(RDS_HAVE_RDMA)
   list(APPEND fuzzers connect_data rdma_frames)
 endif()
