@@ -1,22 +1,30 @@
 // What peers do to the region of an owner that is attached, and so works on a copy.
-#include "rds/core/transport.hpp"
+#include <cstdlib>
+
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {
 namespace {
 
-// The loop transport carries the transfers out in the host, which is another process.
+// The loop transport carries the transfers out in the host, which is another process. The lab gives
+// two addresses of a real device instead.
 class AttachedOwner : public Processes {
  protected:
+  static Address address_in(const char* variable, const Address& otherwise) {
+    const char* text = std::getenv(variable);
+    return text != nullptr ? Address::parse(text).value() : otherwise;
+  }
+
   void SetUp() override {
-    set_setting("RDS_TRANSPORT", "loop");
-    host_.emplace(a_);
-    for (const auto& [socket, port] : {std::pair(&owner_, 4000), std::pair(&peer_, 4001)}) {
+    set_setting("RDS_TRANSPORT", owner_name_.address == a_ ? "loop" : "rdma");
+    host_.emplace(owner_name_.address);
+    for (const auto& [socket, name] :
+         {std::pair(&owner_, owner_name_), std::pair(&peer_, peer_name_)}) {
       const int transport = RDS_TRANS_IB;
       ASSERT_EQ(rds_setsockopt(socket->emplace().fd(), SOL_RDS, SO_RDS_TRANSPORT, &transport,
                                sizeof transport),
                 0);
-      ASSERT_EQ((*socket)->bind({a_, static_cast<std::uint16_t>(port)}), 0) << rds_last_error();
+      ASSERT_EQ((*socket)->bind(name), 0) << rds_last_error();
     }
   }
 
@@ -32,7 +40,7 @@ class AttachedOwner : public Processes {
 
   // Returns once the operation has been carried out. The owner makes no call meanwhile.
   void operate(int type, const auto& arguments, std::string text) {
-    SocketAddress to = Endpoint{a_, 4000}.to_sockaddr();
+    SocketAddress to = owner_name_.to_sockaddr();
     iovec piece{text.data(), text.size()};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof arguments)> control{};
     *reinterpret_cast<cmsghdr*>(control.data()) = {CMSG_LEN(sizeof arguments), SOL_RDS, type};
@@ -71,11 +79,13 @@ class AttachedOwner : public Processes {
   }
 
   void owner_sends() {
-    ASSERT_EQ(owner_->send({a_, 4001}, "go on"), 0);
+    ASSERT_EQ(owner_->send(peer_name_, "go on"), 0);
     ASSERT_EQ(peer_->receive(), "go on");
   }
   void owner_hears_from_peer() { ASSERT_TRUE(reaches(*peer_, *owner_)); }
 
+  const Endpoint owner_name_{address_in("OWNER_ADDRESS", a_), 4000};
+  const Endpoint peer_name_{address_in("PEER_ADDRESS", a_), 4001};
   std::optional<HostProcess> host_;
   std::optional<TestSocket> owner_;
   std::optional<TestSocket> peer_;
