@@ -21,6 +21,22 @@ bool is_same_socket(const PortRecord& a, const PortRecord& b) {
   return a.inode == b.inode && a.port == b.port && a.mailbox_inode == b.mailbox_inode;
 }
 
+// All deeds of an address share one heirs' socket, which never sends. So its pacing rate is free to
+// hold the generation of the newest ledger under which a host has served.
+void note_as_newest(Deeds& deeds, std::uint64_t generation) {
+  ::syscall(SYS_setsockopt, deeds.files()[1].get(), SOL_SOCKET, SO_MAX_PACING_RATE, &generation,
+            sizeof generation);
+}
+
+// The rate is all ones until it is set, and has only 32 bits before Linux 5.1.
+bool is_outdated(Deeds& deeds) {
+  std::uint64_t newest = 0;
+  socklen_t size = sizeof newest;
+  return ::syscall(SYS_getsockopt, deeds.files()[1].get(), SOL_SOCKET, SO_MAX_PACING_RATE, &newest,
+                   &size) == 0 &&
+         size == sizeof newest && newest != UINT64_MAX && deeds.head().generation < newest;
+}
+
 }  // namespace
 
 Tenure::Tenure(Node& node, bool is_daemon)
@@ -64,6 +80,7 @@ Status Tenure::open_ledger(UniqueFd heirs) {
 // If it fails, all that it has done can be done again.
 Status Tenure::inherit(Deeds& earlier) {
   if (!awaits_ledger()) return {};
+  if (is_outdated(earlier)) return {ESTALE, "another host has served since that ledger was kept"};
   Result<LedgerCopy> copy = earlier.copy_ledger(node_.address());
   if (!copy.ok()) return copy.status();
   // Numbers start from the clock, so no host has come near their end, where they would wrap.
@@ -196,6 +213,7 @@ void Tenure::serve() {
     context_.log().info("this process has taken over ", node_.address());
   }
   stage_ = Stage::kServing;
+  if (deeds_) note_as_newest(*deeds_, ledger_->head().generation);
   // Each mailbox learns the ledger's generation before there is any traffic under it.
   for (const auto& [id, socket] : node_.sockets()) context_.schedule(*socket);
   node_.resume();

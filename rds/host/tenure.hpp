@@ -6,7 +6,8 @@
 //   links and binds no port until it has that ledger, and until each socket in it is back or has no
 //   holder left. Otherwise it might resend one socket's number 10 before another's number 9.
 // - Until then its own ledger says the same as the earlier one, so it can be killed too.
-// - That wait is bounded. After it, a stand-in keeps a missing socket's port and its messages, and
+// - It goes on from no ledger that a later host has served after, as a stopped process may bring.
+// - The wait is bounded. After it, a stand-in keeps a missing socket's port and its messages, and
 //   that socket can come back only if it had no message on the wire.
 #pragma once
 
