@@ -19,7 +19,6 @@ TEST_F(Mailboxes, ADestinationWithoutAConnectionHoldsUpNoOther) {
   };
   ASSERT_TRUE(reaches(socket, neighbour));
   ASSERT_EQ(socket.send(absent, "waits"), 0);
-  ASSERT_EQ(socket.send({b_, 4000}, "refused"), EMFILE);
 
   // A stopped host cannot refuse them.
   host.stop();
@@ -29,6 +28,8 @@ TEST_F(Mailboxes, ADestinationWithoutAConnectionHoldsUpNoOther) {
   ASSERT_EQ(socket.send({b_, 4000}, "second"), 0);
   host.resume();
   EXPECT_EQ(neighbour.receive(), "overtakes");
+  EXPECT_TRUE(eventually([] { return counter("limit_peers") > 0; }));
+  EXPECT_EQ(remote.receive(MSG_DONTWAIT), failed(EAGAIN));
 
   const TestSocket other({b_, 4001});
   ASSERT_EQ(cancel({b_, 4001}), 0);
