@@ -22,7 +22,7 @@ endforeach()
 
 set(setups uring epoll)
 if(RDS_BUILD_APPS)
-  list(APPEND setups attached preload killed)
+  list(APPEND setups attached preload)
   add_dependencies(threaded_tests conformance-kernel rds-run)
 endif()
 foreach(setup ${setups})
@@ -31,6 +31,12 @@ foreach(setup ${setups})
   set_tests_properties(conformance.tcp.${setup} PROPERTIES
                        LABELS system-threaded TIMEOUT 300 SKIP_RETURN_CODE 77)
 endforeach()
-if(RDS_BUILD_APPS)
-  set_tests_properties(conformance.tcp.killed PROPERTIES LABELS system ENVIRONMENT KILL_EVERY=13)
+
+# With a new host after each observation, the whole suite would take minutes.
+if(RDS_BUILD_APPS AND NOT RDS_SANITIZE)
+  add_test(NAME conformance.tcp.killed
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE_DIR:conformance> killed
+                   connect delivery)
+  set_tests_properties(conformance.tcp.killed PROPERTIES
+                       LABELS system TIMEOUT 300 SKIP_RETURN_CODE 77)
 endif()

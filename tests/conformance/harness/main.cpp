@@ -16,10 +16,9 @@ namespace conformance {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: conformance [-r] [-v] [-n FAR_NAMESPACE] [-d RDSD [-k N]] TAG,TAG... "
+    "usage: conformance [-r] [-v] [-n FAR_NAMESPACE] [-d RDSD] TAG,TAG... "
     "[GROUP_PATTERN]...\n"
-    "  -d  start this rdsd, and kill and restart it between observations\n"
-    "  -k  do that after every Nth observation only\n"
+    "  -d  start this rdsd, and kill and restart it after each observation\n"
     "  -r  record: print what is observed, and compare nothing\n"
     "  -v  also print the observations that are as expected\n";
 
@@ -46,16 +45,13 @@ class Run {
     if (!record) expected_ = read_expectations(CONFORMANCE_DATA);
   }
 
-  void kill_hosts(const char* rdsd, int every) {
-    daemon_.emplace(rdsd);
-    observations_per_host_ = every;
-  }
+  void kill_hosts(const char* rdsd) { daemon_.emplace(rdsd); }
 
   void observe(const Group& group) {
     const std::string prefix = group.name + std::string(".");
     observer = [&](std::string_view name, const std::string& value) {
       compare(prefix + std::string(name), value);
-      if (!daemon_ || ++observations_ % observations_per_host_ != 0) return;
+      if (!daemon_) return;
       daemon_->replace();
       settle();
     };
@@ -102,8 +98,6 @@ class Run {
   bool verbose_;
   Expectations expected_;  // Those not yet observed
   std::optional<Daemon> daemon_;
-  int observations_per_host_ = 1;
-  int observations_ = 0;
   int same_ = 0;
   int listed_ = 0;
   int wrong_ = 0;
@@ -114,20 +108,18 @@ int run_suite(int count, char** words) {
   bool verbose = false;
   const char* far_namespace = nullptr;
   const char* rdsd = nullptr;
-  int observations_per_host = 1;
-  for (int flag = 0; (flag = getopt(count, words, "rvn:d:k:")) >= 0;) {
+  for (int flag = 0; (flag = getopt(count, words, "rvn:d:")) >= 0;) {
     switch (flag) {
       case 'r': record = true; break;
       case 'v': verbose = true; break;
       case 'n': far_namespace = optarg; break;
       case 'd': rdsd = optarg; break;
-      case 'k': observations_per_host = std::atoi(optarg); break;
       default: std::fputs(kUsage, stderr); return 2;
     }
   }
   std::istringstream tags(optind < count ? words[optind++] : "");
   for (std::string tag; std::getline(tags, tag, ',');) run_tags.push_back(tag);
-  if (!running("loop,tcp,rdma") || observations_per_host < 1) {
+  if (!running("loop,tcp,rdma")) {
     std::fputs(kUsage, stderr);
     return 2;
   }
@@ -143,7 +135,7 @@ int run_suite(int count, char** words) {
   };
 
   Run run(record, verbose);
-  if (rdsd != nullptr) run.kill_hosts(rdsd, observations_per_host);
+  if (rdsd != nullptr) run.kill_hosts(rdsd);
   choose_network(far_namespace);
   std::sort(all_groups().begin(), all_groups().end(),
             [](const Group* a, const Group* b) { return std::strcmp(a->name, b->name) < 0; });
