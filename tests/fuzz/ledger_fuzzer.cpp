@@ -23,8 +23,10 @@ constexpr std::size_t kHeadSize = offsetof(LedgerHead, congested_ports);
 
 void write_part(const UniqueFd& file, std::size_t offset, std::vector<std::byte> bytes) {
   const Bytes marker = std::as_bytes(std::span(kHeirInInput.bytes));
-  while (const auto found = std::ranges::search(bytes, marker)) {
-    std::memcpy(&found.front(), kHeir.bytes.data(), marker.size());
+  while (void* found = bytes.empty()
+                           ? nullptr
+                           : ::memmem(bytes.data(), bytes.size(), marker.data(), marker.size())) {
+    std::memcpy(found, kHeir.bytes.data(), marker.size());
   }
   FUZZ_CHECK(::pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) >= 0);
 }

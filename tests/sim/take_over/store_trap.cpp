@@ -10,7 +10,7 @@
 #include <cstring>
 #include <set>
 
-// NOLINTBEGIN(*-reserved-identifier,*-identifier-naming): the linker chooses these names.
+// The linker chooses these names.
 extern "C" {
 void* __real_mmap(void* start, size_t size, int access, int flags, int file, off_t offset);
 int __real_munmap(void* start, size_t size);
@@ -48,7 +48,6 @@ long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
   return -1;
 }
 }
-// NOLINTEND(*-reserved-identifier,*-identifier-naming)
 
 namespace librds::sim {
 namespace {
