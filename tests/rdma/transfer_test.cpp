@@ -96,8 +96,9 @@ TEST_F(TransferTest, KeepsItsPlaceAmongPackedMessagesWithFenceAndSilent) {
   submit(silent);
   submit(transfer(Transfer::Kind::kRead, {local_}));
   cluster_.run_for(1ms);
+  // The bare header says where the silent write has gone.
   EXPECT_EQ(seen, (std::vector<std::string>{"send 50", "transfer", "send 58 fenced", "transfer",
-                                            "transfer", "send 58"}));
+                                            "send 48", "transfer", "send 58"}));
   a_.host.tap = nullptr;
   EXPECT_EQ(notes_received(), 3);
 }
