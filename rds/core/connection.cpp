@@ -65,6 +65,15 @@ Text Connection::to_string() const {
 // ---- Attempts ----
 
 void Connection::set_state(State state) {
+  if (state == State::kUp) {
+    milestones_.connected = context_.wall_time();
+  } else if (state_ == State::kUp) {
+    milestones_.lost = context_.wall_time();
+    milestones_.attempts = 0;
+  } else if (state_ == State::kDown) {
+    milestones_.attempted = context_.wall_time();
+    ++milestones_.attempts;
+  }
   state_ = state;
   if (record_ != nullptr) record_->is_up = state == State::kUp;
   retry_timer_.stop();

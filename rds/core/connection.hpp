@@ -181,6 +181,14 @@ class Connection : Pinned,
   const MessageQueue& unacked() const { return unacked_; }
   std::uint64_t reconnects() const { return times_up_ > 0 ? times_up_ - 1 : 0; }
   std::string_view last_error() const { return last_error_; }
+  // Times of the wall clock, which are 0 until the event has happened.
+  struct Milestones {
+    Duration attempted{};
+    Duration connected{};
+    Duration lost{};
+    std::uint32_t attempts = 0;  // Since the link was last lost
+  };
+  const Milestones& milestones() const { return milestones_; }
 
  private:
   // State that starts afresh with each link.
@@ -300,6 +308,7 @@ class Connection : Pinned,
   Time changed_at_;  // When the link last came up, or the outage began
   Time next_shortage_warning_;
   std::uint64_t times_up_ = 0;
+  Milestones milestones_;
 
   Timer retry_timer_;  // While down, the backoff; after that, the limit on the peer's silence.
   Timer down_timer_;   // Warns of an unreachable peer, and forgets a long-gone one.
