@@ -64,10 +64,14 @@ Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to)
   return {};
 }
 
-Status check_size(const SocketOptions& options, std::uint64_t payload, std::uint64_t transfer) {
-  if (std::max(payload, transfer) > wire::kMaxSendPayload) {
-    return {EMSGSIZE, "a message or a transfer holds at most 1 MiB"};
+Status check_size(const Call& call, std::uint64_t payload, std::uint64_t transfer) {
+  if (std::max(payload, transfer) > wire::kMaxSendPayload &&
+      (transfer > wire::kMaxSendPayload || payload > call.lane().settings().max_send_bytes)) {
+    return {EMSGSIZE,
+            "a message or a transfer holds at most 1 MiB; RDS_MAX_SEND_BYTES can give a message 4 "
+            "KiB more"};
   }
+  const SocketOptions& options = call.options();
   if (payload > options.port.send_limit) {
     return {EMSGSIZE, concat("the message is larger than the send limit of ",
                              options.port.send_limit, " bytes; raise SO_SNDBUF")};
@@ -143,7 +147,7 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
                                            Bytes control, int flags) {
   const Result<std::uint64_t> transfer_size = measure_control(control);
   if (!transfer_size.ok()) return transfer_size.status();
-  if (Status fits = check_size(call.options(), size, *transfer_size); !fits.ok()) return fits;
+  if (Status fits = check_size(call, size, *transfer_size); !fits.ok()) return fits;
   const bool zerocopy = (flags & MSG_ZEROCOPY) != 0 && call.options().zerocopy;
   if (zerocopy && call.options().transport != TransportKind::kTcp) {
     return {EOPNOTSUPP, "MSG_ZEROCOPY needs a socket on the TCP transport"};
@@ -180,8 +184,8 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
   size = *total;
   if (message.msg_control == nullptr && message.msg_controllen > 0) return kNullPointer;
   if (message.msg_controllen > INT_MAX) return {ENOBUFS, "msg_controllen is too large"};
-  if ((flags & ~(MSG_DONTWAIT | MSG_ZEROCOPY)) != 0) {
-    return {EOPNOTSUPP, "RDS sends take no flag but MSG_DONTWAIT and MSG_ZEROCOPY"};
+  if ((flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_ZEROCOPY)) != 0) {
+    return {EOPNOTSUPP, "RDS sends take no flag but MSG_DONTWAIT, MSG_NOSIGNAL and MSG_ZEROCOPY"};
   }
   Outgoing outgoing{.pieces = {message.msg_iov, message.msg_iovlen},
                     .length = static_cast<std::uint32_t>(size)};
@@ -191,7 +195,7 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
     const Bytes control(static_cast<const std::byte*>(message.msg_control), message.msg_controllen);
     return send_with_control(call, outgoing, size, control, flags);
   }
-  if (Status fits = check_size(call.options(), size, 0); !fits.ok()) return fits;
+  if (Status fits = check_size(call, size, 0); !fits.ok()) return fits;
   if (Status checked = check_pieces(outgoing.pieces); !checked.ok()) return checked;
   return queue_or_wait(call, outgoing, flags);
 }

@@ -198,6 +198,7 @@ class Connection : Pinned,
     std::uint32_t frames_received = 0;
     bool has_greeted = false;
     bool has_heard_greeting = false;
+    bool has_told_generation = false;
     bool map_due = false;
     bool ack_due = false;
     bool ack_request_due = false;
@@ -250,7 +251,7 @@ class Connection : Pinned,
   bool is_resending() const { return !unsent_.empty() && unsent_.front().sequence != 0; }
   void queue_probe();
   void mark_for_ack(const Message& message, wire::Header& header);
-  wire::ExtensionArea extensions_of(const Message& message) const;
+  wire::ExtensionArea extensions_of(const Message& message);
   MessageRef make_ping_or_pong(std::uint16_t source_port, std::uint16_t destination_port);
   void handle_ack(std::uint64_t ack);
   void handle_ack_timer();

@@ -178,10 +178,12 @@ void Connection::note_write(const wire::Extensions& extensions) {
 }
 
 RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
-  if (header.source_port == wire::kPingPort) return true;
-  // A kernel's senders can wait for ever for the answer to a probe, so it is always given.
-  const bool wanted =
-      is_probe(header) ? link_->traits().kernels_use_probes : context_.settings().ping_enable;
+  const bool is_heartbeat = header.source_port == wire::kPingPort;
+  // RDS_PING_ENABLE does not stop the answers to these two. Without them Oracle's kernel would drop
+  // the link, and any kernel's senders could wait for ever.
+  const bool wanted = is_heartbeat       ? uses_acks() && (header.flags & wire::kHeartbeatPing) != 0
+                      : is_probe(header) ? link_->traits().kernels_use_probes
+                                         : context_.settings().ping_enable;
   if (!wanted) return true;
   ++context_.counters().recv_ping;
   if (peer_map_.test(header.source_port)) return true;
@@ -191,6 +193,7 @@ RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
   }
   MessageRef pong = make_ping_or_pong(wire::kPingPort, header.source_port);
   if (!pong) return false;
+  pong->wants_ack = is_heartbeat;
   enqueue(std::move(pong));
   return true;
 }

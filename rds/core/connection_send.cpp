@@ -21,6 +21,11 @@ bool is_probe(const Message& message) {
                                         (message.destination_port == wire::kProbePort);
 }
 
+// No socket has port 0, so no other message goes from there to there.
+bool answers_heartbeat(const Message& message) {
+  return message.source_port == wire::kPingPort && message.destination_port == wire::kPingPort;
+}
+
 }  // namespace
 
 void Connection::enqueue(MessageRef message) {
@@ -213,6 +218,9 @@ bool Connection::poll_message(Frame& frame) {
   header.source_port = message->source_port;
   header.destination_port = message->destination_port;
   header.flags = is_resend ? wire::kRetransmitted : 0;
+  if (answers_heartbeat(*message)) [[unlikely]] {
+    header.flags |= wire::kHeartbeatPong;
+  }
   header.extensions = extensions_of(*message);
   if (!is_probe(*message) || uses_acks()) {
     mark_for_ack(*message, header);
@@ -224,7 +232,7 @@ bool Connection::poll_message(Frame& frame) {
   return true;
 }
 
-wire::ExtensionArea Connection::extensions_of(const Message& message) const {
+wire::ExtensionArea Connection::extensions_of(const Message& message) {
   if (message.transfer != nullptr && !message.transfer->is_atomic()) {
     const Transfer& transfer = *message.transfer;
     wire::Extensions extensions{.rdma_key = transfer.key};
@@ -237,8 +245,15 @@ wire::ExtensionArea Connection::extensions_of(const Message& message) const {
   if (message.rdma_cookie != 0)
     return wire::encode_extensions({.rdma_cookie = message.rdma_cookie});
   if (is_probe(message)) {
+    // Oracle's kernels log each generation that they are told, some without a limit on the rate.
+    if (std::exchange(per_link_.has_told_generation, true)) {
+      return wire::encode_extensions({.paths = 1});
+    }
     const auto generation = static_cast<std::uint32_t>(node_.incarnation());
     return wire::encode_extensions({.paths = 1, .generation = generation});
+  }
+  if (answers_heartbeat(message)) {
+    return wire::encode_extensions({.capabilities = wire::kAnswersHeartbeats});
   }
   return {};
 }
@@ -342,9 +357,12 @@ void Connection::requeue_unacked() {
         [this](MessageRef probe) { finish(std::move(probe), TransferStatus::kDropped); });
   }
   while (!transfers_.empty()) handle_transfer_done(transfers_.front(), TransferStatus::kDropped);
-  // The transfer may have taken place, and doing it twice could undo a later write.
+  // The transfer may have taken place, and doing it twice could undo a later write. A heartbeat
+  // concerns only the link that it came on.
   unacked_.extract_if(
-      [](const Message& message) { return message.transfer != nullptr; },
+      [](const Message& message) {
+        return message.transfer != nullptr || answers_heartbeat(message);
+      },
       [this](MessageRef message) { finish(std::move(message), TransferStatus::kDropped); });
   unsent_.prepend(unacked_);
 }

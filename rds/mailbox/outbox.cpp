@@ -165,7 +165,7 @@ Status OutboxReader::read(Place place, Entry& entry) {
   entry.record = copy_of(*found);
   SendRecord& record = entry.record;
   record.to = Address::from(record.to.ipv6(), record.to.scope);
-  if (record.length > wire::kMaxSendPayload || record.kind > SendRecord::Kind::kCancel ||
+  if (record.length > wire::kMaxReceivePayload || record.kind > SendRecord::Kind::kCancel ||
       (record.kind == SendRecord::Kind::kMessage && !record.to.is_unicast())) {
     return {EPROTO, "no holder would write that record"};
   }

@@ -10,6 +10,7 @@ enum Type : std::uint8_t {
   kRdmaDestination = 3,
   kPaths = 5,
   kGeneration = 6,
+  kCapabilities = 7,
   // Kernels stop parsing at a type of 16 or more.
   kGreeting = 0x80,
   kOrigin = 0x81,
@@ -69,6 +70,7 @@ Extensions decode_extensions(const ExtensionArea& area) {
       case kRdmaDestination: found.rdma_cookie = std::rotl(load<std::uint64_t>(value), 32); break;
       case kPaths: found.paths = load<std::uint16_t>(value); break;
       case kGeneration: found.generation = load<std::uint32_t>(value); break;
+      case kCapabilities: found.capabilities = load<std::uint32_t>(value); break;
       case kGreeting:
         found.greeting = Greeting{load<std::uint32_t>(value), load<std::uint64_t>(value + 4)};
         break;
@@ -88,6 +90,7 @@ ExtensionArea encode_extensions(const Extensions& extensions) {
   if (extensions.rdma_cookie) writer.add(kRdmaDestination, std::rotl(*extensions.rdma_cookie, 32));
   if (extensions.paths) writer.add(kPaths, *extensions.paths);
   if (extensions.generation) writer.add(kGeneration, *extensions.generation);
+  if (extensions.capabilities) writer.add(kCapabilities, *extensions.capabilities);
   if (extensions.greeting) {
     writer.add(kGreeting, extensions.greeting->features, extensions.greeting->incarnation);
   }

@@ -17,6 +17,9 @@ enum class Feature : std::uint32_t {
   kControlFrames = 1 << 3,  // The frames of control.hpp, and a check in each header
 };
 
+// The one capability that Oracle's kernels know.
+inline constexpr std::uint32_t kAnswersHeartbeats = 1 << 0;
+
 // Travels in congestion maps, whose extension area kernels never read.
 struct Greeting {
   std::uint32_t features = 0;
@@ -38,6 +41,7 @@ struct Extensions {
   std::optional<std::uint64_t> rdma_cookie;  // Key in the low half, offset in the high
   std::optional<std::uint16_t> paths;
   std::optional<std::uint32_t> generation;
+  std::optional<std::uint32_t> capabilities;  // Oracle's
   std::optional<Greeting> greeting;
   std::optional<std::uint16_t> origin;  // With a greeting: `origin_of` the sender's own address
   std::optional<Written> written;       // With `rdma_key`

@@ -32,6 +32,8 @@ Text Header::to_string() const {
                   ? concat("ack=", ack)
                   : concat("seq=", sequence, " ack=", ack, " len=", length, " ", source_port, ">",
                            destination_port);
+  if ((flags & kHeartbeatPing) != 0) text += " heartbeat-ping";
+  if ((flags & kHeartbeatPong) != 0) text += " heartbeat-pong";
   if ((flags & kAckRequired) != 0) text += " ack-required";
   if ((flags & kRetransmitted) != 0) text += " retransmitted";
   return text;

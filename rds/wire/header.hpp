@@ -12,9 +12,10 @@
 namespace librds::wire {
 
 inline constexpr std::size_t kHeaderSize = 48;
+// Linux's limit on a message and on a transfer. RDS_MAX_SEND_BYTES can raise that on a message.
 inline constexpr std::uint32_t kMaxSendPayload = 1 << 20;
-// Oracle's kernels send one page more.
-inline constexpr std::uint32_t kMaxReceivePayload = kMaxSendPayload + 4096;
+// Oracle's kernels send one page more, and theirs can have 64 KiB.
+inline constexpr std::uint32_t kMaxReceivePayload = kMaxSendPayload + (64 << 10);
 
 inline constexpr std::uint16_t kPingPort = 0;
 inline constexpr std::uint16_t kProbePort = 1;
@@ -22,6 +23,9 @@ inline constexpr std::uint16_t kProbePort = 1;
 inline constexpr std::uint8_t kCongestionMap = 0x01;
 inline constexpr std::uint8_t kAckRequired = 0x02;
 inline constexpr std::uint8_t kRetransmitted = 0x04;
+// Oracle's kernels test an RDMA link with numbered frames that have one of these, and both ports 0.
+inline constexpr std::uint8_t kHeartbeatPing = 0x08;
+inline constexpr std::uint8_t kHeartbeatPong = 0x10;
 inline constexpr std::uint8_t kControl = 0x80;  // librds's own: see control.hpp.
 
 using ExtensionArea = std::array<std::byte, 16>;
@@ -41,7 +45,10 @@ struct Header {
 
   // The kernel recognises a map only when no other flag is set.
   bool is_congestion_map() const { return flags == kCongestionMap; }
-  bool is_ack_only() const { return length == 0 && source_port == 0 && destination_port == 0; }
+  bool is_ack_only() const {
+    return length == 0 && source_port == 0 && destination_port == 0 &&
+           (flags & (kHeartbeatPing | kHeartbeatPong)) == 0;
+  }
   bool is_control() const { return flags == kControl; }
   // Whether librds or a kernel could begin a TCP stream with this. Stray bytes hardly ever pass.
   bool may_open_stream() const;
