@@ -9,6 +9,10 @@
 namespace librds {
 namespace {
 
+// Oracle's kernels give Linux's number to RDS_CONN_RESET.
+constexpr int kLinuxTransportOption = 8;
+constexpr int kOraclesTransportOption = 9;
+
 const Status kWrongLength(EINVAL, "the option's value has the wrong length");
 
 Status unknown_option(int name) {
@@ -29,6 +33,31 @@ Status cancel_sent_to(Call& call, Bytes value) {
   const std::uint32_t scope =
       name.sin6_scope_id != 0 ? name.sin6_scope_id : port->local().address.scope;
   return port->cancel({Address::from(name.sin6_addr, scope), ntohs(name.sin6_port)});
+}
+
+// A destination of all zeros stands for every peer.
+template <typename Reset>
+Status reset_connections(Call& call, Bytes value) {
+  if (value.size() != sizeof(Reset)) return kWrongLength;
+  Port* port = call.socket().port();
+  if (port == nullptr) return call.socket().absence();
+  const auto reset = read_as<Reset>(value.data());
+  const Address local = port->local().address;
+  const auto address_of = [&](const auto& raw) {
+    return Address::from(Address::from(raw).ipv6(), local.scope);
+  };
+  if (address_of(reset.src) != local) {
+    return {EADDRNOTAVAIL,
+            concat("a socket can reset only the connections of its own address, ", local)};
+  }
+  std::optional<Address> peer;
+  if (address_of(reset.dst) != address_of(decltype(reset.dst){})) peer = address_of(reset.dst);
+  if (peer && !peer->is_unicast()) return {EINVAL, "the destination is no peer's address"};
+  call.lane().update_time();
+  Status done = port->reset_connections(peer, reset.tos);
+  if (call.socket().port() != nullptr && call.socket().binding()->is_hosted_here())
+    call.lane().flush();
+  return done;
 }
 
 Status choose_transport(Call& call, Bytes value) {
@@ -147,7 +176,15 @@ Status set_rds_option(Call& call, int name, Bytes value) {
     case RDS_PORT_EVENTS:
     case RDS_PEER_EVENTS:
     case RDS_PEER_SNDBUF: return set_port_option(call, name, value);
-    case SO_RDS_TRANSPORT: return choose_transport(call, value);
+    case kLinuxTransportOption:
+      if (value.size() == sizeof(rds_reset)) return reset_connections<rds_reset>(call, value);
+      [[fallthrough]];
+    case kOraclesTransportOption: return choose_transport(call, value);
+    case RDS6_CONN_RESET: return reset_connections<rds6_reset>(call, value);
+    case SO_RDS_INQ:
+      if (value.size() < sizeof(int)) return kWrongLength;
+      call.options().reports_unread_bytes = read_as<int>(value.data()) != 0;
+      return {};
     case SO_RDS_MSG_RXPATH_LATENCY: return set_trace(call, value);
     case SO_TIMESTAMP_OLD:
     case SO_TIMESTAMP_NEW:
@@ -166,7 +203,9 @@ Result<int> get_rds_option(Call& call, int name, void* value, socklen_t& length)
     case RDS_RECVERR: number = options.port.reports_errors; break;
     case RDS_PEER_EVENTS: number = static_cast<int>(options.port.peer_timeout_ms); break;
     case RDS_PEER_SNDBUF: number = static_cast<int>(options.port.peer_send_limit); break;
-    case SO_RDS_TRANSPORT:
+    case SO_RDS_INQ: number = options.reports_unread_bytes ? 1 : 0; break;
+    case kLinuxTransportOption:
+    case kOraclesTransportOption:
       number = options.transport ? static_cast<int>(*options.transport) : RDS_TRANS_NONE;
       break;
     case RDS_PEER_UNACKED: return get_unacked(call, value, length);

@@ -91,6 +91,13 @@ bool add_zerocopy_cookies(Port& port, ControlWriter& control) {
   }
 }
 
+[[gnu::noinline]] void add_unread_bytes(Port& port, const Incoming& incoming, int flags,
+                                        ControlWriter& control) {
+  const std::size_t taken = (flags & MSG_PEEK) == 0 ? incoming.payload.size() : 0;
+  const std::uint64_t left = std::min<std::uint64_t>(port.unread_bytes() - taken, INT_MAX);
+  control.add(SOL_RDS, RDS_CMSG_INQ, static_cast<int>(left));
+}
+
 RDS_COLD void add_peer_event(const Incoming& incoming, ControlWriter& control) {
   rds_port_event event{};
   std::memset(&event.peer, 0, sizeof event.peer);
@@ -155,6 +162,7 @@ Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
     if (incoming.rdma_cookie != 0) control.add(SOL_RDS, RDS_CMSG_RDMA_DEST, incoming.rdma_cookie);
     const SocketOptions& options = call.options();
     if (incoming.is_stamped || options.trace.rx_traces > 0) add_times(options, incoming, control);
+    if (options.reports_unread_bytes) add_unread_bytes(port, incoming, flags, control);
   }
   if ((flags & MSG_PEEK) == 0) port.consume();
   if (notices.zerocopy) add_zerocopy_cookies(port, control);

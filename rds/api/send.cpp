@@ -166,7 +166,7 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     parsed->transfer->silent &= size == 0;
     outgoing.transfer = &*parsed->transfer;
     call.socket().has_made_transfers = true;
-    call.socket().uses_own_memory |= uses_lane(call);
+    call.socket().uses_own_memory |= uses_lane(call) && outgoing.has_one_sided_operation();
   }
   if (!parsed->region_to_map) return queue_or_wait(call, outgoing, flags);
 

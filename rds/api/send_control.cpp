@@ -120,14 +120,18 @@ Status check_types(Bytes control, bool zerocopy) {
     }
     has_cookie = true;
     has_zerocopy_cookie |= type == RDS_CMSG_ZCOPY_COOKIE;
-    if (type == RDS_CMSG_RDMA_DEST || type == RDS_CMSG_RDMA_MAP || type == RDS_CMSG_ZCOPY_COOKIE)
+    if (type == RDS_CMSG_RDMA_DEST || type == RDS_CMSG_RDMA_MAP || type == RDS_CMSG_ZCOPY_COOKIE ||
+        type == RDS_CMSG_ASYNC_SEND) {
       return {};
+    }
     return {EINVAL, concat("control message type ", type, " cannot be sent at level SOL_RDS")};
   });
   if (!checked.ok()) return checked;
   if (zerocopy && !has_zerocopy_cookie) return {EINVAL, "MSG_ZEROCOPY needs RDS_CMSG_ZCOPY_COOKIE"};
   if (has_transfer && has_cookie) {
-    return {EINVAL, "a message with a transfer or an atomic cannot also carry a cookie"};
+    return {
+        EINVAL,
+        "a message with a transfer or an atomic cannot also carry a cookie or RDS_CMSG_ASYNC_SEND"};
   }
   return {};
 }
@@ -163,7 +167,16 @@ Result<SendControl> parse_control(Bytes control, bool zerocopy) {
       if (found.rdma_cookie == 0U) return {EINVAL, "0 is not the cookie of a region"};
       return found.rdma_cookie || found.region_to_map ? Status() : kTooShort;
     }
-    if (found.transfer) return {EINVAL, "a message carries one transfer or atomic"};
+    if (found.transfer) return {EINVAL, "a message carries one transfer, atomic or token"};
+    if (type == RDS_CMSG_ASYNC_SEND) {
+      if (zerocopy) return {EINVAL, "a zero-copy send has its own completion, and takes no token"};
+      const auto arguments = data_as<rds_asend_args>(data);
+      if (!arguments) return kTooShort;
+      if ((arguments->flags & RDS_SEND_NOTIFY_ME) == 0) return {};
+      found.transfer = {
+          .kind = Transfer::Kind::kNone, .notify = true, .token = arguments->user_token};
+      return {};
+    }
     Result<Transfer> transfer =
         is_atomic(type) ? parse_atomic(type, data) : parse_read_or_write(data);
     if (transfer.ok()) found.transfer = std::move(*transfer);

@@ -44,6 +44,7 @@ enum class Operation : std::uint32_t {
                // number.
   kRegister,   // `size` bytes of shadow `number`, from `offset`.
   kFree,
+  kReset,  // The connections to `endpoint` with the TOS `number`
 
   // Notices.
   kDeeds,  // Passes the deeds. It comes before the reply that attaches the first socket.
@@ -58,6 +59,7 @@ inline constexpr std::uint32_t kSilent = 1 << 3;
 inline constexpr std::uint32_t kUseOnce = 1 << 4;
 inline constexpr std::uint32_t kInvalidate = 1 << 5;
 inline constexpr std::uint32_t kHasTransport = 1 << 6;  // It is in `number`.
+inline constexpr std::uint32_t kAllPeers = 1 << 15;
 
 struct Request {
   std::uint32_t version = kVersion;

@@ -348,6 +348,16 @@ Status MailboxPort::cancel(const Endpoint& to) {
   return appended;
 }
 
+Status MailboxPort::reset_connections(const std::optional<Address>& peer, std::uint8_t tos) {
+  const Result<Answer> answer = ask({.operation = Operation::kReset,
+                                     .flags = peer ? 0 : kAllPeers,
+                                     .number = tos,
+                                     .endpoint = {peer.value_or(Address())}},
+                                    kBrief);
+  // An address without a host has no connections, and a stopped host finds the request later.
+  return !has_failed() && is_unanswered(answer.status()) ? Status() : answer.status();
+}
+
 // ---- Receiving ----
 
 bool MailboxPort::peek(Incoming& first) {

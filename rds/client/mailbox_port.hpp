@@ -63,9 +63,11 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   Status check_send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override { return outbox_.unacked(peer); }
+  Status reset_connections(const std::optional<Address>& peer, std::uint8_t tos) override;
 
   bool peek(Incoming& first) override;
   void consume() override;
+  std::uint64_t unread_bytes() override { return inbox_.unread_bytes(); }
   Notices notices() override;
   std::size_t take_transfer_notices(std::span<TransferNotice> into) override;
   std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) override;

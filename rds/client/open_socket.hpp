@@ -28,7 +28,8 @@ struct SocketOptions {
   int timestamp_option = 0;  // The SO_TIMESTAMP variant that is on.
   rds_rx_trace_so trace{};
   bool zerocopy = false;
-  bool has_sent = false;  // The TOS is fixed from then on.
+  bool reports_unread_bytes = false;  // SO_RDS_INQ
+  bool has_sent = false;              // The TOS is fixed from then on.
 };
 
 class OpenSocket final : public attach::Resident {

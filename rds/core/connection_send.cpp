@@ -33,7 +33,7 @@ void Connection::enqueue(MessageRef message) {
   ++context_.counters().send_queued;
   Context::Batch& batch = context_.batch();
   batch.bytes += wire::kHeaderSize + message->length;
-  batch.is_urgent |= was_idle || message->transfer != nullptr;
+  batch.is_urgent |= was_idle || has_one_sided_operation(*message);
   const bool first_to_wait = state_ != State::kUp && !has_user_messages();
   unsent_.push_back(std::move(message));
   if (first_to_wait) connect_soon();
@@ -191,7 +191,8 @@ bool Connection::poll_message(Frame& frame) {
   if (per_link_.ack_request_due && !uses_acks()) queue_probe();
   if (unsent_.empty()) return false;
   MessageRef message = unsent_.pop_front();
-  if (PendingTransfer* transfer = message->transfer) {
+  if (has_one_sided_operation(*message)) {
+    PendingTransfer* transfer = message->transfer;
     transfers_.push_back(*transfer);
     frame.transfer = transfer;
     if (transfer->silent) {
@@ -233,7 +234,7 @@ bool Connection::poll_message(Frame& frame) {
 }
 
 wire::ExtensionArea Connection::extensions_of(const Message& message) {
-  if (message.transfer != nullptr && !message.transfer->is_atomic()) {
+  if (has_one_sided_operation(message) && !message.transfer->is_atomic()) {
     const Transfer& transfer = *message.transfer;
     wire::Extensions extensions{.rdma_key = transfer.key};
     if (transfer.kind == Transfer::Kind::kWrite && history_.kind == PeerKind::kLibrds) {
@@ -361,7 +362,7 @@ void Connection::requeue_unacked() {
   // concerns only the link that it came on.
   unacked_.extract_if(
       [](const Message& message) {
-        return message.transfer != nullptr || answers_heartbeat(message);
+        return has_one_sided_operation(message) || answers_heartbeat(message);
       },
       [this](MessageRef message) { finish(std::move(message), TransferStatus::kDropped); });
   unsent_.prepend(unacked_);

@@ -67,4 +67,8 @@ struct PendingTransfer : Transfer, ListHook<Connection> {
   bool reported = false;
 };
 
+inline bool has_one_sided_operation(const Message& message) {
+  return message.transfer != nullptr && message.transfer->kind != Transfer::Kind::kNone;
+}
+
 }  // namespace librds

@@ -55,6 +55,9 @@ struct Outgoing {
   std::uint32_t place = 0;
   std::uint64_t sequence = 0;
 
+  bool has_one_sided_operation() const {
+    return transfer != nullptr && transfer->kind != Transfer::Kind::kNone;
+  }
   void copy_to(std::byte* destination) const {
     for (const iovec& piece : pieces) {
       destination =
@@ -139,10 +142,14 @@ class Port {
   virtual Status check_send(const Outgoing& outgoing) = 0;
   virtual Status cancel(const Endpoint& to) = 0;
   virtual Result<Unacked> unacked(const Address& peer) = 0;
+  // Breaks the node's connections to the peer with that TOS, or without a peer all of them.
+  virtual Status reset_connections(const std::optional<Address>& peer, std::uint8_t tos) = 0;
 
   // False if the queue is empty.
   virtual bool peek(Incoming& first) = 0;
   virtual void consume() = 0;
+  // The payload of all that is queued. It is asked between `peek` and `consume`.
+  virtual std::uint64_t unread_bytes() = 0;
   virtual Notices notices() = 0;
   // Each returns how many it took, oldest first.
   virtual std::size_t take_transfer_notices(std::span<TransferNotice> into) = 0;

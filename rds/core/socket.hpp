@@ -63,9 +63,11 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Status check_send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override;
+  Status reset_connections(const std::optional<Address>& peer, std::uint8_t tos) override;
 
   bool peek(Incoming& first) override;
   void consume() override;
+  std::uint64_t unread_bytes() override { return received_bytes_; }
   Notices notices() override;
   std::size_t take_transfer_notices(std::span<TransferNotice> into) override;
   std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) override;

@@ -87,7 +87,8 @@ Status Socket::check_peer_has_room(Flow& flow, const Outgoing& outgoing) {
     transfer->reports_errors = options_.reports_errors != 0;
     message.transfer = transfer;
     ++flow.transfers;
-    ++context_.counters().send_rdma;
+    message.wants_ack = !outgoing.has_one_sided_operation();
+    if (outgoing.has_one_sided_operation()) ++context_.counters().send_rdma;
     context_.counters().send_rdma_bytes += outgoing.transfer->size();
   }
   if (outgoing.zerocopy_cookie) {
@@ -114,7 +115,7 @@ inline Status Socket::check_flow(Flow& flow, const Outgoing& outgoing) {
       !node_.regions().owns(*this, static_cast<std::uint32_t>(outgoing.rdma_cookie))) {
     return {EINVAL, "the cookie in RDS_CMSG_RDMA_DEST is not that of a region of this socket"};
   }
-  if (outgoing.transfer != nullptr && !has_one_sided_operations(transport_)) {
+  if (outgoing.has_one_sided_operation() && !has_one_sided_operations(transport_)) {
     return {EOPNOTSUPP, "RDMA transfers and atomics need a socket on the RDMA transport"};
   }
   return check_peer_has_room(flow, outgoing);
@@ -257,6 +258,18 @@ Status Socket::cancel(const Endpoint& to) {
   Flow& flow = found->second;
   const auto listed = flow.messages.lists().find(to.port);
   if (listed != flow.messages.lists().end()) flow.connection->cancel(listed->second);
+  return {};
+}
+
+Status Socket::reset_connections(const std::optional<Address>& peer, std::uint8_t tos) {
+  const Node::Connections& all = node_.connections();
+  for (auto next = peer ? all.lower_bound({*peer, {}}) : all.begin();
+       next != all.end() && (!peer || next->first.peer == *peer); ++next) {
+    // On TCP one connection carries every TOS.
+    if (!peer || next->first.tos == tos || next->first.transport == TransportKind::kTcp) {
+      next->second->drop("a program asked for that, with RDS_CONN_RESET");
+    }
+  }
   return {};
 }
 

@@ -24,7 +24,9 @@ enum class TransferStatus : std::uint8_t {
 };
 
 struct Transfer {
-  enum class Kind : std::uint8_t { kRead, kWrite, kFetchAdd, kCompareSwap };
+  // kNone is RDS_CMSG_ASYNC_SEND. It moves nothing and no link sees it, and its notice says what
+  // has become of the message.
+  enum class Kind : std::uint8_t { kRead, kWrite, kFetchAdd, kCompareSwap, kNone };
 
   Kind kind = Kind::kRead;
   std::uint32_t key = 0;

@@ -56,6 +56,11 @@ Status Channel::carry_out(const Request& request, Reply& reply, UniqueFd& file) 
     }
     case Operation::kFree:
       return socket_.free_region(request.cookie, (request.flags & kInvalidate) != 0);
+    case Operation::kReset: {
+      const std::optional<Address> peer = checked(request.endpoint.address);
+      if (peer.has_value() == ((request.flags & kAllPeers) != 0)) return bad_request();
+      return socket_.reset_connections(peer, static_cast<std::uint8_t>(request.number));
+    }
     default: return bad_request();
   }
 }
@@ -110,9 +115,10 @@ Status Channel::send_with_transfer(const Request& request) {
   Outgoing outgoing = outgoing_in(entry);
   outgoing.will_wait = (request.flags & kWillWait) != 0;
 
-  const std::optional<MutableBytes> memory = find_shadow(request);
-  if (!memory || entry.record.kind != SendRecord::Kind::kMessage ||
-      request.transfer.kind > static_cast<std::uint32_t>(Transfer::Kind::kCompareSwap)) {
+  constexpr auto kNone = static_cast<std::uint32_t>(Transfer::Kind::kNone);
+  const std::optional<MutableBytes> memory =
+      request.transfer.kind == kNone ? MutableBytes() : find_shadow(request);
+  if (!memory || entry.record.kind != SendRecord::Kind::kMessage || request.transfer.kind > kNone) {
     return bad_request();
   }
   // The client has to hear of every transfer, to copy the result and reuse the shadow.

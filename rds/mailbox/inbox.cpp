@@ -114,4 +114,23 @@ void InboxReader::consume() {
   page_.holders.consumed = consumed;
 }
 
+std::uint64_t InboxReader::unread_bytes() {
+  const std::uint64_t consumed = page_.holders.consumed.load(std::memory_order_relaxed);
+  if (consumed >= counted_.last || consumed - counted_.consumed > 1) {
+    counted_ = {consumed, consumed, 0, page_.holders.last_consumed[consumed % 2]};
+  } else if (consumed != counted_.consumed) {
+    counted_.consumed = consumed;
+    counted_.bytes -= counted_.first_length;
+  }
+  counted_.first_length = arena_.find<ReceiveRecord>(peeked_)->length;
+  for (const std::uint64_t pushed = page_.host.pushed; counted_.last < pushed; ++counted_.last) {
+    const Place place = place_after(page_, arena_, counted_.last_place, counted_.last);
+    const auto* record = arena_.find<ReceiveRecord>(place);
+    if (record == nullptr || record->serial != static_cast<std::uint32_t>(counted_.last + 1)) break;
+    counted_.last_place = place;
+    counted_.bytes += record->length;
+  }
+  return counted_.bytes;
+}
+
 }  // namespace librds

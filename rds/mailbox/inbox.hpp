@@ -45,11 +45,21 @@ class InboxReader {
   // False if there is none. Throws std::bad_alloc if it cannot be mapped.
   bool peek(Incoming& first);
   void consume();
+  // For a queue that is not empty. While this holder alone reads, each record is visited once.
+  std::uint64_t unread_bytes();
 
  private:
   MailboxPage& page_;
   Arena& arena_;
   Place peeked_ = 0;
+  // The records after the serial `consumed`, up to the serial `last`, hold `bytes`.
+  struct {
+    std::uint64_t consumed = 0;
+    std::uint64_t last = 0;
+    std::uint64_t bytes = 0;
+    Place last_place = 0;
+    std::uint32_t first_length = 0;
+  } counted_;
 };
 
 }  // namespace librds

@@ -29,7 +29,7 @@ WorkRequest::Opcode opcode_of(Transfer::Kind kind) {
     case Transfer::Kind::kRead: return WorkRequest::Opcode::kRead;
     case Transfer::Kind::kWrite: return WorkRequest::Opcode::kWrite;
     case Transfer::Kind::kFetchAdd: return WorkRequest::Opcode::kFetchAdd;
-    case Transfer::Kind::kCompareSwap: break;
+    default: break;
   }
   return WorkRequest::Opcode::kCompareSwap;
 }
