@@ -53,6 +53,8 @@ Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
     return {EINVAL, "the socket is connected to a link-local peer on another interface"};
   }
 
+  const bool is_automatic = call.lane().settings().transport == TransportMode::kAuto;
+  socket.options.port.may_fall_back = is_automatic && !socket.options.transport ? 1 : 0;
   const BindInProgress in_progress(socket);
   Status bound =
       attach::bind_anywhere(socket, {*local, socket.options.transport, socket.options.port});

@@ -205,8 +205,13 @@ bool Connection::has_user_messages() const {
   return unsent_.size() + unacked_.size() > own_messages_;
 }
 
+void Connection::add_claim() {
+  ++claims_;
+  connect_soon();
+}
+
 bool Connection::needs_link() const {
-  if (has_user_messages()) return true;
+  if (has_user_messages() || claims_ > 0) return true;
   // After an idle link, a watch calls for each heartbeat, and the peer calls when its ports clear.
   if (was_closed_idle_) return notices_.has_changes();
   // A kernel with the larger address knocks only once for each send, so it has to be called back.
@@ -305,7 +310,7 @@ bool Connection::close_if_idle() {
 
 bool Connection::can_be_forgotten() const {
   return state_ <= State::kConnecting && !peer_is_calling_ && !has_user_messages() &&
-         held_bytes_ == 0 && transfers_.empty();
+         held_bytes_ == 0 && transfers_.empty() && claims_ == 0 && !fallback_.is_in_use();
 }
 
 void Connection::handle_down_timer() {
@@ -406,6 +411,7 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
   port_watch_.start_link();
   port_watchers_.start_link();
   if (kernel_acks_.needs_introduction()) introduce();
+  fallback_.handle_link_up();
   pause_if_full();
   request_transmit();
 }

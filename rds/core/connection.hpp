@@ -21,6 +21,7 @@
 #include "rds/core/backoff.hpp"
 #include "rds/core/congestion_notices.hpp"
 #include "rds/core/context.hpp"
+#include "rds/core/fallback.hpp"
 #include "rds/core/flow.hpp"
 #include "rds/core/kernel_acks.hpp"
 #include "rds/core/ledger.hpp"
@@ -155,6 +156,16 @@ class Connection : Pinned,
   void list_as_refused(Flow& flow);
   CongestionNotices& notices() { return notices_; }
   void handle_notice_due();
+
+  // ---- For the fallback from RDMA to TCP ----
+
+  Fallback& fallback() { return fallback_; }
+  List<Flow>& flows() { return flows_; }
+  // While it has a claim, the connection seeks a link and is kept, as if messages were waiting.
+  void add_claim();
+  void remove_claim() { --claims_; }
+  // Hands over the messages whose flows have moved there. None of them has been sent.
+  void pass_messages_to(Connection& tcp);
 
   // ---- For a change of host ----
 
@@ -298,6 +309,8 @@ class Connection : Pinned,
   PortWatch port_watch_{*this};
   PortWatchers port_watchers_{*this, context_.timers()};
   Backoff backoff_;
+  Fallback fallback_{*this, context_.timers()};
+  std::uint32_t claims_ = 0;
 
   bool connect_due_ = false;
   bool drop_due_ = false;

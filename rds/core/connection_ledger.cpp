@@ -7,8 +7,11 @@
 namespace librds {
 
 void Connection::enter_in(Ledger& ledger) {
-  record_ = ledger.add(
-      {.is_up = state_ == State::kUp, .key = key_, .history = history_, .next_tx = next_tx_});
+  record_ = ledger.add({.is_up = state_ == State::kUp,
+                        .has_fallen_back = fallback_.has_fallen_back(),
+                        .key = key_,
+                        .history = history_,
+                        .next_tx = next_tx_});
 }
 
 void Connection::save_history() {
@@ -30,6 +33,7 @@ void Connection::restore(const ConnectionRecord& earlier) {
     context_.log().warning(*this, ": the last host was killed, so messages that the peer's kernel ",
                            "had just sent may be lost");
   }
+  fallback_.set_fallen_back(key_.transport == TransportKind::kRdma && earlier.has_fallen_back != 0);
   if (record_ == nullptr) return;
   record_->save(history_);
   record_->is_up = earlier.is_up;
@@ -58,7 +62,7 @@ void Connection::resume() {
         finish(std::move(message), TransferStatus::kDropped);
       });
   // A peer that has messages for us would otherwise wait out its backoff.
-  if (times_up_ > 0 || needs_link()) connect_soon();
+  if (times_up_ > 0 || needs_link() || fallback_.has_fallen_back()) connect_soon();
 }
 
 }  // namespace librds

@@ -40,6 +40,22 @@ void Connection::enqueue(MessageRef message) {
   request_transmit();
 }
 
+void Connection::pass_messages_to(Connection& tcp) {
+  unsent_.extract_if(
+      [&](const Message& message) {
+        return message.flow != nullptr && message.flow->connection == &tcp;
+      },
+      [&](MessageRef message) {
+        if (has_one_sided_operation(*message)) {
+          return finish(std::move(message), TransferStatus::kOtherError);
+        }
+        // Only a mailbox that was written over can have given it a number.
+        message->sequence = 0;
+        tcp.unsent_.push_back(std::move(message));
+      });
+  tcp.request_transmit();
+}
+
 MessageRef Connection::make_ping_or_pong(std::uint16_t source_port,
                                          std::uint16_t destination_port) {
   MessageRef message = context_.pool().allocate(0);

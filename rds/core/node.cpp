@@ -145,6 +145,12 @@ Status Node::check_allowed(const Address& peer) {
   return {EACCES, "the peer's address is in no range of RDS_ALLOW"};
 }
 
+bool Node::needs_tls(const Address& peer) const {
+  const Settings& settings = context_.settings();
+  const auto has_peer = [&](const AddressRange& range) { return range.contains(peer); };
+  return settings.uses_tls() && std::ranges::none_of(settings.tls_exempt, has_peer);
+}
+
 Status Node::screen(const ConnectionKey& key) {
   if (!has_address_) return {EADDRNOTAVAIL, "the node's address has left this machine"};
   if (is_suspended_) return {EAGAIN, "the node is changing its host"};
@@ -177,6 +183,11 @@ Result<Connection*> Node::admit(const ConnectionKey& key) {
 RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
   if (Connection* known = find_connection(key)) return known;
   if (Status allowed = check_allowed(key.peer); !allowed.ok()) return allowed;
+  if (key.transport == TransportKind::kRdma && needs_tls(key.peer)) {
+    ++context_.counters().limit_not_allowed;
+    return Status(EACCES,
+                  "RDMA has no TLS, and the peer is in no range of RDS_TLS_EXEMPT; use TCP");
+  }
   if (listener(key.transport) == nullptr) {
     return Status(ENETDOWN, "the node does not listen on that transport");
   }

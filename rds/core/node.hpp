@@ -58,6 +58,8 @@ class Node : Pinned {
   Result<Connection*> admit_screened(const ConnectionKey& key);
   // Both steps at once.
   Result<Connection*> admit(const ConnectionKey& key);
+  // RDMA has no TLS, so such a peer is never reached or accepted there.
+  bool needs_tls(const Address& peer) const;
   // Finds or creates the connection, within RDS_ALLOW and RDS_MAX_PEERS.
   Result<Connection*> open_connection(const ConnectionKey& key);
 

@@ -30,6 +30,17 @@ void PortWatch::remove_watcher(std::uint16_t port) {
   }
 }
 
+void PortWatch::pass_watcher(std::uint16_t port, PortWatch& to) {
+  auto next = entries_.lower_bound({port, 0});
+  while (next != entries_.end() && next->first.watcher == port) {
+    auto moved = entries_.extract(next++);
+    if (moved.mapped().is_removed) continue;
+    moved.mapped().unlink();
+    to.entries_.erase(moved.key());
+    to.make_due(to.entries_.insert(std::move(moved)).position->second);
+  }
+}
+
 void PortWatch::start_link() {
   due_.clear();
   std::erase_if(entries_, [](const auto& entry) { return entry.second.is_removed; });

@@ -18,6 +18,8 @@ class PortWatch : Pinned {
   // May throw std::bad_alloc, for a pair that is new.
   void add(const wire::PortPair& ports);
   void remove_watcher(std::uint16_t port);
+  // The watcher's flow has moved to another connection to the same peer.
+  void pass_watcher(std::uint16_t port, PortWatch& to);
 
   // The peer forgets its watchers with each new link.
   void start_link();

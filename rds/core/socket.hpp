@@ -154,6 +154,10 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   bool add_event(Connection& connection, PeerEvent event, std::uint16_t port = 0,
                  std::uint32_t dropped = 0);
   void forget(Flow& flow);
+  bool may_fall_back() const {
+    return transport_ == TransportKind::kRdma && options_.may_fall_back != 0;
+  }
+  void move_flow(Flow& flow, Connection& connection);
   void do_pending_work();
 
  private:
@@ -164,6 +168,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   void add_received(MessageRef message);
   Status check_flow(Flow& flow, const Outgoing& outgoing);
   Status check_peer_has_room(Flow& flow, const Outgoing& outgoing);
+  Result<Connection*> connection_to(const Address& peer);
   Result<Flow*> flow_to(const Address& peer);
   bool report_sender(Connection& connection);
   void prepare_completion(const Outgoing& outgoing, Flow& flow, Message& message);

@@ -29,16 +29,34 @@ Flow& Socket::add_flow(Connection& connection) {
   return flow;
 }
 
+void Socket::move_flow(Flow& flow, Connection& connection) {
+  flow.connection->port_watch().pass_watcher(local_.port, connection.port_watch());
+  add_flow(connection);
+  // A sender that the old connection's congestion has refused would never hear from the new one.
+  if (!flow.ListHook<Refused>::is_linked()) return;
+  flow.ListHook<Refused>::unlink();
+  lift_congestion(~std::uint64_t{0});
+}
+
+Result<Connection*> Socket::connection_to(const Address& peer) {
+  if (peer == local_.address || context_.settings().transport == TransportMode::kLoop) {
+    return node_.open_connection({peer, TransportKind::kLoop, options_.tos});
+  }
+  if (may_fall_back() && node_.needs_tls(peer)) {
+    return node_.open_connection({peer, TransportKind::kTcp});
+  }
+  Result<Connection*> own = node_.open_connection({peer, transport_, options_.tos});
+  if (!own.ok() || !may_fall_back()) return own;
+  return &(*own)->fallback().choose();
+}
+
 Result<Flow*> Socket::flow_to(const Address& peer) {
   if (last_flow_ != nullptr && last_flow_->connection->peer() == peer) return last_flow_;
   const auto found = flows_.find(peer);
   if (found != flows_.end() && found->second.has_sent) return last_flow_ = &found->second;
 
   // A flow that has only received may be on another transport or TOS, and is moved.
-  const bool in_memory =
-      peer == local_.address || context_.settings().transport == TransportMode::kLoop;
-  const Result<Connection*> connection =
-      node_.open_connection({peer, in_memory ? TransportKind::kLoop : transport_, options_.tos});
+  const Result<Connection*> connection = connection_to(peer);
   if (!connection.ok()) return connection.status();
   if (!try_allocating([&] { last_flow_ = &add_flow(**connection); })) {
     return Status(ENOMEM, "there is no memory for a new destination");
@@ -117,6 +135,14 @@ inline Status Socket::check_flow(Flow& flow, const Outgoing& outgoing) {
   }
   if (outgoing.has_one_sided_operation() && !has_one_sided_operations(transport_)) {
     return {EOPNOTSUPP, "RDMA transfers and atomics need a socket on the RDMA transport"};
+  }
+  if (outgoing.has_one_sided_operation() &&
+      flow.connection->key().transport == TransportKind::kTcp) {
+    return {EOPNOTSUPP, node_.needs_tls(outgoing.to.address)
+                            ? "transfers and atomics need RDMA, which TLS rules out for this peer; "
+                              "see RDS_TLS_EXEMPT"
+                            : "transfers and atomics need RDMA, which has not reached this peer, "
+                              "so the socket has fallen back to TCP"};
   }
   return check_peer_has_room(flow, outgoing);
 }
