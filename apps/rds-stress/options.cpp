@@ -61,11 +61,12 @@ void add_run(CommandLine& line, Options& options) {
   line.number({"-Q,--tos", "N", "Type of service, 0 to 255"}, run.tos);
   line.flag("-o,--one-way", "Only the active side sends requests", run.one_way);
   line.flag("-v,--verify", "Fill and check every payload", run.verify);
+  line.flag("--async", "Have each message confirmed, with RDS_CMSG_ASYNC_SEND", run.confirms_sends);
   line.number({"--use-cong-monitor", "0|1", "Wait for RDS_CONG_MONITOR's news (default 1)"},
               run.congestion_monitor);
   line.number({"--connect-retries", "N", "Retries of the control connection, 1 s apart"},
               run.connect_retries);
-  line.text({"--peer-version", "TEXT", "That of Oracle's tool, for -Q or IPv6 (default 2.0.7)"},
+  line.text({"--peer-version", "TEXT", "Oracle's tool's, for -Q, --async or IPv6 (default 2.0.7)"},
             options.peer_version);
 }
 
@@ -115,8 +116,8 @@ void add_local(CommandLine& line, Options& options, Words& words) {
   line.flag("--sync-always-bursty", "This process's tasks take those turns together",
             options.bursts_in_step);
   line.flag("--disable-inq", "No effect: SO_RDS_INQ is never used", words.no_effect);
-  line.unsupported("--reset", "only Oracle's kernel can reset a connection on request");
-  line.unsupported("--async", "only Oracle's kernel has asynchronous send notifications");
+  line.flag("--reset", "Break the connection from -r to -s with TOS -Q, and exit",
+            options.only_resets);
 }
 
 void resolve_addresses(Options& options, Words words) {
@@ -173,6 +174,9 @@ std::optional<Options> parse_options(Arguments arguments) {
 
   check_peer_version(options.peer_version);
   resolve_addresses(options, words);
+  if (options.only_resets && options.role != Role::kActive) {
+    throw UsageError("--reset needs the peer's address in -s, and no --both-sides");
+  }
   if (options.role == Role::kPassive) {
     // No error, because scripts often pass one set of flags to both sides.
     std::string flag = line.given_in(kRunSection);

@@ -27,6 +27,7 @@ struct Options {
   bool show_histogram = false;
   bool cancel_sent_to = false;
   bool bursts_in_step = false;
+  bool only_resets = false;
 };
 
 // Empty after --help or --version.

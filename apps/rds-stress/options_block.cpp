@@ -16,7 +16,6 @@ struct Block {
   in_addr active_ipv4{};
   in6_addr passive_ipv6{};
   in6_addr active_ipv6{};
-  bool asynchronous = false;
 };
 
 void lay_out_block(auto fields, Block& block, std::size_t size) {
@@ -30,7 +29,7 @@ void lay_out_block(auto fields, Block& block, std::size_t size) {
   fields(rdma.use_once, rdma.use_get_mr, rdma.use_fence, rdma.cache_regions, rdma.key_meter);
   fields.skip(1);  // Suppress warnings
   fields(run.one_way, rdma.mode, rdma.vectors, rdma.alignment, run.connect_retries);
-  if (size >= kVersionedSize) fields(run.tos, block.asynchronous);
+  if (size >= kVersionedSize) fields(run.tos, run.confirms_sends);
   // The scope comes last. It means nothing on another host.
   if (size >= kIpv6Size) fields(block.passive_ipv6, block.active_ipv6);
 }
@@ -49,7 +48,7 @@ std::vector<std::byte> encode_options_block(const Parameters& parameters,
     block.passive_ipv6 = parameters.passive.ipv6();
     block.active_ipv6 = parameters.active.ipv6();
   } else {
-    size = parameters.tos == 0 ? kShortSize : kVersionedSize;
+    size = parameters.tos == 0 && !parameters.confirms_sends ? kShortSize : kVersionedSize;
     block.passive_ipv4 = parameters.passive.ipv4();
     block.active_ipv4 = parameters.active.ipv4();
   }
@@ -70,9 +69,6 @@ std::size_t options_block_size(std::byte first, bool ipv6) {
 Parameters decode_options_block(std::span<const std::byte> bytes) {
   Block block;
   lay_out_block(FieldReader(bytes), block, bytes.size());
-  if (block.asynchronous) {
-    throw Failure("it asks for --async, which only Oracle's kernel has; run it without");
-  }
   if (asks_for_json(bytes)) {
     throw Failure(
         "it asks for Oracle's JSON exchange; run it without --disable-inq, --always-bursty and "

@@ -42,6 +42,7 @@ struct Parameters {
   std::uint8_t tos = 0;
   bool one_way = false;
   bool verify = false;
+  bool confirms_sends = false;  // --async
   bool congestion_monitor = true;
   bool summary_only = false;
   bool realtime = false;

@@ -42,6 +42,7 @@ Json parameters_json(const Parameters& run) {
       .integer("tos", run.tos)
       .boolean("one_way", run.one_way)
       .boolean("verify", run.verify)
+      .boolean("async", run.confirms_sends)
       .integer("rdma_bytes", run.rdma.size)
       .integer("rdma_buffers", run.rdma.vectors)
       .text("rdma_mode", mode_name(run.rdma.mode));
@@ -71,6 +72,7 @@ void Report::print_parameters() const {
   print("type of service", parameters_.tos);
   print("one way", parameters_.one_way);
   print("verify", parameters_.verify);
+  print("async", parameters_.confirms_sends);
   print("congestion monitor", parameters_.congestion_monitor);
   const RdmaParameters& rdma = parameters_.rdma;
   print("RDMA bytes", rdma.size);
@@ -195,6 +197,7 @@ Json Report::to_json(const char* type, const Period& period) const {
       .integer("requests_received", tally.requests_received)
       .integer("acks_received", tally.round_trips.count())
       .integer("congested_sends", tally.congested_sends)
+      .integer("confirmed_sends", tally.confirmed_sends)
       .real("tx_per_s", period.per_second(tally.requests_sent))
       .real("rx_per_s", period.per_second(tally.requests_received))
       .real("kib_per_s", period.kibibytes_per_second(tally.message_bytes))

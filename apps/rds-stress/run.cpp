@@ -132,6 +132,18 @@ void refuse_loop_between_processes(const Options& options) {
   }
 }
 
+void reset_connection(const Options& options) {
+  const Parameters& run = options.parameters;
+  const RdsSocket socket(run.active, 0);
+  const bool is_done =
+      run.active.is_ipv6()
+          ? socket.set_option(SOL_RDS, RDS6_CONN_RESET,
+                              rds6_reset{run.tos, run.active.ipv6(), run.passive.ipv6()})
+          : socket.set_option(SOL_RDS, RDS_CONN_RESET,
+                              rds_reset{run.tos, run.active.ipv4(), run.passive.ipv4()});
+  if (!is_done) fail_rds_call("cannot reset the connection to " + run.passive.host());
+}
+
 // Returns why the run failed, or "". If it throws, there has been no summary.
 std::string set_up_and_run(Options& options) {
   refuse_loop_between_processes(options);
@@ -151,6 +163,7 @@ std::string set_up_and_run(Options& options) {
 }  // namespace
 
 void run(Options options) {
+  if (options.only_resets) return reset_connection(options);
   std::string failure;
   try {
     failure = set_up_and_run(options);

@@ -15,6 +15,7 @@ struct Tally {
   std::uint64_t rdma_bytes_in = 0;
   std::uint64_t rdma_bytes_out = 0;
   std::uint64_t congested_sends = 0;
+  std::uint64_t confirmed_sends = 0;  // With --async
   Duration request_send_time{};
   Histogram round_trips;  // One for each ack
 
@@ -27,6 +28,7 @@ struct Tally {
     rdma_bytes_in += other.rdma_bytes_in;
     rdma_bytes_out += other.rdma_bytes_out;
     congested_sends += other.congested_sends;
+    confirmed_sends += other.confirmed_sends;
     request_send_time += other.request_send_time;
     round_trips += other.round_trips;
     return *this;

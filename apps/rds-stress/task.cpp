@@ -114,10 +114,10 @@ void Task::drain() {
   const Clock::time_point start = last_arrival_ = Clock::now();
   while (shared_.phase == Phase::kDraining && Clock::now() < start + kLongestDrain) {
     take_turns(false);
-    const bool settled =
-        !(transfers_ && transfers_->any_busy()) && std::ranges::all_of(pairs_, [](Pair& pair) {
-          return pair.outstanding() == 0 && pair.due().empty();
-        });
+    const bool settled = unconfirmed_.empty() && !(transfers_ && transfers_->any_busy()) &&
+                         std::ranges::all_of(pairs_, [](Pair& pair) {
+                           return pair.outstanding() == 0 && pair.due().empty();
+                         });
     if (Clock::now() > last_arrival_ + (settled ? 100ms : 1s)) return;
   }
 }
@@ -216,9 +216,15 @@ bool Task::transmit(std::size_t peer, const MessageHeader* header, Attachment at
                  .msg_namelen = to.size(),
                  .msg_iov = &bytes,
                  .msg_iovlen = 1};
+  // A transfer is notified anyway.
+  const bool is_confirmed = parameters_.confirms_sends && !attachment.has_transfer();
+  if (is_confirmed) {
+    attachment.add(RDS_CMSG_ASYNC_SEND, rds_asend_args{next_token_, RDS_SEND_NOTIFY_ME});
+  }
   attachment.attach_to(message);
 
   if (rds_sendmsg(socket_.fd(), &message, 0) >= 0) {
+    if (is_confirmed) unconfirmed_.insert(next_token_++);
     if (parameters_.trace && header != nullptr) {
       fmt::print(stderr, "sent {}\n", header->to_string());
     }
@@ -281,11 +287,24 @@ rds_rdma_cookie_t Task::take_control_messages(msghdr& message) {
       cookie = value_of<rds_rdma_cookie_t>(control);
     } else if (control->cmsg_type == RDS_CMSG_CONG_UPDATE) {
       congested_ports_ &= ~value_of<std::uint64_t>(control);
-    } else if (control->cmsg_type == RDS_CMSG_RDMA_STATUS && transfers_) {
-      count_transfer(transfers_->performed(value_of<rds_rdma_notify>(control)));
+    } else if (control->cmsg_type == RDS_CMSG_RDMA_STATUS) {
+      take_notification(value_of<rds_rdma_notify>(control));
     }
   }
   return cookie;
+}
+
+void Task::take_notification(const rds_rdma_notify& notification) {
+  if (unconfirmed_.erase(notification.user_token) == 0) {
+    if (transfers_) return count_transfer(transfers_->performed(notification));
+    throw Failure(fmt::format("check failed: a notification for message {}, not in flight",
+                              notification.user_token));
+  }
+  if (notification.status != RDS_RDMA_SUCCESS) {
+    throw Failure(fmt::format("a message from {} was not confirmed, but had status {}",
+                              local_.to_string(), notification.status));
+  }
+  update_tally([](Tally& tally) { ++tally.confirmed_sends; });
 }
 
 void Task::take_message(const Endpoint& from, std::size_t size, rds_rdma_cookie_t cookie) {

@@ -6,6 +6,7 @@
 #include <barrier>
 #include <mutex>
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "apps/rds-stress/options.hpp"
@@ -64,6 +65,7 @@ class Task {
   bool receive_one();
   // Returns the cookie among the control messages, or 0.
   rds_rdma_cookie_t take_control_messages(msghdr& message);
+  void take_notification(const rds_rdma_notify& notification);
   void take_message(const Endpoint& from, std::size_t size, rds_rdma_cookie_t cookie);
   void take_ack(std::size_t peer, const MessageHeader& ack);
   void count_transfer(Transfers::Direction direction);
@@ -97,6 +99,9 @@ class Task {
   bool buffer_full_ = false;
   bool room_reported_ = false;
   std::uint64_t congested_ports_ = 0;  // By RDS_CONG_MONITOR_MASK
+  // The tokens of --async. They start above those of transfers, which are slots.
+  std::uint64_t next_token_ = std::uint64_t{1} << 32;
+  std::unordered_set<std::uint64_t> unconfirmed_;
   Clock::time_point last_arrival_;
   std::mutex tally_mutex_;
   Tally tally_;

@@ -19,19 +19,28 @@ class Attachment {
  public:
   Attachment() = default;
   template <typename Value>
-  Attachment(int type, const Value& value) : size_(CMSG_SPACE(sizeof value)) {
-    const cmsghdr header{CMSG_LEN(sizeof value), SOL_RDS, type};
-    std::memcpy(bytes_, &header, sizeof header);
-    std::memcpy(bytes_ + CMSG_LEN(0), &value, sizeof value);
+  Attachment(int type, const Value& value) {
+    add(type, value);
   }
+  // There is room for a transfer, or for a region and RDS_CMSG_ASYNC_SEND.
+  template <typename Value>
+  void add(int type, const Value& value) {
+    const cmsghdr header{CMSG_LEN(sizeof value), SOL_RDS, type};
+    std::memcpy(bytes_ + size_, &header, sizeof header);
+    std::memcpy(bytes_ + size_ + CMSG_LEN(0), &value, sizeof value);
+    size_ += CMSG_SPACE(sizeof value);
+    has_transfer_ |= type == RDS_CMSG_RDMA_ARGS;
+  }
+  bool has_transfer() const { return has_transfer_; }
   void attach_to(msghdr& message) {
     message.msg_control = size_ == 0 ? nullptr : bytes_;
     message.msg_controllen = size_;
   }
 
  private:
-  alignas(cmsghdr) std::byte bytes_[CMSG_SPACE(sizeof(rds_rdma_args))]{};
+  alignas(cmsghdr) std::byte bytes_[2 * CMSG_SPACE(sizeof(rds_rdma_args))]{};
   std::size_t size_ = 0;
+  bool has_transfer_ = false;
 };
 
 class Transfers {

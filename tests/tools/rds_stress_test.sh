@@ -33,6 +33,25 @@ test_json_with_tos_and_one_way() {
   expect_json passive.out 'last | .ok and .requests_sent == 0 and .parameters.tos == 37'
 }
 
+reconnects_are() {
+  rds-info -n --json >info
+  [[ $(grep -Eo '"reconnects": ?[0-9]+' info | grep -Eo '[0-9]+' | sort -n | tail -1) -ge $1 ]]
+}
+
+test_async_goes_on_through_a_reset() {
+  start_passive -r "$B" --json
+  rds-stress -r "$A" -s "$B" -p "$PORT" --start-timeout 60 --async -d 4 -v --json >run 2>run.err &
+  local run=$!
+  eventually grep -Eq '"confirmed_sends": ?[1-9]' run
+  expect_status 0 rds-stress --reset -r "$A" -s "$B"
+  eventually reconnects_are 1
+  kill -INT "$run"
+  expect_exit 0 "$run"
+  expect_exit 0 "$passive"
+  expect_json run 'last | .ok and .parameters.async'
+  expect_json passive.out 'last | .ok and .parameters.async'
+}
+
 test_both_sides_on_loop() {
   export RDS_TRANSPORT=loop
   expect_status 0 rds-stress --both-sides -t 2 -d 2 -v -D 8k -T 2 -z --rdma-key-o-meter

@@ -65,7 +65,7 @@ TEST(StressOptions, RefuseByName) {
   EXPECT_CONTAINS(refusal_of({"-D", "1m", "-I", "2"}), "-D/--rdma-bytes times -I");
   EXPECT_CONTAINS(refusal_of({"-D", "4k", "--rdma-cache-mrs", "1"}), "needs --rdma-use-get-mr 1");
   EXPECT_CONTAINS(refusal_of({"--rdma-use-once", "2"}), "from 0 to 1");
-  EXPECT_CONTAINS(refusal_of({"--async"}), "only Oracle's kernel");
+  EXPECT_CONTAINS(failure_of([] { parse_options(Words{"--reset"}); }), "--reset needs the peer");
   EXPECT_CONTAINS(refusal_of({"--peer-version", "new"}), "--peer-version 'new'");
   EXPECT_CONTAINS(refusal_of({"-s", "192.0.2.1"}), "another address with -r");
   EXPECT_CONTAINS(failure_of([] {

@@ -79,8 +79,14 @@ TEST(OptionsBlock, RefusesWhatOnlyOraclesSystemsDo) {
   Bytes block = encode_options_block(run, "2.3.0");
   std::memcpy(&block[8], "json", 4);
   EXPECT_CONTAINS(failure_of([&] { decode_options_block(block); }), "JSON exchange");
-  block[76] = std::byte{1};
-  EXPECT_CONTAINS(failure_of([&] { decode_options_block(block); }), "--async");
+}
+
+TEST(OptionsBlock, CarriesAsyncInTheVersionedForm) {
+  Parameters run = example_run();
+  run.confirms_sends = true;
+  const Bytes block = encode_options_block(run, "2.0.7");
+  EXPECT_EQ(hex(std::span(block).subspan(16)), unspaced(kShortBlock) + "0001");
+  EXPECT_TRUE(decode_options_block(block).confirms_sends);
 }
 
 TEST(StressMessage, HeaderHasOraclesLayout) {
