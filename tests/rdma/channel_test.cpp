@@ -359,5 +359,54 @@ TEST(Channel, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
   }
 }
 
+TEST(Channel, AnswersAndAcknowledgesOraclesHeartbeats) {
+  PlainBench bench;
+  const auto answers_to = [&](std::uint64_t sequence, std::uint8_t flags) {
+    bench.peer.received.clear();
+    bench.peer.send({sequence, 0, 0, 0, 0, flags, wire::encode_extensions({.capabilities = 1})});
+    bench.cluster.run_for(1ms);
+    std::vector<wire::Header> headers;
+    headers.reserve(bench.peer.received.size());
+    for (const auto& send : bench.peer.received) {
+      headers.push_back(wire::decode(Bytes(send).first<wire::kHeaderSize>()));
+    }
+    return headers;
+  };
+  bench.cluster.run_for(1ms);
+  const std::uint64_t next = bench.a.connection(bench.b)->next_tx();
+  const wire::Header pong{next, 7, 0, 0, 0, 0x12, {std::byte{7}, {}, {}, {}, std::byte{1}}};
+  EXPECT_EQ(answers_to(7, 0x0a), std::vector{pong});
+  EXPECT_EQ(answers_to(7, 0x0e), std::vector{wire::Header{.ack = 7}}) << "a repeated ping";
+  EXPECT_EQ(answers_to(8, 0x12), std::vector{wire::Header{.ack = 8}}) << "a pong";
+  EXPECT_EQ(bench.a.receive(), 0);
+
+  // The answer is not sent again on the next link.
+  EXPECT_EQ(bench.a.connection(bench.b)->unacked().size(), 1);
+  bench.a.connection(bench.b)->drop("a test");
+  bench.cluster.run_for(1ms);
+  EXPECT_TRUE(bench.a.connection(bench.b)->unsent().empty());
+}
+
+TEST(Channel, ReceivesTheLargestMessageOfAKernelWithLargePages) {
+  PlainBench bench;
+  const std::vector<std::byte> payload = pattern(0, (1 << 20) + (64 << 10));
+  const wire::Header header{1, 0, static_cast<std::uint32_t>(payload.size()), 9, kPort};
+  for (std::size_t at = 0; at < payload.size(); at += kFragmentSize) {
+    bench.peer.send(header, Bytes(payload).subspan(at, kFragmentSize));
+  }
+  EXPECT_TRUE(bench.a.take_payloads() == std::vector<std::vector<std::byte>>{payload});
+}
+
+TEST(Channel, ACallerThatNeedsTlsIsRefused) {
+  Cluster cluster;
+  cluster.b.settings.tls_psk_file = "key";
+  cluster.start();
+  cluster.a.send_next(cluster.b.address());
+  cluster.run_for(3s);
+  EXPECT_EQ(cluster.b.connection(cluster.a.address()), nullptr);
+  EXPECT_TRUE(cluster.b.has_logged("RDMA has no TLS"));
+  EXPECT_GT(cluster.a.counters().ib_rejected, 0);
+}
+
 }  // namespace
 }  // namespace librds::rdma

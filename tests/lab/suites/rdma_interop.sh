@@ -86,6 +86,41 @@ one_sided() {
   barrier transferred
 }
 
+# Both cards do RoCE, and the network drops it.
+roce_is_dropped() {
+  drop_input
+  barrier blocked
+  RDS_TRANSPORT=auto run traffic --count 300 --max-size 8192 --info "$SELF" "$PEER"
+  shows 'now use TCP'
+  shows 'sent=300 received=300 .* lost=0 repeated=0'
+}
+
+roce_gets_through_later() {
+  drop_input
+  barrier blocked
+  RDS_TRANSPORT=auto start_flow --max-size 8192 --max-stall 60000
+  nft delete table inet lab
+  eventually 60 rdma_is_up
+  nap 3
+  end_flow
+  shows 'now use TCP'
+  shows 'lost=0 repeated=0'
+}
+
+rdma_is_up() { [[ $(rdma resource show qp) == *RC*RTS* ]]; }
+
+kernel_starts_late() {
+  if [[ $HOST == a ]]; then
+    RDS_TRANSPORT=auto run traffic --count 100 --max-size 8192 --info "$SELF" "$PEER"
+    shows 'transport=rdma state=.* peer=plain'
+    shows_no 'now use TCP'
+  else
+    nap 12
+    load_kernel_rds rdma
+    traffic-kernel --count 100 --max-size 8192 --second "$SELF" "$PEER"
+  fi
+}
+
 if [[ $KERNEL == 6.12 ]]; then
   for variant in 4a 4b 6a 6b; do
     family=${variant:0:1} first=${variant:1}
@@ -103,6 +138,9 @@ if [[ $KERNEL == 6.12 ]]; then
   scenario one_sided_librds one_sided none sizes errors exact atomics pointers
   scenario one_sided_kernel_owns one_sided b sizes errors
   scenario one_sided_kernel_initiates one_sided a sizes errors
+  thorough scenario auto_where_roce_is_dropped roce_is_dropped
+  thorough scenario auto_where_roce_gets_through_later roce_gets_through_later
+  thorough scenario auto_with_a_late_kernel kernel_starts_late
 else
   scenario kernel_on_b_ipv4_a_first mixed b a 4
   scenario librds_ipv6_with_drops mixed none b 6 --max-size 8192 --drops 5
