@@ -5,12 +5,12 @@
 -- Copy it to ~/.local/lib/wireshark/plugins to have it always loaded.
 
 local HEADER_SIZE = 48
-local MAX_PAYLOAD = 1024 * 1024 + 4096
+local MAX_PAYLOAD = 1024 * 1024 + 64 * 1024
 local MAP_SIZE = 8192
 local TCP_PORT = 16385
 local CM_ADDRESS_SIZES = { [18634] = 4, [16385] = 16 } -- By the RDMA CM port
 local FLAG_MAP, FLAG_ACK_REQUIRED, FLAG_RETRANSMITTED = 0x01, 0x02, 0x04
-local FLAG_CONTROL = 0x80
+local FLAGS_HEARTBEAT, FLAG_CONTROL = 0x18, 0x80
 
 local rds = Proto("rds", "Reliable Datagram Sockets")
 local rds_cm = Proto("rds_cm", "Reliable Datagram Sockets, connection set-up")
@@ -35,9 +35,12 @@ local EXTENSION_NAMES = {
 -- The control frames between librds peers, by type.
 local CONTROL_NAMES = {
   "own address", "peer address", "congested", "clear", "closing idle", "address taken",
+  "watch bound port", "watch closed port", "unwatch port",
 }
 local CONTROL_HAS_ADDRESS = { [1] = true, [2] = true, [6] = true }
-local CONTROL_HAS_PORT = { [3] = true, [4] = true }
+local CONTROL_HAS_PORT = { [3] = true, [4] = true, [7] = true, [8] = true, [9] = true }
+local CONTROL_HAS_WATCHER = { [7] = true, [8] = true, [9] = true }
+local PORT_EVENT_SIZE = 9
 
 local field = declare(rds, "rds.", {
   { "kind", "string", "Kind" },
@@ -58,6 +61,10 @@ local field = declare(rds, "rds.", {
   { "control.type", "uint16", "Control type", base.DEC, CONTROL_NAMES },
   { "control.port", "uint16", "Port" },
   { "control.address", "ipv6", "Address" },
+  { "watcher", "uint16", "Port that watches" },
+  { "event.port", "uint16", "Watched port" },
+  { "event.dropped", "uint32", "Messages dropped" },
+  { "event.bound", "uint8", "Bound" },
   { "checksum", "uint16", "Checksum", base.HEX },
   { "ext", "uint8", "Extension", base.DEC, EXTENSION_NAMES },
   { "ext.version", "uint32", "Version", base.HEX },
@@ -144,7 +151,10 @@ local function read_header(header)
   }
   if frame.flags == FLAG_MAP then frame.kind = "map"
   elseif frame.flags == FLAG_CONTROL then frame.kind = "control"
-  elseif frame.sport == 0 and frame.dport == 0 then frame.kind = "ack"
+  elseif frame.sport == 0 and frame.dport == 0 then
+    frame.kind = bit.band(frame.flags, FLAGS_HEARTBEAT) ~= 0 and "heartbeat" or "ack"
+  elseif frame.sport == 1 and frame.dport == 1 and frame.len >= PORT_EVENT_SIZE then
+    frame.kind = "port-event"
   elseif frame.dport == 0 then frame.kind = frame.sport == 1 and "probe" or "ping"
   elseif frame.sport == 0 then frame.kind = frame.dport == 1 and "probe-reply" or "pong"
   end
@@ -207,6 +217,8 @@ local function add_header(root, header, frame)
     add_extensions(tree, header(32, 16))
   elseif CONTROL_HAS_ADDRESS[frame.sport] then
     tree:add(field["control.address"], header(32, 16))
+  elseif CONTROL_HAS_WATCHER[frame.sport] then
+    tree:add(field.watcher, header(32, 2))
   end
   return tree
 end
@@ -215,6 +227,12 @@ end
 local function add_payload(tree, piece, frame, offset)
   if piece:len() < frame.len then tree:add(field.offset, offset):set_generated() end
   tree:add(field.payload, piece)
+  if frame.kind == "port-event" and offset == 0 and piece:len() >= PORT_EVENT_SIZE then
+    tree:add(field.watcher, piece(0, 2))
+    tree:add(field["event.port"], piece(2, 2))
+    tree:add(field["event.dropped"], piece(4, 4))
+    tree:add(field["event.bound"], piece(8, 1))
+  end
   if frame.kind ~= "map" or frame.len ~= MAP_SIZE then return end
   for place, byte in piece:raw():gmatch("()([\1-\255])") do
     for number = 0, 7 do

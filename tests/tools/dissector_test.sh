@@ -81,6 +81,21 @@ control,data 77   0xdeadbeef
 END
 }
 
+test_port_events_and_heartbeats() {
+  {
+    header 0 0 7 5000 128 0fa0 && echo
+    header 0 0 9 5000 128 0fa1 && echo
+    echo "$(header 3 9 1 1 0)0fa013880000000201"
+    header 4 0 0 0 10 0700000001 && echo
+  } | capture -T 40000,16385
+  expect_fields rds.kind rds.control.{type,port} rds.watcher rds.event.{port,dropped,bound} <<END
+control 7 5000 4000
+control 9 5000 4001
+port-event   4000 5000 2 1
+heartbeat
+END
+}
+
 test_tcp_frames_across_segments() {
   local stream
   stream=$(header 0 8192 0 0 1)$(zeros 500)02$(zeros 7690)80$(header 7 3 4000 4001 4)616263
