@@ -5,7 +5,6 @@
 #include "rds/api/send_control.hpp"
 #include "rds/base/allocation.hpp"
 #include "rds/io/clock.hpp"
-#include "rds/wire/header.hpp"
 
 namespace librds {
 namespace {
@@ -65,11 +64,8 @@ Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to)
 }
 
 Status check_size(const Call& call, std::uint64_t payload, std::uint64_t transfer) {
-  if (std::max(payload, transfer) > wire::kMaxSendPayload &&
-      (transfer > wire::kMaxSendPayload || payload > call.lane().settings().max_send_bytes)) {
-    return {EMSGSIZE,
-            "a message or a transfer holds at most 1 MiB; RDS_MAX_SEND_BYTES can give a message 4 "
-            "KiB more"};
+  if (std::max(payload, transfer) > call.lane().settings().max_send_bytes) {
+    return {EMSGSIZE, "a message or a transfer holds at most 1 MiB, or RDS_MAX_SEND_BYTES"};
   }
   const SocketOptions& options = call.options();
   if (payload > options.port.send_limit) {

@@ -135,7 +135,7 @@ Status Channel::send_with_transfer(const Request& request) {
   if (transfer.is_atomic() && (request.offset != 0 || request.size != sizeof(std::uint64_t))) {
     return bad_request();
   }
-  if (request.size > wire::kMaxSendPayload) return bad_request();
+  if (request.size > wire::kMaxReceivePayload) return bad_request();
   outgoing.transfer = &transfer;
   return send_past_outbox(outgoing);
 }
