@@ -70,7 +70,6 @@ Extensions decode_extensions(const ExtensionArea& area) {
       case kRdmaDestination: found.rdma_cookie = std::rotl(load<std::uint64_t>(value), 32); break;
       case kPaths: found.paths = load<std::uint16_t>(value); break;
       case kGeneration: found.generation = load<std::uint32_t>(value); break;
-      case kCapabilities: found.capabilities = load<std::uint32_t>(value); break;
       case kGreeting:
         found.greeting = Greeting{load<std::uint32_t>(value), load<std::uint64_t>(value + 4)};
         break;

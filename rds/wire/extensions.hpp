@@ -41,10 +41,11 @@ struct Extensions {
   std::optional<std::uint64_t> rdma_cookie;  // Key in the low half, offset in the high
   std::optional<std::uint16_t> paths;
   std::optional<std::uint32_t> generation;
-  std::optional<std::uint32_t> capabilities;  // Oracle's
   std::optional<Greeting> greeting;
   std::optional<std::uint16_t> origin;  // With a greeting: `origin_of` the sender's own address
   std::optional<Written> written;       // With `rdma_key`
+  // Oracle's. It is only ever sent, because librds needs nothing that a peer could say in it.
+  std::optional<std::uint32_t> capabilities;
 
   friend bool operator==(const Extensions&, const Extensions&) = default;
 };
