@@ -35,7 +35,7 @@ local EXTENSION_NAMES = {
 -- The control frames between librds peers, by type.
 local CONTROL_NAMES = {
   "own address", "peer address", "congested", "clear", "closing idle", "address taken",
-  "watch bound port", "watch closed port", "unwatch port",
+  "watch bound port", "watch closed port", "unwatch port", [16] = "silent write",
 }
 local CONTROL_HAS_ADDRESS = { [1] = true, [2] = true, [6] = true }
 local CONTROL_HAS_PORT = { [3] = true, [4] = true, [7] = true, [8] = true, [9] = true }
