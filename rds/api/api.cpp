@@ -13,11 +13,17 @@ namespace {
 // Plain data, so that a call from a destructor at thread exit is safe.
 thread_local std::array<char, 512> last_error_text;
 
-// Runs `body` with the locks of the socket behind the descriptor.
+// What a call uses besides this process's own view of the socket.
+enum class Uses : std::uint8_t { kNothing, kPort, kPortWithoutWaiting };
+
+// Runs `body` with the locks that it needs of the socket behind the descriptor.
 template <typename Body>
-auto on_socket(int fd, Body body) {
+auto on_socket(int fd, Uses uses, Body body) {
   return c_call([&]() -> std::invoke_result_t<Body, Call&> {
-    Call call(fd);
+    std::optional<Call::Traffic> traffic;
+    if (uses == Uses::kPortWithoutWaiting) traffic = {Call::Direction::kSend, MSG_DONTWAIT};
+    Call call = uses == Uses::kNothing ? Call(fd, Call::WithoutPort::kYes)
+                                       : Call(fd, Cancellable::kNo, traffic);
     if (!call) return call.failure();
     return body(call);
   });
@@ -25,12 +31,20 @@ auto on_socket(int fd, Body body) {
 
 // The same for a call that may change the socket's options.
 template <typename Body>
-int configuring_socket(int fd, Body body) {
-  return on_socket(fd, [&](Call& call) {
+int configuring_socket(int fd, Uses uses, Body body) {
+  return on_socket(fd, uses, [&](Call& call) {
     Status done = body(call);
-    if (done.ok() && !call.options().local) write_unbound_note(fd, call.options());
+    if (done.ok() && !call.options().local) write_unbound_note(fd, call.socket());
     return done;
   });
+}
+
+Uses used_by_option(int level, int name) {
+  if (level == SOL_RDS && name == RDS_PEER_WRITABLE) return Uses::kPortWithoutWaiting;
+  const bool is_this_processes =
+      level == SOL_RDS ? name == RDS_WAKE_RECEIVERS
+                       : name == SO_ERROR || name == SO_RCVTIMEO || name == SO_SNDTIMEO;
+  return is_this_processes ? Uses::kNothing : Uses::kPort;
 }
 
 // The same for a send or a receive.
@@ -84,15 +98,18 @@ int rds_bind(int fd, const sockaddr* address, socklen_t length) {
 }
 
 int rds_connect(int fd, const sockaddr* address, socklen_t length) {
-  return configuring_socket(fd, [&](Call& call) { return connect_socket(call, address, length); });
+  return configuring_socket(fd, Uses::kPort,
+                            [&](Call& call) { return connect_socket(call, address, length); });
 }
 
 int rds_getsockname(int fd, sockaddr* address, socklen_t* length) {
-  return on_socket(fd, [&](Call& call) { return get_local_name(call, address, length); });
+  return on_socket(fd, Uses::kNothing,
+                   [&](Call& call) { return get_local_name(call, address, length); });
 }
 
 int rds_getpeername(int fd, sockaddr* address, socklen_t* length) {
-  return on_socket(fd, [&](Call& call) { return get_peer_name(call, address, length); });
+  return on_socket(fd, Uses::kNothing,
+                   [&](Call& call) { return get_peer_name(call, address, length); });
 }
 
 ssize_t rds_send(int fd, const void* data, size_t size, int flags) {
@@ -157,7 +174,7 @@ int rds_recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec*
 }
 
 int rds_setsockopt(int fd, int level, int name, const void* value, socklen_t length) {
-  return configuring_socket(fd, [&](Call& call) -> Status {
+  return configuring_socket(fd, used_by_option(level, name), [&](Call& call) -> Status {
     if (length > INT_MAX) return {EINVAL, "the length is negative"};
     if (level != SOL_RDS && level != SOL_SOCKET) return unknown_level(level);
     if (value == nullptr && length > 0) return kNullPointer;
@@ -168,7 +185,7 @@ int rds_setsockopt(int fd, int level, int name, const void* value, socklen_t len
 }
 
 int rds_getsockopt(int fd, int level, int name, void* value, socklen_t* length) {
-  return on_socket(fd, [&](Call& call) -> Result<int> {
+  return on_socket(fd, used_by_option(level, name), [&](Call& call) -> Result<int> {
     if (level != SOL_RDS && level != SOL_SOCKET) return unknown_level(level);
     if (length == nullptr) return kNullPointer;
     if (*length > INT_MAX) return Status(EINVAL, "the length is negative");

@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kPauseForStoppedHolder{20};
 
+Status woken() { return {ECANCELED, "RDS_WAKE_RECEIVERS ended the wait"}; }
+
 }  // namespace
 
 RDS_COLD bool Call::identify() {
@@ -22,8 +24,15 @@ RDS_COLD bool Call::identify() {
 }
 
 RDS_COLD void Call::give_up_unless_locked() {
-  failure_ = wait_for_stopped_holder();
-  if (!failure_.ok()) socket_.reset();
+  try {
+    failure_ = wait_for_stopped_holder();
+  } catch (...) {
+    if (wakes_seen_) end_blocking();  // The thread has been cancelled, and no destructor will run.
+    throw;
+  }
+  if (failure_.ok()) return;
+  if (wakes_seen_) end_blocking();
+  socket_.reset();
 }
 
 Duration Call::timeout_for(Direction direction) const {
@@ -43,9 +52,9 @@ RDS_COLD Status Call::wait_for_stopped_holder() {
   const Duration timeout = traffic_ ? timeout_for(traffic_->direction) : Waiter::kForever;
   for (const Time start = clock_now(); !try_lock_binding();) {
     if (clock_now() - start >= timeout) return {ETIMEDOUT, kCause};
-    if (!pause_interruptibly(lane(), kPauseForStoppedHolder, cancellable_) && traffic_) {
+    if (traffic_ && traffic_->direction == Direction::kReceive && is_woken()) return woken();
+    if (!pause_interruptibly(lane(), kPauseForStoppedHolder, cancellable_))
       return interruption(lane());
-    }
   }
   return {};
 }
@@ -114,7 +123,7 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   const bool receives = direction == Direction::kReceive;
   const bool drives = locked_ == nullptr || locked_->is_hosted_here();
   if (!may_block(flags)) return drives ? poll_once(receives, would_block) : would_block;
-  if (receives && is_woken()) return {ECANCELED, "RDS_WAKE_RECEIVERS ended the wait"};
+  if (receives && is_woken()) return woken();
   if (!waiter_) {
     waiter_.emplace(lane(), timeout_for(direction), drives, cancellable_);
   }

@@ -23,13 +23,17 @@ class Call : Pinned {
   explicit Call(int fd, Cancellable cancellable = Cancellable::kNo,
                 std::optional<Traffic> traffic = {})
       : lock_(Library::mutex()), fd_(fd), cancellable_(cancellable), traffic_(traffic) {
-    Library* library = Library::current();
-    socket_ = library != nullptr ? library->table().find(fd) : nullptr;
-    is_listed_ = socket_ != nullptr;
-    if (!is_listed_ && !identify()) return;
+    if (!find_socket()) return;
     if (!try_lock_binding()) [[unlikely]]
       give_up_unless_locked();
   }
+  // For a call that uses only what this process knows, and so waits for no other holder.
+  enum class WithoutPort : std::uint8_t { kYes };
+  Call(int fd, WithoutPort /*tag*/)
+      : lock_(Library::mutex()), fd_(fd), cancellable_(Cancellable::kNo) {
+    find_socket();
+  }
+
   ~Call() {
     if (!socket_) return;
     waiter_.reset();
@@ -68,6 +72,12 @@ class Call : Pinned {
   Status lock_binding() { return try_lock_binding() ? Status() : wait_for_stopped_holder(); }
 
  private:
+  bool find_socket() {
+    Library* library = Library::current();
+    socket_ = library != nullptr ? library->table().find(fd_) : nullptr;
+    is_listed_ = socket_ != nullptr;
+    return is_listed_ || identify();
+  }
   bool identify();
   void pass_wake_on();
   bool has_own_timeout() const { return traffic_ && traffic_->own_timeout != nullptr; }

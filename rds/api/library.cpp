@@ -78,13 +78,17 @@ void for_each_undrained(const Context& context, auto visit) {
   }
 }
 
-// The descriptor, and its listed duplicates. `inherited` may be null.
+// The descriptor, and its duplicates. `inherited` may be null.
 std::vector<int> descriptors_like(int fd, std::uint64_t inode, const OpenSocket* inherited) {
   std::vector<int> found{fd};
   const auto consider = [&](int other) {
     const Result<std::uint64_t> others = socket_inode(other);
-    if (other != fd && others.ok() && *others == inode) found.push_back(other);
+    if (others.ok() && *others == inode && std::ranges::count(found, other) == 0) {
+      found.push_back(other);
+    }
   };
+  // The program may have made some with a plain dup, which no table lists.
+  for (int other = 0; other < FD_SETSIZE; ++other) consider(other);
   if (inherited != nullptr) std::ranges::for_each(inherited->listed_descriptors, consider);
   for (int other = 0; (other = next_untabled_descriptor(other, INT_MAX)) >= 0; ++other) {
     consider(other);
@@ -189,7 +193,7 @@ Result<int> Library::open_socket(int flags) {
   const Result<SocketRef> added = pair.ok() ? add_socket(*pair) : pair.status();
   if (!added.ok()) return added.status();
   const SocketRef& socket = *added;
-  write_unbound_note(pair->their_end.get(), socket->options);
+  write_unbound_note(pair->their_end.get(), *socket);
   const int fd = pair->their_end.give_to_program((flags & SOCK_CLOEXEC) != 0);
   if (try_allocating([&] { table().add_descriptor(fd, *socket); })) return fd;
   ::syscall(SYS_close, fd);
@@ -206,7 +210,7 @@ const OpenSocket* Library::find_in_ancestors(std::uint64_t inode) {
 
 // An unbound socket has no host through which two processes could share it, so this one gets a copy
 // under the same numbers.
-Result<OpenSocket*> Library::replace_unbound(int fd, const SocketOptions& options,
+Result<OpenSocket*> Library::replace_unbound(int fd, const UnboundSocket& original,
                                              const std::vector<int>& numbers) {
   Result<Descriptor::Pair> pair = no_memory();
   Status entered = run_in_namespace_of(fd, [&] {
@@ -216,8 +220,10 @@ Result<OpenSocket*> Library::replace_unbound(int fd, const SocketOptions& option
   const Result<SocketRef> added = pair.ok() ? add_socket(*pair) : pair.status();
   if (!added.ok()) return added.status();
   const SocketRef& socket = *added;
-  socket->options = options;
-  write_unbound_note(pair->their_end.get(), options);
+  socket->options = original.options;
+  socket->descriptor().state()->has_exact_pollout = original.has_exact_pollout ? 1 : 0;
+  socket->descriptor().state()->gives_every_edge = original.gives_every_edge ? 1 : 0;
+  write_unbound_note(pair->their_end.get(), *socket);
   for (const int number : numbers) {
     const bool closes_on_exec = (::syscall(SYS_fcntl, number, F_GETFD) & FD_CLOEXEC) != 0;
     if (::syscall(SYS_dup3, pair->their_end.get(), number, closes_on_exec ? O_CLOEXEC : 0) < 0) {
@@ -238,10 +244,13 @@ Result<OpenSocket*> Library::identify(int fd) {
   const OpenSocket* inherited = find_in_ancestors(*inode);
   // It may have been bound since the fork.
   if (Descriptor::name_at_other_end(fd).empty()) {
-    const std::optional<SocketOptions> options =
-        inherited != nullptr ? inherited->options : read_unbound_note(fd);
-    if (options && !options->local) {
-      return replace_unbound(fd, *options, descriptors_like(fd, *inode, inherited));
+    std::optional<UnboundSocket> original = read_unbound_note(fd);
+    if (inherited != nullptr) {
+      if (!original) original.emplace();
+      original->options = inherited->options;
+    }
+    if (original && !original->options.local) {
+      return replace_unbound(fd, *original, descriptors_like(fd, *inode, inherited));
     }
   }
   return attach::adopt(*this, fd, *inode, inherited);

@@ -11,6 +11,8 @@
 
 namespace librds {
 
+struct UnboundSocket;
+
 class Library final : public Client {
  public:
   // Guards everything. All the other calls need it.
@@ -48,7 +50,7 @@ class Library final : public Client {
 
   static void handle_bulk_close();
   Result<SocketRef> add_socket(Descriptor::Pair& pair);
-  Result<OpenSocket*> replace_unbound(int fd, const SocketOptions& options,
+  Result<OpenSocket*> replace_unbound(int fd, const UnboundSocket& original,
                                       const std::vector<int>& numbers);
 
   static inline constinit LaneLock mutex_;

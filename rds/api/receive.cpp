@@ -224,6 +224,8 @@ RDS_HOT Result<int> receive_messages(Call& call, std::span<mmsghdr> messages, in
         [&] { return receive_message(call, message.msg_hdr, flags & ~MSG_WAITFORONE); });
     if (!received.ok()) {
       if (count == 0) return received.status();
+      // The messages have to be reported, so the wake is left to the next call.
+      if (received.status().code() == ECANCELED) call.socket().has_kept_wake = true;
       break;
     }
     message.msg_len = *received;

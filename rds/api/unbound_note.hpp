@@ -11,10 +11,16 @@
 
 namespace librds {
 
+struct UnboundSocket {
+  SocketOptions options;
+  bool has_exact_pollout = false;
+  bool gives_every_edge = false;
+};
+
 // Where the system forbids filters, the socket works but cannot be passed before it is bound.
-void write_unbound_note(int fd, const SocketOptions& options);
+void write_unbound_note(int fd, OpenSocket& socket);
 void remove_unbound_note(int fd);
 // Nothing if the descriptor has no note.
-std::optional<SocketOptions> read_unbound_note(int fd);
+std::optional<UnboundSocket> read_unbound_note(int fd);
 
 }  // namespace librds

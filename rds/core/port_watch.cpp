@@ -10,13 +10,14 @@ void PortWatch::make_due(Entry& entry) {
   connection_.request_transmit();
 }
 
-void PortWatch::add(const wire::PortPair& ports) {
+void PortWatch::add(const wire::PortPair& ports, bool may_seem_closed) {
   const auto [found, is_new] = entries_.try_emplace(ports);
   Entry& entry = found->second;
   if (!is_new && !entry.is_removed) return;
   entry.ports = ports;
-  entry.is_closed = entry.is_removed = false;
-  entry.unreported_drops = 0;
+  entry.is_closed = may_seem_closed;
+  entry.is_removed = false;
+  entry.unreported_drops = entry.socket = 0;
   make_due(entry);
 }
 
@@ -53,10 +54,11 @@ wire::Control PortWatch::take_frame() {
   due_.pop_front();
   const wire::PortPair ports = entry.ports;
   if (!entry.is_removed) {
-    return wire::encode_watch(entry.is_closed ? kWatchClosedPort : kWatchBoundPort, ports);
+    return wire::Watch{ports, entry.socket}.encode(entry.is_closed ? kWatchClosedPort
+                                                                   : kWatchBoundPort);
   }
   entries_.erase(ports);
-  return wire::encode_watch(kUnwatchPort, ports);
+  return wire::Watch{ports}.encode(kUnwatchPort);
 }
 
 bool PortWatch::report(Entry& entry, bool is_bound, std::uint32_t dropped) {
@@ -75,6 +77,7 @@ bool PortWatch::report(Entry& entry, bool is_bound, std::uint32_t dropped) {
 bool PortWatch::handle_event(Bytes payload) {
   const std::optional<wire::PortEvent> event = wire::PortEvent::decode(payload);
   const auto found = event ? entries_.find(event->ports) : entries_.end();
+  if (found != entries_.end()) found->second.socket = event->socket;
   if (found == entries_.end() || report(found->second, event->is_bound, event->dropped))
     return true;
   if (connection_.node().find_socket(event->ports.watcher)->has_place_for_event()) return false;
@@ -89,7 +92,10 @@ void PortWatch::handle_dropped_by_restart(const Message& message) {
 }
 
 void PortWatch::handle_restart() {
-  for (auto& [ports, entry] : entries_) report(entry, false, 0);
+  for (auto& [ports, entry] : entries_) {
+    entry.socket = 0;
+    report(entry, false, 0);
+  }
 }
 
 }  // namespace librds

@@ -15,8 +15,9 @@ class PortWatch : Pinned {
   explicit PortWatch(Connection& connection) : connection_(connection) {}
 
   bool is_running() const { return !entries_.empty(); }
-  // May throw std::bad_alloc, for a pair that is new.
-  void add(const wire::PortPair& ports);
+  // May throw std::bad_alloc, for a pair that is new. With `may_seem_closed` the first event says
+  // so if the port is bound.
+  void add(const wire::PortPair& ports, bool may_seem_closed);
   void remove_watcher(std::uint16_t port);
   // The watcher's flow has moved to another connection to the same peer.
   void pass_watcher(std::uint16_t port, PortWatch& to);
@@ -38,6 +39,7 @@ class PortWatch : Pinned {
     bool is_closed = false;
     bool is_removed = false;  // It stays only until the peer has been told.
     std::uint32_t unreported_drops = 0;
+    std::uint32_t socket = 0;
   };
 
   void make_due(Entry& entry);

@@ -16,7 +16,8 @@ PortWatchers::PortWatchers(Connection& connection, TimerQueue& timers)
     : connection_(connection), timer_(timers, [this] { tell_untold(); }) {}
 
 bool PortWatchers::handle_frame(const wire::Control& control) {
-  const wire::PortPair ports = wire::decode_watch(control);
+  const wire::Watch watch = wire::Watch::decode(control);
+  const wire::PortPair& ports = watch.ports;
   if (control.type == wire::Control::Type::kUnwatchPort) {
     watchers_.erase(ports);
     return true;
@@ -32,8 +33,10 @@ bool PortWatchers::handle_frame(const wire::Control& control) {
     watcher.owner = this;
     watcher.ports = ports;
     watcher.was_told_closed = control.type == wire::Control::Type::kWatchClosedPort;
+    watcher.told_socket = watch.socket;
     if (!watcher.ListHook<>::is_linked()) of_port.push_back(watcher);
-    // The message that the watch is for follows at once, and may be dropped.
+    // For an unbound port it waits, as the message that the watch is for is about to be dropped.
+    if (connection_.node().find_socket(ports.watched) != nullptr) return tell(watcher);
     tell_soon(watcher);
   });
 }
@@ -58,25 +61,36 @@ void PortWatchers::handle_change(ByPort& all, std::uint16_t port, bool is_bound)
   for (Watcher& watcher : found->second) {
     watcher.has_missed_close |= !is_bound;
     watcher.owner->tell(watcher);
+    // A new socket gets its label only after its port.
+    if (is_bound) watcher.owner->tell_soon(watcher);
   }
   if (found->second.empty()) all.erase(found);
 }
 
 void PortWatchers::tell(Watcher& watcher) {
-  const auto send = [&](bool is_bound) {
-    if (!connection_.send_port_event({watcher.ports, watcher.dropped, is_bound})) return false;
-    watcher.was_told_closed = !is_bound;
+  const Socket* socket = connection_.node().find_socket(watcher.ports.watched);
+  const bool is_bound = socket != nullptr;
+  // An inode outlasts a change of host.
+  const auto identity = static_cast<std::uint32_t>(is_bound ? socket->label.inode : 0);
+  const auto send = [&](bool says_bound) {
+    const std::uint32_t named = says_bound ? identity : 0;
+    if (!connection_.send_port_event({watcher.ports, watcher.dropped, says_bound, named}))
+      return false;
+    watcher.was_told_closed = !says_bound;
+    watcher.told_socket = named;
     watcher.has_missed_close = false;
     watcher.dropped = 0;
     return true;
   };
-  const bool is_bound = connection_.node().find_socket(watcher.ports.watched) != nullptr;
-  const bool close_is_news =
-      watcher.has_missed_close || (is_bound ? watcher.dropped > 0 && !watcher.was_told_closed
-                                            : watcher.dropped > 0 || !watcher.was_told_closed);
-  if ((close_is_news && !send(false)) || (is_bound && watcher.was_told_closed && !send(true))) {
-    tell_soon(watcher);
-  }
+  const bool was_replaced =
+      identity != 0 && watcher.told_socket != 0 && watcher.told_socket != identity;
+  const bool close_is_news = watcher.has_missed_close || was_replaced ||
+                             (is_bound ? watcher.dropped > 0 && !watcher.was_told_closed
+                                       : watcher.dropped > 0 || !watcher.was_told_closed);
+  if (close_is_news && !send(false)) return tell_soon(watcher);
+  const bool bind_is_news =
+      is_bound && (watcher.was_told_closed || (identity != 0 && watcher.told_socket == 0));
+  if (bind_is_news && !send(true)) tell_soon(watcher);
 }
 
 void PortWatchers::tell_soon(Watcher& watcher) {

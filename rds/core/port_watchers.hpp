@@ -19,6 +19,7 @@ class PortWatchers : Pinned {
     bool was_told_closed = false;
     bool has_missed_close = false;  // The port has closed since the last event.
     std::uint32_t dropped = 0;
+    std::uint32_t told_socket = 0;
   };
   // A node's watchers, from all its connections, by the port that they watch.
   using ByPort = std::map<std::uint16_t, List<Watcher>>;

@@ -130,6 +130,8 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
     std::uint64_t inode = 0;
   };
   Label label;
+  // What an earlier host has told it of its peers' ports is unknown.
+  bool has_had_other_host = false;
 
   // The rest is for the node and its connections.
   // Makes sure that the peer's events can be reported. False if there is no memory for that.

@@ -166,7 +166,7 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
   MessageRef message = context_.pool().allocate(outgoing.length);
   const auto prepare = [&] {
     if (options_.watches_ports != 0 && outgoing.to.port > wire::kProbePort) [[unlikely]] {
-      flow.connection->port_watch().add({local_.port, outgoing.to.port});
+      flow.connection->port_watch().add({local_.port, outgoing.to.port}, has_had_other_host);
     }
     flow.messages.to(outgoing.to.port).push_back(*message);
     if (outgoing.transfer != nullptr || outgoing.zerocopy_cookie) {

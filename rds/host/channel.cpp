@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kRetryDelay{10};
 constexpr std::chrono::seconds kInboxShrinkDelay{2};
+constexpr std::chrono::milliseconds kPatienceForReceiver{20};
 
 // Whether the node has refused the destination itself, so that messages for others could go on.
 bool refuses_destination(const Status& failure) {
@@ -49,7 +50,8 @@ Channel::Channel(Channels& channels, Tenure& tenure, Socket& socket, Parts parts
                      catch_up();
                      context_.schedule(socket_);
                    }),
-      shrink_timer_(context_.timers(), [this] { handle_shrink_timer(); }) {
+      shrink_timer_(context_.timers(), [this] { handle_shrink_timer(); }),
+      receiver_timer_(context_.timers(), [this] { handle_receiver_timer(); }) {
   if (!holder_) own_descriptor_.emplace(std::move(parts.hidden_end), descriptor_state_in(mailbox_));
   ++account_->sockets;
   page_.host.identity = channels.identity();
@@ -113,6 +115,7 @@ void Channel::handle_socket_closing() {
   retry_timer_.stop();
   shrink_timer_.stop();
   parked_timer_.stop();
+  receiver_timer_.stop();
   ListHook<Channel>::unlink();
   if (!has_garbage_) return;
   // Its linger time may be garbage too, and would hold up this process's exit.
@@ -293,6 +296,13 @@ void Channel::take_consumed() {
   }
 }
 
+// That receiver may have been stopped or killed, and the other holders only watch the descriptor.
+void Channel::handle_receiver_timer() {
+  if (!page_.readiness().readable) return;
+  page_.descriptor.receiver_is_waiting = 0;
+  context_.schedule(socket_);
+}
+
 void Channel::handle_shrink_timer() {
   take_consumed();
   if (!has_garbage_) inbox_.shrink();
@@ -374,6 +384,9 @@ void Channel::publish() {
   host.is_raising.store(1, std::memory_order_relaxed);
   descriptor().raise(readiness, has_arrivals);
   host.is_raising.store(0, std::memory_order_release);
+  if (readiness.readable && !receiver_timer_.running() && page_.descriptor.shows_readable == 0) {
+    receiver_timer_.start(kPatienceForReceiver);
+  }
   const ChangeSignal::Sleepers woken = sleepers_to_wake(readiness.readable);
   if (holder_) return holder_->notify(woken);
   page_.descriptor.changes.notify(woken);

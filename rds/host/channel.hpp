@@ -99,6 +99,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   void retry_soon();
   void publish();
   void handle_shrink_timer();
+  void handle_receiver_timer();
   void close_for_garbage();
   Status check_account(std::uint64_t more_bytes) const;
 
@@ -148,6 +149,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Time last_active_;
   Timer retry_timer_;  // Runs while the outbox's next record has been refused.
   Timer shrink_timer_;
+  Timer receiver_timer_;  // Runs while a message has been left to a receiver that said it waits.
 
   std::map<Address, std::list<Parked>> parked_;  // Oldest first.
   Unacked parked_total_;

@@ -46,6 +46,7 @@ Status Channel::restore(bool may_resend) {
   if (Status noted = peer_notes_.restore(); !noted.ok()) return noted;
   settings_changes_ = page_.holders.settings_changes - 1;
   take_settings();
+  socket_.has_had_other_host = true;
   // A cancel among the records has to reach the mailbox.
   socket_.set_keeper(this);
   Status received = inbox_.restore(

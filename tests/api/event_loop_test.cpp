@@ -161,6 +161,16 @@ TEST_F(EventLoop, ASignalDuringTheSpinEndsTheWait) {
   EXPECT_EQ(error, EINTR);
 }
 
+TEST_F(EventLoop, AWakeThatEndsAPartlyFilledBatchAlsoEndsTheNextCall) {
+  const int receiver = open(kB);
+  ASSERT_EQ(send_to(open(kA), kB, "a"), 0);
+  ASSERT_TRUE(eventually([&] { return (shown(receiver) & POLLIN) != 0; }));
+  ASSERT_EQ(set_option(receiver, SOL_RDS, RDS_WAKE_RECEIVERS, 1), 0);
+  std::array<mmsghdr, 2> batch{};
+  EXPECT_EQ(rds_recvmmsg(receiver, batch.data(), batch.size(), 0, nullptr), 1);
+  EXPECT_EQ(receive(receiver), "ECANCELED");
+}
+
 TEST_F(EventLoop, AWakeEndsOneReceiveWhetherItComesBeforeOrDuringIt) {
   const int receiver = open(kB);
   ASSERT_EQ(set_option(receiver, SOL_RDS, RDS_WAKE_RECEIVERS, 1), 0);

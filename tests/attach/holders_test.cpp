@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include <csignal>
+#include <thread>
 
 #include "rds/attach/control_socket.hpp"
 #include "tests/attach/processes.hpp"
@@ -145,6 +146,8 @@ TEST_F(Holders, OneThatIsStoppedInACallStopsNoOtherForLongerThanThatAllows) {
   ASSERT_TRUE(eventually([&] { return attach::is_stopped(stopped.pid()); }));
   EXPECT_EQ(socket.send({b_, 5000}, "refused", MSG_DONTWAIT), EAGAIN);
   EXPECT_TRUE(last_error_has("stopped"));
+  EXPECT_EQ(set_rds_option(socket, RDS_WAKE_RECEIVERS, 1), 0);
+  EXPECT_EQ(socket.receive(), failed(ECANCELED));
   pollfd state{socket.fd(), POLLIN, 0};
   EXPECT_EQ(rds_poll(&state, 1, 0), 0);
   stopped.resume();
@@ -154,7 +157,51 @@ TEST_F(Holders, OneThatIsStoppedInACallStopsNoOtherForLongerThanThatAllows) {
   EXPECT_TRUE(stopped.succeeds());
 }
 
-// What the release's failover example never noticed.
+TEST_F(Holders, OneThatIsStoppedWhileItSpinsHidesNoMessageFromTheOthers) {
+  const HostProcess host(a_);
+  const TestSocket socket({a_, 4000});
+  const TestSocket peer({b_, 5000});
+  Process spinning([&](const Line& test) {
+    set_setting("RDS_SPIN_US", "1s");
+    EXPECT_EQ(socket.receive(MSG_DONTWAIT), failed(EAGAIN));
+    test.tell();
+    socket.receive();
+  });
+  spinning.hear();
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  spinning.stop();
+  ASSERT_EQ(peer.send({a_, 4000}, "a"), 0);
+  pollfd state{socket.fd(), POLLIN, 0};
+  EXPECT_EQ(::poll(&state, 1, kPatienceMs), 1);
+}
+
+TEST_F(Holders, APortThatIsBoundAnewUnderANewHostIsReportedClosed) {
+  Process server([&](const Line& test) {
+    const TestSocket socket({b_, 5000});
+    test.tell();
+    EXPECT_EQ(socket.receive(), "request");
+    EXPECT_EQ(socket.send({a_, 4000}, "reply"), 0);
+    test.hear();
+  });
+  server.hear();
+  Process client([&](const Line& test) {
+    const TestSocket socket({a_, 4000});
+    EXPECT_EQ(set_rds_option(socket, RDS_PORT_EVENTS, 1), 0);
+    EXPECT_EQ(socket.send({b_, 5000}, "request"), 0);
+    EXPECT_EQ(socket.receive(), "reply");
+    test.tell();
+    EXPECT_EQ(socket.receive(), "");
+    EXPECT_EQ(socket.receive(), "");
+  });
+  const TestSocket keeps_address_alive({b_, 6000});
+  client.hear();
+  client.stop();
+  server.kill();
+  const TestSocket next({b_, 5000});
+  client.resume();
+  EXPECT_TRUE(client.succeeds());
+}
+
 TEST_F(Holders, AKilledServerBesideAHostIsReportedAndItsUnreadMessagesReachTheNext) {
   const HostProcess host(b_, [] { set_setting("RDS_PORT_HOLD_MS", "60s"); });
   const std::string large(5000, 'x');
