@@ -203,7 +203,11 @@ int rds_ioctl(int fd, unsigned long request, ...) {
   return c_call([&]() -> Result<int> {
     {
       Call call(fd);
-      if (call) return control_device(call, request, argument);
+      if (call) {
+        Result<int> done = control_device(call, request, argument);
+        if (!call.options().local) write_unbound_note(fd, call.socket());
+        return done;
+      }
       if (call.failure().code() != ENOTSOCK) return call.failure();
     }
     // As in libc, any descriptor will do. It may block, so the locks are gone by now.

@@ -97,7 +97,7 @@ class Call : Pinned {
     if (locked_ != nullptr) std::exchange(locked_, nullptr)->unlock();
   }
   void set_receiver_waiting(bool waiting) {
-    socket_->awake_receivers += int{waiting} - int{announced_waiting_};
+    socket_->has_awake_receiver = waiting;
     if (std::exchange(announced_waiting_, waiting) != waiting || waiting) {
       socket_->descriptor().state()->receiver_is_waiting = waiting ? 1 : 0;
     }

@@ -136,6 +136,7 @@ bool MailboxPort::lock() {
     is_locked_here.store(false, std::memory_order_relaxed);
     return false;
   }
+  silent_holder_.store(-1, std::memory_order_relaxed);
   const std::uint64_t token = is_hosted_here_ || !link_ ? kHostsToken : link_->token();
   page_.token_in_call.store(token, std::memory_order_relaxed);
   if (locked == EOWNERDEAD) {
@@ -154,7 +155,11 @@ bool MailboxPort::lock() {
     if (locked != ETIMEDOUT) return locked;
     // The kernel's rules for a robust mutex put the owner's thread id into its first word.
     const int word = shared(reinterpret_cast<int&>(page_.mutex)).load();
-    if (is_stopped(word & FUTEX_TID_MASK) || clock_now() >= end) return ETIMEDOUT;
+    const pid_t holder = word & FUTEX_TID_MASK;
+    if (holder == silent_holder_ || is_stopped(holder)) return ETIMEDOUT;
+    if (clock_now() < end) continue;
+    silent_holder_ = holder;
+    return ETIMEDOUT;
   }
 }
 

@@ -100,6 +100,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   InboxReader inbox_{*mailbox_};
   Endpoint local_;
   TransportKind transport_;
+  std::atomic<pid_t> silent_holder_ = -1;  // It has used up the patience, and still has the mutex.
   Standing standing_ = Standing::kWithoutHost;
   std::unordered_map<Address, Permit, AddressHash> permits_;
   std::pair<const Address, Permit>* last_permit_ = nullptr;

@@ -37,7 +37,7 @@ void OpenSocket::set_binding(std::unique_ptr<Binding> binding) {
 
 void OpenSocket::notify(ChangeSignal::Sleepers woken) {
   using enum ChangeSignal::Sleepers;
-  if (woken == kOthersAndOneReceiver && awake_receivers > 0) woken = kOthers;
+  if (woken == kOthersAndOneReceiver && has_awake_receiver) woken = kOthers;
   descriptor().state()->changes.notify(woken);
   client_.lane().wake_driver(descriptor().state()->changes);
 }

@@ -65,7 +65,8 @@ class OpenSocket final : public attach::Resident {
   LastDestination last_destination;
   CongestionHint congestion_hint;
   Refusals refusals;
-  std::uint32_t awake_receivers = 0;  // Those that wait, and are sure to look again soon
+  // Every call clears this before it sleeps or ends, so it heals after a siglongjmp.
+  bool has_awake_receiver = false;
   // For RDS_WAKE_RECEIVERS. A wake that finds no receiver blocked is kept for the next.
   std::uint32_t blocked_receivers = 0;
   std::uint32_t wakes = 0;

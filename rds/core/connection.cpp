@@ -213,7 +213,9 @@ void Connection::add_claim() {
 bool Connection::needs_link() const {
   if (has_user_messages() || claims_ > 0) return true;
   // After an idle link, a watch calls for each heartbeat, and the peer calls when its ports clear.
-  if (was_closed_idle_) return notices_.has_changes();
+  if (was_closed_idle_) {
+    return notices_.has_changes() || (own_messages_ > 0 && !port_watchers_.empty());
+  }
   // A kernel with the larger address knocks only once for each send, so it has to be called back.
   const LinkTraits traits = link_->traits();
   const bool kernel_waits =
@@ -433,10 +435,9 @@ void Connection::handle_peer_restart(bool is_another_node) {
                            "earlier one were dropped");
   }
   kernel_acks_.handle_peer_restart();
-  const bool had_port_events = history_.kind == PeerKind::kLibrds;
   report_restart();
   port_watchers_.clear();
-  if (had_port_events) port_watch_.handle_restart();
+  port_watch_.handle_restart();
 }
 
 void Connection::report_restart() {

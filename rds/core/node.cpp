@@ -248,9 +248,16 @@ Result<std::uint16_t> Node::choose_port(std::uint16_t wanted) {
     return Status(EADDRINUSE, concat("another socket is bound to ", Endpoint{address_, wanted}));
   }
   const std::uint64_t start = context_.random() % kPortCount;
+  std::optional<std::uint16_t> held;
   for (unsigned step = 0; step < kPortCount; ++step) {
     const auto port = static_cast<std::uint16_t>(kFirstPort + (start + step) % kPortCount);
-    if (!ports_.contains(port) && !unbound_ports_.is_held(port)) return port;
+    if (ports_.contains(port)) continue;
+    if (!unbound_ports_.is_held(port)) return port;
+    held = port;
+  }
+  if (held) {
+    unbound_ports_.drop(*held);
+    return *held;
   }
   return Status(EADDRINUSE, concat("every port of ", address_, " is bound"));
 }

@@ -50,7 +50,8 @@ void PortWatch::start_link() {
 
 wire::Control PortWatch::take_frame() {
   using enum wire::Control::Type;
-  const Entry& entry = due_.front();
+  Entry& entry = due_.front();
+  entry.was_sent = true;
   due_.pop_front();
   const wire::PortPair ports = entry.ports;
   if (!entry.is_removed) {
@@ -64,7 +65,8 @@ wire::Control PortWatch::take_frame() {
 bool PortWatch::report(Entry& entry, bool is_bound, std::uint32_t dropped) {
   Socket* socket = connection_.node().find_socket(entry.ports.watcher);
   const std::uint32_t count = entry.unreported_drops + dropped;
-  if (socket == nullptr || entry.is_removed || (count == 0 && entry.is_closed != is_bound)) {
+  if (socket == nullptr || socket->options().watches_ports == 0 || entry.is_removed ||
+      (count == 0 && entry.is_closed != is_bound)) {
     return true;
   }
   const PeerEvent event = is_bound ? PeerEvent::kPortBound : PeerEvent::kPortClosed;
@@ -94,7 +96,7 @@ void PortWatch::handle_dropped_by_restart(const Message& message) {
 void PortWatch::handle_restart() {
   for (auto& [ports, entry] : entries_) {
     entry.socket = 0;
-    report(entry, false, 0);
+    if (entry.was_sent) report(entry, false, 0);
   }
 }
 

@@ -22,7 +22,7 @@ class PortWatch : Pinned {
   // The watcher's flow has moved to another connection to the same peer.
   void pass_watcher(std::uint16_t port, PortWatch& to);
 
-  // The peer forgets its watchers with each new link.
+  // The last link may have lost watches, and the peer may have a new host.
   void start_link();
   bool has_frames() const { return !due_.empty(); }
   wire::Control take_frame();
@@ -37,6 +37,7 @@ class PortWatch : Pinned {
   struct Entry : ListHook<> {
     wire::PortPair ports;
     bool is_closed = false;
+    bool was_sent = false;    // Never, to a peer that has no port events.
     bool is_removed = false;  // It stays only until the peer has been told.
     std::uint32_t unreported_drops = 0;
     std::uint32_t socket = 0;

@@ -32,16 +32,19 @@ bool PortWatchers::handle_frame(const wire::Control& control) {
     Watcher& watcher = watchers_[ports];
     watcher.owner = this;
     watcher.ports = ports;
-    watcher.was_told_closed = control.type == wire::Control::Type::kWatchClosedPort;
-    watcher.told_socket = watch.socket;
+    // What this end has told a known watcher may still be on its way there.
+    watcher.was_told_closed |= control.type == wire::Control::Type::kWatchClosedPort;
+    if (watch.socket == 0 || !watcher.ListHook<>::is_linked()) watcher.told_socket = watch.socket;
     if (!watcher.ListHook<>::is_linked()) of_port.push_back(watcher);
     // For an unbound port it waits, as the message that the watch is for is about to be dropped.
-    if (connection_.node().find_socket(ports.watched) != nullptr) return tell(watcher);
-    tell_soon(watcher);
+    if (connection_.node().find_socket(ports.watched) == nullptr || !tell(watcher))
+      tell_soon(watcher);
   });
 }
 
+// Broken links may have lost the ends of watches. The peer repeats those that still hold.
 void PortWatchers::start_link() {
+  if (watchers_.size() < kMostWatchers / 2) return;
   std::erase_if(watchers_, [](const auto& entry) {
     return entry.second.dropped == 0 && !entry.second.has_missed_close;
   });
@@ -60,14 +63,13 @@ void PortWatchers::handle_change(ByPort& all, std::uint16_t port, bool is_bound)
   if (found == all.end()) return;
   for (Watcher& watcher : found->second) {
     watcher.has_missed_close |= !is_bound;
-    watcher.owner->tell(watcher);
     // A new socket gets its label only after its port.
-    if (is_bound) watcher.owner->tell_soon(watcher);
+    if (!watcher.owner->tell(watcher) || is_bound) watcher.owner->tell_soon(watcher);
   }
   if (found->second.empty()) all.erase(found);
 }
 
-void PortWatchers::tell(Watcher& watcher) {
+bool PortWatchers::tell(Watcher& watcher) {
   const Socket* socket = connection_.node().find_socket(watcher.ports.watched);
   const bool is_bound = socket != nullptr;
   // An inode outlasts a change of host.
@@ -87,10 +89,10 @@ void PortWatchers::tell(Watcher& watcher) {
   const bool close_is_news = watcher.has_missed_close || was_replaced ||
                              (is_bound ? watcher.dropped > 0 && !watcher.was_told_closed
                                        : watcher.dropped > 0 || !watcher.was_told_closed);
-  if (close_is_news && !send(false)) return tell_soon(watcher);
+  if (close_is_news && !send(false)) return false;
   const bool bind_is_news =
       is_bound && (watcher.was_told_closed || (identity != 0 && watcher.told_socket == 0));
-  if (bind_is_news && !send(true)) tell_soon(watcher);
+  return !bind_is_news || send(true);
 }
 
 void PortWatchers::tell_soon(Watcher& watcher) {
@@ -99,13 +101,8 @@ void PortWatchers::tell_soon(Watcher& watcher) {
 }
 
 void PortWatchers::tell_untold() {
-  List<Watcher, Untold> due;
-  due.swap(untold_);
-  while (!due.empty()) {
-    Watcher& watcher = due.front();
-    due.pop_front();
-    tell(watcher);
-  }
+  while (!untold_.empty() && tell(untold_.front())) untold_.pop_front();
+  if (!untold_.empty()) timer_.start(kTimeBetweenEvents);
 }
 
 }  // namespace librds

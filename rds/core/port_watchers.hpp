@@ -28,7 +28,7 @@ class PortWatchers : Pinned {
 
   // False if there is no memory, and the frame has not been taken.
   [[nodiscard]] bool handle_frame(const wire::Control& control);
-  // The peer names its watchers again on each link.
+  bool empty() const { return watchers_.empty(); }
   void start_link();
   void clear() { watchers_.clear(); }
 
@@ -37,7 +37,8 @@ class PortWatchers : Pinned {
   static void handle_change(ByPort& all, std::uint16_t port, bool is_bound);
 
  private:
-  void tell(Watcher& watcher);
+  // False if it has to be tried again.
+  bool tell(Watcher& watcher);
   void tell_soon(Watcher& watcher);
   void tell_untold();
 

@@ -52,7 +52,7 @@ bool UnboundPorts::add(MessageRef message) {
   connection.hold(*message);
   held->footprint += message->footprint();
   held->messages.push_back(std::move(message));
-  if (follows_close && held->footprint > kFootprintOfCongestion) {
+  if (follows_close && (held->footprint > kFootprintOfCongestion || connection.is_near_stall())) {
     connection.notices().tell_congested(port, held->told_of_congestion);
   }
   return true;

@@ -30,6 +30,7 @@ class UnboundPorts : Pinned {
     CongestionNotices::tell_clear(entry.mapped().told_of_congestion);
     while (!entry.mapped().messages.empty()) take(take_first(entry.mapped()));
   }
+  void drop(std::uint16_t port);
   void drop_all();
 
   // Only the ports that have dropped messages lately.
@@ -45,7 +46,6 @@ class UnboundPorts : Pinned {
   };
 
   static MessageRef take_first(Held& held);
-  void drop(std::uint16_t port);
   void end_startup_hold();
   void end_due_holds();
 

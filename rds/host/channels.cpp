@@ -33,7 +33,6 @@ Result<Channel*> Channels::start(Tenure& tenure, Socket& socket, Channel::Parts 
   if (started.ok()) return find(inode);
   socket.set_keeper(nullptr);
   socket.for_each_sent([](Message& message) { message.place = 0; });
-  // A socket that was being restored has no port, so only one that has its payloads is left.
   for (Message& message : socket.received()) message.place = 0;
   by_inode_.erase(inode);
   return started;

@@ -208,15 +208,17 @@ void Lane::flush_now() {
   flush();
 }
 
-RDS_HOT void Lane::drive(unsigned retries) {
+RDS_HOT bool Lane::drive(unsigned retries) {
   // A round can be long, and the background thread would only queue up for the lock.
   update_time();
   extend_lease();
   lease_end_.store(context_.now() + longest_lease_.load(std::memory_order_relaxed),
                    std::memory_order_relaxed);
   const bool had_work = context_.has_work();
-  if (run_round(retries) || had_work) update_time();
+  const bool worked = run_round(retries) || had_work;
+  if (worked) update_time();
   set_lease();
+  return worked;
 }
 
 void Lane::look_at_batch() {

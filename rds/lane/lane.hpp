@@ -78,8 +78,8 @@ class Lane : Pinned {
     if (!batch_is_open_ && (context_.has_work() || timer_is_late())) flush_now();
   }
 
-  // A round that a caller runs, under the lease.
-  void drive(unsigned retries = 0);
+  // A round that a caller runs, under the lease. Returns whether it had work.
+  bool drive(unsigned retries = 0);
   // The caller is about to wait for the reactor's descriptor in a loop of its own, so it keeps the
   // lease.
   void return_to_loop() {

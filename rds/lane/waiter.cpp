@@ -67,6 +67,7 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
       start_(clock_now()),
       now_(start_),
       last_yield_(start_),
+      signals_let_in_(start_),
       deadline_(timeout == kForever ? kNever : start_ + timeout),
       spin_end_(start_),
       nap_end_(lane.hosts_network() ? start_ + kNapLength : start_) {
@@ -95,10 +96,11 @@ void Waiter::interrupt_in_child() {
 
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
 
-void Waiter::drive() {
-  lane_.drive(is_spinning() && !lane_.shares_core_ ? kRetriesInSpin : 0);
+bool Waiter::drive() {
+  const bool worked = lane_.drive(is_spinning() && !lane_.shares_core_ ? kRetriesInSpin : 0);
   now_ = lane_.context().now();
   has_driven_ = true;
+  return worked;
 }
 
 void Waiter::stop_driving() {
@@ -127,7 +129,9 @@ Waiter::Outcome Waiter::finish_stage() {
 void Waiter::spin_once() {
   const Time last_look = now_;
   let_others_run();
-  finish_stage();
+  // A round that had work may be long by itself.
+  if (drives_ && drive()) return lane_.spin_policy_.handle_look(now_, last_yield_ - last_look);
+  if (!drives_) now_ = clock_now();
   lane_.spin_policy_.handle_look(now_, now_ - last_look);
 }
 
@@ -205,6 +209,12 @@ Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSig
 Waiter::Outcome Waiter::wait(std::span<pollfd> fds, const sigset_t& mask) {
   if (lane_.is_abandoned()) return Outcome::kInterrupted;
   if (now_ >= deadline_) return Outcome::kTimedOut;
+  // Neither a spin nor a sleep that ends at once lets a signal in.
+  if (now_ - signals_let_in_ >= kNapLength) {
+    signals_let_in_ = now_;
+    const Unlocked unlocked(lane_.mutex());
+    if (!poll_until({}, now_, Cancellable::kNo, &mask)) return Outcome::kInterrupted;
+  }
   if (is_spinning()) {
     spin_once();
     return Outcome::kLookAgain;

@@ -48,7 +48,8 @@ class Waiter : Pinned {
   void let_others_run();
   // False if there was work instead of a sleep.
   bool begin_nap();
-  void drive();
+  // Returns whether the round had work.
+  bool drive();
   void stop_driving();
   void set_alarm(Timer& alarm);
   Outcome finish_stage();
@@ -59,6 +60,7 @@ class Waiter : Pinned {
   Time start_;
   Time now_;
   Time last_yield_;
+  Time signals_let_in_;
   Time deadline_;
   Time spin_end_;
   Time nap_end_;

@@ -79,10 +79,9 @@ void Descriptor::raise(const Readiness& of_port, bool has_arrivals) {
 }
 
 [[gnu::noinline]] void Descriptor::lower(int their_end, const Readiness& readiness) {
-  if (state_->gives_every_edge != 0) {
-    leave_bytes(their_end, wants_readable(readiness) ? 1 : 0);
-    // Without the byte, another process has set the flag and is about to send it.
-  } else if (!wants_readable(readiness) && state_->shows_readable.load() != 0 && take(their_end)) {
+  // If there is no byte to take, another process has set the flag and is about to send it.
+  if (state_->gives_every_edge == 0 && !wants_readable(readiness) &&
+      state_->shows_readable.load() != 0 && take(their_end)) {
     state_->shows_readable = 0;
   }
   if (!readiness.writable && state_->shows_full.load() == 0 && put(their_end, kFiller.size())) {
@@ -90,12 +89,14 @@ void Descriptor::raise(const Readiness& of_port, bool has_arrivals) {
   }
 }
 
-// A byte that comes meanwhile sets the flag after this, and the next call looks again.
-void Descriptor::leave_bytes(int their_end, int wanted) {
+int Descriptor::count_bytes(int their_end) {
   int bytes = 0;
-  if (their_end < 0) return;
+  if (their_end < 0) return 0;
   state_->shows_readable = 0;
-  if (::syscall(SYS_ioctl, their_end, SIOCINQ, &bytes) != 0) return;
+  return ::syscall(SYS_ioctl, their_end, SIOCINQ, &bytes) == 0 ? bytes : 0;
+}
+
+void Descriptor::leave_bytes(int their_end, int bytes, int wanted) {
   while (bytes > wanted && take(their_end)) --bytes;
   if (std::uint32_t none = 0; bytes > 0) state_->shows_readable.compare_exchange_strong(none, 1);
 }

@@ -58,6 +58,11 @@ class Descriptor {
     if (std::uint32_t{wants_readable(readiness)} != state_->shows_readable.load() ||
         readiness.writable == (state_->shows_full.load() != 0)) {
       if (!our_end_) return;
+      if (state_->gives_every_edge != 0) {
+        const int bytes = count_bytes(their_end);
+        // The port is asked again, because by now it has the message of every byte counted.
+        leave_bytes(their_end, bytes, wants_readable(as_shown(port.readiness())) ? 1 : 0);
+      }
       lower(their_end, readiness);
       raise(port.readiness());
     }
@@ -87,7 +92,8 @@ class Descriptor {
     return readiness.readable || readiness.congestion_lifted;
   }
   void lower(int their_end, const Readiness& readiness);
-  void leave_bytes(int their_end, int wanted);
+  int count_bytes(int their_end);
+  void leave_bytes(int their_end, int bytes, int wanted);
 
   UniqueFd our_end_;
   std::shared_ptr<DescriptorState> state_;

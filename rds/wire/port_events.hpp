@@ -1,8 +1,8 @@
 // What librds peers tell each other for RDS_PORT_EVENTS.
 //
 // A watch is a control frame, so it goes ahead of the messages that it concerns, and is repeated on
-// each link. An event is an ordinary message from the probe port to the probe port, so it comes
-// exactly once and in order with the data. Only a peer that has sent a watch is sent one.
+// each link. An event is an ordinary message from the probe port to the probe port, so it outlasts
+// a link and comes in order with the data. Only a peer that has sent a watch is sent one.
 #pragma once
 
 #include <optional>

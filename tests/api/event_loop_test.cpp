@@ -144,12 +144,13 @@ TEST_F(EventLoop, ABurstReachesEverySleepingReceiverThoughEachTakesOne) {
 TEST_F(EventLoop, ASignalDuringTheSpinEndsTheWait) {
   set("RDS_SPIN_US", "1s");
   watch(open(kB), EPOLLIN);
+  EXPECT_EQ(next_ready(1), -1);
   const auto before = std::signal(SIGUSR1, [](int) {});
   // Only the spin uses this much processor time, so the signal cannot come before the call.
   sigevent expiry{.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_SIGNAL};
   timer_t timer{};
   ASSERT_EQ(timer_create(CLOCK_THREAD_CPUTIME_ID, &expiry, &timer), 0);
-  const itimerspec soon{.it_value = {0, 5'000'000}};
+  const itimerspec soon{.it_value = {0, 20'000'000}};
   timer_settime(timer, 0, &soon, nullptr);
   epoll_event event{};
   const int error = error_of(rds_epoll_wait(epoll, &event, 1, 2000));

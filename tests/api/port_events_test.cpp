@@ -75,6 +75,19 @@ TEST_F(PortEvents, ACloseAndABindDuringAPartitionAreBothReported) {
   EXPECT_EQ(next_event(), "bound 5000 0");
 }
 
+TEST_F(PortEvents, ABindIsReportedThoughTheRepeatedWatchCrossesTheClose) {
+  open_watcher();
+  const int server = open(kB);
+  send_acknowledged({"unread"});
+  ASSERT_EQ(rds_test_hold_one_way(kHostB, kHostA), 0);
+  rds_close(server);
+  ASSERT_EQ(rds_test_drop(kHostA, kHostB), 0);
+  ASSERT_EQ(rds_test_release(kHostA, kHostB), 0);
+  EXPECT_EQ(next_event(), "closed 5000 1");
+  open(kB);
+  EXPECT_EQ(next_event(), "bound 5000 0");
+}
+
 TEST_F(PortEvents, ARestartOfTheNodeClosesItsPorts) {
   open_watcher();
   open(kB);

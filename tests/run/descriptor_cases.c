@@ -103,7 +103,10 @@ static void edge_triggered(void) {
   for (int round = 0; round < 200; ++round) {
     char text[8];
     send_text(fd, port_of(fd), "edge");
-    CHECK(epoll_wait(epoll, &event, 1, kPatienceMs) == 1 && event.events == EPOLLIN);
+    // Readable is a hint: the daemon may announce the last message after it has been taken.
+    do {
+      CHECK(epoll_wait(epoll, &event, 1, kPatienceMs) == 1 && event.events == EPOLLIN);
+    } while (recv(fd, text, sizeof text, MSG_PEEK) < 0 && errno == EAGAIN);
     expect_text(fd, "edge");
     CHECK_FAILS(recv(fd, text, sizeof text, 0), EAGAIN);
   }
