@@ -26,8 +26,8 @@ std::unique_ptr<tls::Keyring> open_test_keyring(const Settings& settings, Log& l
     using std::chrono::floor, std::chrono::seconds;
     return floor<seconds>(std::chrono::system_clock::now()) + floor<seconds>(network.now() - start);
   };
-  const auto cpu_time = [used = Duration()]() mutable { return used += kTlsStepCost; };
-  return or_throw(tls::open_keyring(settings, log, {date, cpu_time}));
+  const auto stopwatch = [used = Duration()]() mutable { return used += kTlsStepCost; };
+  return or_throw(tls::open_keyring(settings, log, {date, stopwatch}));
 }
 
 Process::Process(FakeNetwork& network, const Address& address, const Settings& settings,

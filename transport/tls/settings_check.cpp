@@ -1,6 +1,4 @@
 // Refuses TLS settings that would protect less than their user believes.
-#include <ctime>
-
 #include "rds/io/clock.hpp"
 #include "transport/tls/tls.hpp"
 #include "transport/transports.hpp"
@@ -51,11 +49,7 @@ Status check_combination(const Settings& settings) {
 
 Clocks Clocks::of_system() {
   return {[] { return Date(std::chrono::floor<std::chrono::seconds>(wall_clock_now())); },
-          [] {
-            timespec used{};
-            ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-            return to_duration(used.tv_sec, Duration(used.tv_nsec));
-          }};
+          [] { return clock_now().time_since_epoch(); }};
 }
 
 }  // namespace tls

@@ -30,8 +30,8 @@ inline constexpr std::string_view kPeerSpeaksPlain =
 using Date = std::chrono::sys_seconds;
 
 struct Clocks {
-  std::function<Date()> date;          // For the validity of certificates
-  std::function<Duration()> cpu_time;  // Of the calling thread
+  std::function<Date()> date;           // For the validity of certificates
+  std::function<Duration()> stopwatch;  // For how long a step of a handshake takes
 
   static Clocks of_system();
 };
