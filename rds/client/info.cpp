@@ -119,13 +119,21 @@ struct [[gnu::packed]] OnePathRecord {
 
 // The reason for a disconnect stays 0. It indexes a list of Oracle's, which lacks librds's reasons.
 void add_paths(Records<OnePathRecord>& records) {
+  const auto seconds = [](Duration time) {
+    return std::chrono::floor<std::chrono::seconds>(time).count();
+  };
   records.for_each_connection([&](const Connection& connection) {
+    const Connection::Milestones& milestones = connection.milestones();
     records.add([&](OnePathRecord& record) {
       record.connection.local_addr = connection.node().address().ipv6();
       record.connection.peer_addr = connection.peer().ipv6();
       put_text(record.connection.transport, transport_shown(connection));
       record.connection.tos = connection.key().tos;
       record.connection.npaths = 1;
+      record.path.attempt_time = seconds(milestones.attempted);
+      record.path.connect_time = seconds(milestones.connected);
+      record.path.reset_time = seconds(milestones.lost);
+      record.path.connect_attempts = milestones.attempts;
       record.path.flags = flags_shown(connection);
     });
   });

@@ -38,6 +38,13 @@ class InfoRecords : public OnLoop {
     return found == ports.end() ? rds_info_port{} : *found;
   }
 
+  static rds_path_info path_from(const Endpoint& local) {
+    for (const auto& record : read_info<ConnectionWithPath>(RdsSocket(), RDS6_INFO_CONN_PATHS)) {
+      if (local.same_host(Endpoint(in6_addr(record.connection.local_addr)))) return record.path;
+    }
+    return {};
+  }
+
   const Endpoint here_ = at("10.0.0.1", 4001);
   const Endpoint there_ = at("10.0.0.2", 4002);
 };
@@ -82,6 +89,27 @@ TEST_F(InfoRecords, APortKeepsItsCountOfDropsAcrossBinds) {
   EXPECT_EQ(port(4002).is_bound, 1);
   EXPECT_EQ(port(4002).dropped_messages, 2U);
   EXPECT_EQ(port(4001).dropped_messages, 0U);
+}
+
+TEST_F(InfoRecords, APathTellsWhenItCameUpAndWasLost) {
+  // The library's wall clock follows the steady one, and so may differ a little from the system's.
+  const std::time_t before = std::time(nullptr) - 60;
+  const RdsSocket sender(here_, 0);
+  const RdsSocket receiver(there_, 0);
+  send(sender, there_, 1);
+  const auto is_up = [&] { return path_from(here_).flags == RDS_INFO_CONNECTION_FLAG_CONNECTED; };
+  ASSERT_TRUE(eventually(is_up));
+  const rds_path_info first = path_from(here_);
+  EXPECT_GE(+first.attempt_time, before);
+  EXPECT_GE(+first.connect_time, +first.attempt_time);
+  EXPECT_LE(+first.connect_time, std::time(nullptr) + 60);
+  EXPECT_GE(+first.connect_attempts, 1U);
+  EXPECT_EQ(+first.reset_time, 0);
+
+  ASSERT_EQ(rds_test_drop("10.0.0.1", "10.0.0.2"), 0);
+  send(sender, there_, 1);
+  EXPECT_TRUE(eventually([&] { return path_from(here_).reset_time >= first.connect_time; }));
+  EXPECT_TRUE(eventually(is_up));
 }
 
 // The offsets are those of include/rds.h in rds-tools 2.3.11.

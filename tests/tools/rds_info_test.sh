@@ -20,6 +20,7 @@ test_sees_another_process() {
   expect_status 0 rds-info
   expect out "^ *$A +$B +0 +[0-9]+ +[0-9]+ --C- +tcp librds "
   expect out "^ *$B +$((PORT + 2)) +0.0.0.0 +0 "
+  expect out "^ *$A +$B +0 +tcp 0( [-0-9T:]+Z){2} +- +[1-9][0-9]* --C-$"
   expect out "^ *$B +$((PORT + 2)) +yes +(yes|no)( +[0-9]+){5}$"
   expect out "^ *$A +$! +rds-stress +2 +1 +tcp +epoll .*RDS_IO"
 
