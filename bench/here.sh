@@ -2,9 +2,9 @@
 # The cases that run on this machine, over TCP on loopback addresses. Each round runs every system
 # on every work, and prints one line of JSON for each.
 #
-# usage: here.sh BIN_DIRECTORY ROUNDS SECONDS_PER_CASE [PATTERN]
+# usage: here.sh BIN_DIRECTORY ROUNDS SECONDS_PER_CASE [PATTERN [BASELINE_BIN_DIRECTORY]]
 set -euo pipefail
-bin=$1 rounds=$2 seconds=$3 pattern=${4:-*}
+bin=$1 rounds=$2 seconds=$3 pattern=${4:-*} baseline_bin=${5-}
 
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$scratch"' EXIT
@@ -33,14 +33,22 @@ measure() {
   "${command[@]}" "${client_options[@]}" "$client" "$server" "$scratch/ready" >"$scratch/client"
   wait "$serving"
   # UCX writes its own warnings to stdout.
-  printf '{"round":%d,"work":"%s","system":"%s","client":%s,"server":%s}\n' "$round" "$1" "$2" \
+  printf '{"round":%d,"work":"%s","system":"%s","client":%s,"server":%s}\n' "$round" "$1" "$2${suffix-}" \
     "$(grep '^{' "$scratch/client")" "$(grep '^{' "$scratch/server")"
+}
+
+# usage: with_baseline COMMAND...
+# Runs the command for this build and for the baseline, which take turns to go first.
+with_baseline() {
+  ((round % 2 == 0)) || "$@"
+  if [[ -n $baseline_bin ]]; then bin=$baseline_bin suffix=-baseline "$@"; fi
+  ((round % 2 == 1)) || "$@"
 }
 
 # usage: measure_all WORK_NAME WORK [OPTION]...
 measure_all() {
   local peer
-  measure "$1" librds rds "${@:2}"
+  with_baseline measure "$1" librds rds "${@:2}"
   for peer in zeromq ucx tcp-spinning tcp-blocking; do measure "$1" "$peer" "$peer" "${@:2}"; done
 }
 
@@ -65,7 +73,7 @@ measure_on_one_core() {
   local first_cpu
   first_cpu=$(sed -n 's/^Cpus_allowed_list:\s*\([0-9]*\).*/\1/p' /proc/self/status)
   local launcher=(taskset -c "$first_cpu")
-  measure "$1" librds rds "${@:2}"
+  with_baseline measure "$1" librds rds "${@:2}"
   measure "$1" zeromq zeromq "${@:2}"
 }
 
@@ -87,15 +95,15 @@ if has_tls; then (umask 077 && openssl rand -hex 32 >"$scratch/key"); fi
 
 for ((round = 1; round <= rounds; round++)); do
   echo "round $round of $rounds" >&2
-  measure round-trip-64 librds-1000-peers rds round-trip --peers 1000
+  with_baseline measure round-trip-64 librds-1000-peers rds round-trip --peers 1000
   measure_all round-trip-64 round-trip
-  measure_attached round-trip-64 round-trip
+  with_baseline measure_attached round-trip-64 round-trip
   measure_on_one_core one-core-64 round-trip
-  measure rate-64 librds-mmsg rds rate --batch 64
+  with_baseline measure rate-64 librds-mmsg rds rate --batch 64
   measure_all rate-64 rate
-  measure_attached rate-64 rate
+  with_baseline measure_attached rate-64 rate
   measure_all rate-8k rate --size 8k
   measure_all rate-1m rate --size 1m
   if has_tls; then measure_tls; fi
-  measure idle librds-100-peers rds idle --peers 100
+  with_baseline measure idle librds-100-peers rds idle --peers 100
 done

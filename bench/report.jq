@@ -43,6 +43,15 @@ def targets: [
   ["Lab, RDMA, 8 KiB rate", "lab-rate-8k", "per_second", "librds", "rds_rdma", "at least", 1]
 ];
 
+# Nothing may be more than a tenth worse than in the baseline.
+def baseline_targets($runs):
+  $runs | map(select(.system | endswith("-baseline"))) | unique_by([.work, .system])[]
+  | (.system | rtrimstr("-baseline")) as $own
+  | (if .work == "idle" then ["cpu_percent", "at most", 1.1]
+     elif .per_second then ["per_second", "at least", 0.9]
+     else ["p50_us", "at most", 1.1] end) as [$figure, $side, $bound]
+  | ["\(.work), \($own)", .work, $figure, $own, .system, $side, $bound];
+
 def judge($runs):
   . as [$name, $work, $figure, $system, $peer, $side, $bound]
   | [$runs | map(select(.work == $work)) | group_by(.round)[]
@@ -55,8 +64,8 @@ def judge($runs):
 
 # The lab's two ends report on separate lines.
 (group_by([.round, .work, .system]) | map(add | figures)) as $runs
-| {targets: [targets[] | judge($runs)],
-   systems: [$runs | group_by([.work, .system])[] | . as $rounds
-     | .[0] | del(.round) | with_entries(.key as $key
+| {targets: [targets[], baseline_targets($runs) | judge($runs)],
+   systems: [$runs | map(select(.system | endswith("-baseline") | not)) | group_by([.work, .system])[]
+     | . as $rounds | .[0] | del(.round) | with_entries(.key as $key
          | if .value | type == "number" then .value = ([$rounds[][$key] | values] | median) else . end)],
    rounds: $runs}
