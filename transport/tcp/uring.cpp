@@ -88,11 +88,9 @@ class KernelRing final : public BatchRing {
     } else if ((ring_.get()->features & IORING_FEAT_NATIVE_WORKERS) == 0) {
       status_ = {ENOSYS, "this kernel's io_uring is too old; librds needs that of Linux 5.12"};
     } else {
-      // Shows that submitting is allowed too. A kernel that knows the flag gets as far as the
-      // descriptor.
+      // Shows that submitting is allowed too.
       Operation trial{Operation::Kind::kAccept, -1};
       run({&trial, 1});
-      can_accept_ = trial.result == -EBADF;
     }
   }
 
@@ -151,7 +149,14 @@ class KernelRing final : public BatchRing {
       }
       return;
     }
-    operations[completion.user_data].result = completion.res;
+    Operation& operation = operations[completion.user_data];
+    // The kernel does not know the flag. No trial can tell beforehand, because Linux 5.12 to 5.16
+    // look at the flags only once they have found the descriptor.
+    if (operation.kind == Operation::Kind::kAccept && completion.res == -EINVAL) {
+      can_accept_ = false;
+      return;
+    }
+    operation.result = completion.res;
   }
 
   Ring ring_{kMaxBatch};
