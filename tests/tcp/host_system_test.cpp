@@ -120,6 +120,54 @@ TEST_P(TcpSystem, ListensOnTheBoundAddressOnlyWithKeepalive) {
   });
 }
 
+// The source ports of this process's streams to that port.
+std::vector<int> ports_calling(std::uint16_t port) {
+  std::vector<int> ports;
+  for (int fd = 0; fd < 2000; ++fd) {
+    rds_peer_address name{};
+    socklen_t length = sizeof name;
+    if (::getpeername(fd, &name.any, &length) != 0 || name.any.sa_family != AF_INET) continue;
+    if (rds::Address(name).port() != port || ::getsockname(fd, &name.any, &length) != 0) continue;
+    ports.push_back(rds::Address(name).port());
+  }
+  return ports;
+}
+
+TEST_P(TcpSystem, ConnectsFromThePortsOfAKernelsFirstPath) {
+  run_alone([] {
+    Mesh mesh({host(1), host(2), host(3), host(4), host(5)});
+    mesh.talk(1);
+    const std::vector<int> ports = ports_calling(listener(1).port());
+    EXPECT_GE(ports.size(), 10U);
+    for (const int port : ports) EXPECT_EQ(port % 8, 0) << port;
+  });
+}
+
+TEST_P(TcpSystem, ConnectsFromAnyPortIfThoseAreReservedOrOutOfRange) {
+  run_isolated([] {
+    if (!(std::ofstream("/proc/sys/net/ipv4/ip_local_port_range") << "40001 40015" << std::flush) ||
+        !(std::ofstream("/proc/sys/net/ipv4/ip_local_reserved_ports") << "40008" << std::flush)) {
+      GTEST_SKIP() << "the range of ports cannot be set";
+    }
+    Mesh mesh({host(1), host(2)});
+    mesh.talk(1);
+    const std::vector<int> ports = ports_calling(listener(1).port());
+    EXPECT_FALSE(ports.empty());
+    for (const int port : ports) EXPECT_NE(port % 8, 0) << port;
+  });
+}
+
+TEST_P(TcpSystem, ConnectsFromAnyPortIfThoseAreTaken) {
+  run_isolated([] {
+    if (!(std::ofstream("/proc/sys/net/ipv4/ip_local_port_range") << "40000 40007" << std::flush)) {
+      GTEST_SKIP() << "the range of ports cannot be set";
+    }
+    const TcpSocket in_the_way = TcpSocket::listen(host(1, 40000));
+    Mesh mesh({host(1), host(2)});
+    mesh.talk(1);
+  });
+}
+
 TEST_P(TcpSystem, SaysWhyItCannotListen) {
   run_isolated([] {
     const TcpSocket squatter = TcpSocket::listen(listener(1));

@@ -22,6 +22,11 @@ namespace {
 constexpr int kKeepaliveSeconds = 5;
 constexpr int kKeepaliveProbes = 5;
 
+constexpr int kKernelPaths = 8;
+constexpr int kPortTries = 8;
+// One draw in eight fits, so all of these miss about once in 10^11 connects.
+constexpr int kPortDraws = 192;
+
 void set_option(int fd, int level, int name, int value) {
   ::setsockopt(fd, level, name, &value, sizeof value);
 }
@@ -83,6 +88,21 @@ std::uint16_t port_of(int fd, decltype(::getsockname) get_name) {
   return Endpoint::from(&name.any, name.length).value_or(Endpoint{}).port;
 }
 
+// A recent kernel that once had another kernel at our address puts a stream on the path that is its
+// source port modulo the number of paths, and librds uses only the first. Binding a datagram socket
+// draws a port from the system's range. The port is not rounded, because the result could be
+// outside that range or in ip_local_reserved_ports. This returns 0 if no draw fits.
+std::uint16_t first_path_port(const Address& local) {
+  for (int draws = 0; draws < kPortDraws; ++draws) {
+    const UniqueFd fd =
+        open_socket_at(local, local.is_ipv4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC);
+    if (!fd || bind_to(fd.get(), {local, 0}) != 0) return 0;
+    const std::uint16_t port = port_of(fd.get(), ::getsockname);
+    if (port % kKernelPaths == 0) return port;
+  }
+  return 0;
+}
+
 }  // namespace
 
 SystemNetwork::Slot::Slot(Reactor& reactor)
@@ -140,12 +160,29 @@ Result<int> SystemNetwork::listen(const Endpoint& local) {
 }
 
 Result<int> SystemNetwork::connect(const Address& local, const Endpoint& remote) {
-  Result<UniqueFd> opened = open_socket(local);
+  for (int tries = 0; tries < kPortTries; ++tries) {
+    const std::uint16_t port = first_path_port(local);
+    if (port == 0) break;
+    Result<int> socket = connect_from({local, port}, remote);
+    const int error = socket.status().code();
+    if (error != EADDRINUSE && error != EADDRNOTAVAIL && error != EACCES) return socket;
+  }
+  // Most peers take any port.
+  return connect_from({local, 0}, remote);
+}
+
+Result<int> SystemNetwork::connect_from(const Endpoint& local, const Endpoint& remote) {
+  Result<UniqueFd> opened = open_socket(local.address);
   if (!opened.ok()) return opened.status();
   UniqueFd& fd = *opened;
-  // Lets streams to different peers share a port, so that their number is not limited by ports.
-  set_option(fd.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-  if (bind_to(fd.get(), {local, 0}) != 0) return system_failure("cannot bind a TCP socket");
+  // Either option lets streams to different peers share a port, so that their number is not
+  // limited by ports.
+  if (local.port == 0) {
+    set_option(fd.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  } else {
+    set_option(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  }
+  if (bind_to(fd.get(), local) != 0) return system_failure("cannot bind a TCP socket");
   const SocketAddress name = remote.to_sockaddr();
   if (::connect(fd.get(), &name.any, name.length) != 0 && errno != EINPROGRESS) {
     return system_failure("cannot connect");

@@ -44,6 +44,7 @@ class SystemNetwork final : public Network {
   using Slots = std::map<int, Slot>;  // By socket
 
   Result<UniqueFd> open_socket(const Address& local);
+  Result<int> connect_from(const Endpoint& local, const Endpoint& remote);
   // Makes sure that `keep` can be called this many times. False if there is no memory.
   bool reserve_slots(std::size_t count);
   int keep(UniqueFd fd);
