@@ -12,6 +12,8 @@ constexpr std::chrono::seconds kTryTcpAfter{1};
 // time. 3 s cover an attempt that was under way, and a whole one to a peer that answers slowly.
 constexpr std::chrono::milliseconds kFallbackTick{500};
 constexpr int kTicksForRdma = 6;
+// Messages that are merely in flight hold up the move back for less than this.
+constexpr int kTicksBeforeWarning = 6;
 
 ConnectionKey tcp_key_beside(const Connection& rdma) { return {rdma.peer(), TransportKind::kTcp}; }
 
@@ -19,6 +21,15 @@ ConnectionKey tcp_key_beside(const Connection& rdma) { return {rdma.peer(), Tran
 bool follows(const Flow& flow, const Connection& rdma) {
   return flow.has_sent && flow.socket.may_fall_back() &&
          flow.socket.options().tos == rdma.key().tos;
+}
+
+// The peer may have such a message already, and only this connection could tell a copy of it.
+bool has_numbered_messages(const Connection& tcp, const Connection& rdma) {
+  const auto is_numbered = [&](const Message& message) {
+    return message.sequence != 0 && message.flow != nullptr && follows(*message.flow, rdma);
+  };
+  return std::ranges::any_of(tcp.unacked(), is_numbered) ||
+         std::ranges::any_of(tcp.unsent(), is_numbered);
 }
 
 void move_flows(Connection& from, Connection& to, const Connection& rdma) {
@@ -59,13 +70,15 @@ Connection& Fallback::choose() {
 }
 
 void Fallback::handle_link_up() {
+  ticks_held_on_tcp_ = 0;
   if (has_fallen_back_) timer_.start(Duration::zero());
 }
 
 void Fallback::handle_timer() {
   if (rdma_.history().kind == PeerKind::kUnknown) return try_tcp();
   Connection* tcp = find_tcp();
-  if (tcp == nullptr) return;
+  // A TCP connection that the peer opens later must not draw sockets away from RDMA.
+  if (tcp == nullptr) return set_fallen_back(false);
   if (has_fallen_back_) return move_back_from(*tcp);
   if (!is_trying_tcp_) return;
   // RDMA has come up. Left alone, the TCP connection would go on calling a peer that lacks TCP.
@@ -121,13 +134,19 @@ void Fallback::move_to(Connection& tcp) {
 
 void Fallback::move_back_from(Connection& tcp) {
   if (rdma_.state() != Connection::State::kUp) return;
-  const auto is_busy = [this](const Flow& flow) {
-    return follows(flow, rdma_) && flow.unacked.messages > 0;
-  };
-  if (std::ranges::any_of(tcp.flows(), is_busy)) return timer_.start(kFallbackTick);
+  if (has_numbered_messages(tcp, rdma_)) {
+    if (ticks_held_on_tcp_ < kTicksBeforeWarning && ++ticks_held_on_tcp_ == kTicksBeforeWarning) {
+      rdma_.context().log().warning(
+          rdma_, " has come up, but sockets stay on TCP until what they sent there has been ",
+          "acknowledged or cancelled",
+          tcp.shown_state() == Connection::State::kUp ? "" : "; the TCP connection is down");
+    }
+    return timer_.start(kFallbackTick);
+  }
   rdma_.context().log().warning(rdma_, " has come up, and takes over from TCP");
   set_fallen_back(false);
   move_flows(tcp, rdma_, rdma_);
+  tcp.pass_messages_to(rdma_);
 }
 
 }  // namespace librds

@@ -44,6 +44,7 @@ class Fallback : Pinned {
   bool has_fallen_back_ = false;
   bool is_trying_tcp_ = false;
   std::uint8_t ticks_with_tcp_up_ = 0;
+  std::uint8_t ticks_held_on_tcp_ = 0;
   Timer timer_;
 };
 

@@ -39,6 +39,12 @@ class BothTransports : public CoreTest {
     ASSERT_TRUE(connection.handle_frame({.ack = connection.next_tx() - 1}, Bytes()));
     flush();
   }
+  void lose_tcp() {
+    auto& tcp_link = static_cast<ScriptedLink&>(tcp()->link());
+    tcp_link.refuses_connects = true;
+    tcp_link.fail();
+    flush();
+  }
   int write_to_peer(Socket& socket) {
     const Transfer transfer{.kind = Transfer::Kind::kWrite, .local = {memory}, .notify = true};
     return send(socket, {.to = {kPeer, kPeerPort}, .transfer = &transfer}, {});
@@ -82,9 +88,7 @@ TEST_F(BothTransports, APeerWithOnlyRdmaIsReachedHoweverLateItStarts) {
   start_both();
   send(bind(4000, kAutomatic), 1);
   advance(1s);
-  auto& tcp_link = static_cast<ScriptedLink&>(tcp()->link());
-  tcp_link.refuses_connects = true;
-  tcp_link.fail();
+  lose_tcp();
   advance(60s);
   bring_up(rdma());
   EXPECT_EQ(lengths(rdma().unacked()), Lengths{1});
@@ -127,6 +131,55 @@ TEST_F(BothTransports, SocketsReturnToRdmaOnceTcpHasDeliveredEverything) {
   send(socket, 3);
   EXPECT_EQ(lengths(rdma().unacked()), Lengths{3});
   EXPECT_EQ(write_to_peer(socket), 0);
+}
+
+TEST_F(BothTransports, WhatTcpNeverSentGoesToAPeerThatReturnsWithOnlyRdma) {
+  start_both();
+  Socket& socket = bind(4000, kAutomatic);
+  send(socket, 1);
+  fall_back();
+  acknowledge_all(*tcp());
+  lose_tcp();
+  send(socket, 2);
+  send(socket, 3);
+  bring_up(rdma());
+  advance(1s);
+  send(socket, 4);
+  EXPECT_EQ(lengths(rdma().unacked()), (Lengths{2, 3, 4}));
+  EXPECT_TRUE(tcp()->unsent().empty());
+  acknowledge_all(rdma());
+  EXPECT_EQ(socket.queued().messages, 0U);
+}
+
+TEST_F(BothTransports, WhatTcpHasSentHoldsTheSocketsThereWithAWarning) {
+  start_both();
+  Socket& socket = bind(4000, kAutomatic);
+  send(socket, 1);
+  fall_back();
+  lose_tcp();
+  send(socket, 2, kPeerPort + 1);
+  bring_up(rdma());
+  advance(10s);
+  EXPECT_EQ(lengths(tcp()->unsent()), (Lengths{1, 2}));
+  EXPECT_TRUE(has_warned("sockets stay on TCP"));
+
+  ASSERT_TRUE(socket.cancel({kPeer, kPeerPort}).ok());
+  advance(1s);
+  EXPECT_EQ(lengths(rdma().unacked()), Lengths{2});
+}
+
+TEST_F(BothTransports, TheChoiceEndsWithTheTcpConnection) {
+  start_both();
+  send(bind(4000, kAutomatic), 1);
+  fall_back();
+  acknowledge_all(*tcp());
+  lose_tcp();
+  ASSERT_TRUE(node().forget(*tcp()));
+  bring_up(rdma());
+  advance(1s);
+  ASSERT_TRUE(node().admit({kPeer, TransportKind::kTcp}).ok());
+  send(bind(4001, kAutomatic), 2);
+  EXPECT_EQ(lengths(rdma().unacked()), Lengths{2});
 }
 
 TEST_F(BothTransports, TheNextHostResendsWhereTheMessagesWereNumbered) {

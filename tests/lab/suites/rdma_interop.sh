@@ -95,17 +95,69 @@ roce_is_dropped() {
   shows 'sent=300 received=300 .* lost=0 repeated=0'
 }
 
-roce_gets_through_later() {
+# A flow that never pauses may keep its sockets on TCP, and then a warning has to say so.
+roce_gets_through_under_load() {
   drop_input
   barrier blocked
   RDS_TRANSPORT=auto start_flow --max-size 8192 --max-stall 60000
   nft delete table inet lab
   eventually 60 rdma_is_up
-  nap 3
+  eventually 60 has_printed 'takes over from TCP|sockets stay on TCP'
   end_flow
   shows 'now use TCP'
   shows 'lost=0 repeated=0'
 }
+
+# The programs are attached, so they can pause while their hosts settle what is on TCP. The host
+# of `a` is killed once on each transport.
+roce_gets_through_later() {
+  export RDS_TRANSPORT=auto
+  drop_input
+  start_rdsd
+  barrier blocked
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  wrapper=(bash -c 'echo $$ >/run/program && RDS_HOST=never exec "$@"' -)
+  start_flow --max-size 8192 --window 8 --max-stall 90000
+  has_printed 'now use TCP' || fail "the sockets did not fall back"
+  on a kill_and_start_rdsd
+  await_traffic
+  barrier taken_over
+
+  kill -STOP "$(</run/program)"
+  nft delete table inet lab
+  eventually 60 has_printed 'takes over from TCP'
+  barrier returned
+  # From here on only RDMA can carry the flow to its end.
+  nft 'add table inet lab; add chain inet lab input { type filter hook input priority 0; }
+       add rule inet lab input meta l4proto tcp drop'
+  kill -CONT "$(</run/program)"
+  await_traffic
+  on a kill_and_start_rdsd
+  await_traffic
+  end_flow
+  shows 'lost=0 repeated=0'
+}
+
+has_printed() { grep -Eq "$1" "$SHARED/$HOST.out"; }
+
+start_rdsd() {
+  RDS_LOG=info rdsd "$SELF" &
+  daemon=$!
+  daemons=$((${daemons-0} + 1))
+  eventually 60 has_had_hosts "$daemons"
+}
+
+has_had_hosts() { (($(grep -c "rdsd: hosting $SELF" "$SHARED/$HOST.out") >= $1)); }
+
+kill_and_start_rdsd() {
+  kill -KILL "$daemon"
+  wait "$daemon" 2>/dev/null || true
+  start_rdsd
+}
+
+received_bytes=/sys/class/net/eth0/statistics/rx_bytes
+await_traffic() { eventually 60 has_received $(($(<$received_bytes) + 128 * 1024)); }
+has_received() { (($(<$received_bytes) >= $1)); }
 
 rdma_is_up() { [[ $(rdma resource show qp) == *RC*RTS* ]]; }
 
@@ -140,6 +192,7 @@ if [[ $KERNEL == 6.12 ]]; then
   scenario one_sided_kernel_initiates one_sided a sizes errors
   thorough scenario auto_where_roce_is_dropped roce_is_dropped
   thorough scenario auto_where_roce_gets_through_later roce_gets_through_later
+  thorough scenario auto_where_roce_gets_through_under_load roce_gets_through_under_load
   thorough scenario auto_with_a_late_kernel kernel_starts_late
 else
   scenario kernel_on_b_ipv4_a_first mixed b a 4
