@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cerrno>
+#include <cstring>
 #include <system_error>
 #include <thread>
 
@@ -14,6 +15,9 @@ namespace {
 
 // For each step of the set-up, which includes starting thousands of tasks.
 constexpr timeval kPatience{.tv_sec = 120};
+// In place of the start signal, this tells Oracle's active side to send its JSON.
+constexpr std::byte kSendJson{97};
+constexpr std::uint32_t kMaxJsonSize = 64 << 10;
 
 void set_flag(const Descriptor& socket, int level, int name, int value) {
   if (setsockopt(socket.get(), level, name, &value, sizeof value) != 0) {
@@ -113,14 +117,32 @@ Parameters Control::read_parameters(const Endpoint& local) {
     // A link-local peer is on the link that it called from.
     run.active = Endpoint(run.active.ipv6(), 0, local.scope());
     validate(run);
+    if (asks_for_json(block)) exchange_json();
     return run;
   } catch (const Failure& failure) {
     throw Failure(fmt::format("cannot do the run that the active side sent: {}", failure.what()));
   }
 }
 
+// The JSON repeats the parameters, and adds only flags that change how a side makes its own calls.
+// So the answer, which has to name each field, is the same text.
+void Control::exchange_json() {
+  std::byte signal[1];
+  read(signal, "the start signal");
+  write({&kSendJson, 1}, "the start signal");
+  std::uint32_t size = 0;  // Oracle's tool uses the machine's own byte order here.
+  read(std::as_writable_bytes(std::span(&size, 1)), "the JSON options");
+  if (size > kMaxJsonSize) throw Failure(fmt::format("its JSON options have {} bytes", size));
+  // Oracle's tool takes the answer for a C string, so one more byte ends it.
+  const std::uint32_t answer_size = size + 1;
+  std::vector<std::byte> answer(sizeof answer_size + answer_size);
+  std::memcpy(answer.data(), &answer_size, sizeof answer_size);
+  read(std::span(answer).subspan(sizeof answer_size, size), "the JSON options");
+  write(answer, "the JSON options");
+}
+
 void Control::exchange_go(Role role) {
-  // Any value means go, but 97 would lead Oracle's tool into another exchange.
+  // Any value means go, but kSendJson would lead Oracle's tool into another exchange.
   std::byte go[] = {std::byte{0}};
   std::byte theirs[1];
   if (role == Role::kActive) write(go, "the start signal");

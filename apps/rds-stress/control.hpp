@@ -26,6 +26,7 @@ class Control {
   void write(std::span<const std::byte> bytes, std::string_view what);
   void read(std::span<std::byte> bytes, std::string_view what);
   Parameters read_parameters(const Endpoint& local);
+  void exchange_json();
 
   Descriptor socket_;
 };

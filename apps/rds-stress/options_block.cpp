@@ -1,6 +1,5 @@
 #include "apps/rds-stress/options_block.hpp"
 
-#include "apps/common/failure.hpp"
 #include "apps/rds-stress/fields.hpp"
 
 namespace librds::tools::stress {
@@ -34,10 +33,6 @@ void lay_out_block(auto fields, Block& block, std::size_t size) {
   if (size >= kIpv6Size) fields(block.passive_ipv6, block.active_ipv6);
 }
 
-bool asks_for_json(std::span<const std::byte> block) {
-  return block.size() >= kVersionedSize && std::memcmp(&block[8], "json", 4) == 0;
-}
-
 }  // namespace
 
 std::vector<std::byte> encode_options_block(const Parameters& parameters,
@@ -66,14 +61,16 @@ std::size_t options_block_size(std::byte first, bool ipv6) {
   return ipv6 ? kIpv6Size : kVersionedSize;
 }
 
+bool asks_for_json(std::span<const std::byte> block) {
+  // The word follows the version in its field, so its place depends on the version's length.
+  return block.size() >= kVersionedSize &&
+         std::string_view(reinterpret_cast<const char*>(block.data()), kVersionFieldSize)
+                 .find("json") != std::string_view::npos;
+}
+
 Parameters decode_options_block(std::span<const std::byte> bytes) {
   Block block;
   lay_out_block(FieldReader(bytes), block, bytes.size());
-  if (asks_for_json(bytes)) {
-    throw Failure(
-        "it asks for Oracle's JSON exchange; run it without --disable-inq, --always-bursty and "
-        "--sync-always-bursty");
-  }
   const bool ipv6 = bytes.size() == kIpv6Size;
   block.parameters.passive = ipv6 ? Endpoint(block.passive_ipv6) : Endpoint(block.passive_ipv4);
   block.parameters.active = ipv6 ? Endpoint(block.active_ipv6) : Endpoint(block.active_ipv4);

@@ -20,7 +20,11 @@ std::vector<std::byte> encode_options_block(const Parameters& parameters, std::s
 // The size of the block that starts with this byte, on a control connection of that family.
 std::size_t options_block_size(std::byte first, bool ipv6);
 
-// `block` has the size that options_block_size gave. Throws if it asks for what we cannot do.
+// Whether the active side will send its options again as JSON, as Oracle's does for its newest
+// flags.
+bool asks_for_json(std::span<const std::byte> block);
+
+// `block` has the size that options_block_size gave.
 Parameters decode_options_block(std::span<const std::byte> block);
 
 }  // namespace librds::tools::stress

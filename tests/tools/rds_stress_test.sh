@@ -153,3 +153,33 @@ test_passive_side_refuses_nonsense() {
   expect_exit 1 "$passive"
   expect passive.err 'cannot do the run that the active side sent: -t/--tasks is 30840'
 }
+
+# call_as_oracle SIZE: opens descriptor 3, and plays Oracle's active side up to the size of its JSON.
+call_as_oracle() {
+  local zeros='\0\0\0\0' address
+  # shellcheck disable=SC2086 # The address is split into its four numbers.
+  address=$(printf '\\x%02x' ${A//./ })
+  exec 3<>"/dev/tcp/$B/$PORT"
+  {
+    printf '%b' "2.0.7\0\0\0json$zeros" '\0\0\0\x01' '\0\0\x04\0' '\0\0\x01\0' "$zeros$zeros"
+    printf '%b' "$address" '\x0f\xa0\0\x01' "$zeros$zeros$zeros$zeros" '\0\0\0' '\0\0\0\x01'
+    printf '%b' "$zeros$zeros" '\0\0' '\0'
+  } >&3
+  [[ $(head -c 1 <&3) == a ]] || fail "the passive side did not ask for the JSON"
+  printf '%b' "$1" >&3
+}
+
+test_passive_side_answers_oracles_json() {
+  start_passive -r "$B"
+  call_as_oracle '\x13\0\0\0'
+  printf '{"always_bursty":1}\0' >&3
+  head -c 25 <&3 >answer
+  printf '\x14\0\0\0{"always_bursty":1}\0\0' | cmp - answer
+}
+
+test_passive_side_refuses_endless_json() {
+  start_passive -r "$B"
+  call_as_oracle '\xff\xff\xff\xff'
+  expect_exit 1 "$passive"
+  expect passive.err 'its JSON options have 4294967295 bytes'
+}

@@ -73,12 +73,14 @@ TEST(OptionsBlock, CarriesIpv6AddressesLast) {
   EXPECT_EQ(decode_options_block(block).active.host(), "2001:db8::1");
 }
 
-TEST(OptionsBlock, RefusesWhatOnlyOraclesSystemsDo) {
+TEST(OptionsBlock, ShowsWhetherJsonFollows) {
   Parameters run = example_run();
   run.tos = 1;
   Bytes block = encode_options_block(run, "2.3.0");
+  EXPECT_FALSE(asks_for_json(block));
   std::memcpy(&block[8], "json", 4);
-  EXPECT_CONTAINS(failure_of([&] { decode_options_block(block); }), "JSON exchange");
+  EXPECT_TRUE(asks_for_json(block));
+  EXPECT_EQ(decode_options_block(block).tos, 1);
 }
 
 TEST(OptionsBlock, CarriesAsyncInTheVersionedForm) {
