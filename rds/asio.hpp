@@ -5,13 +5,16 @@
 // It comes first because some versions of Asio forget to include <utility>.
 #include <rds/rds.hpp>
 
+#include <sys/syscall.h>
+
+#include <boost/asio/bind_executor.hpp>
 #include <boost/asio/compose.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/version.hpp>
 #include <list>
-#include <unordered_map>
+#include <map>
 
 namespace rds {
 namespace detail {
@@ -47,16 +50,19 @@ class AsioState : public std::enable_shared_from_this<AsioState> {
   ~AsioState() { stop_watching_output(); }
 
   // Wakes the first send of every line when the socket shows POLLOUT. If Asio cannot watch for
-  // that, those sends still try again when their timers expire.
-  void watch_output() {
+  // that, those sends still try again when their timers expire. The executor is that of a send's
+  // handler, which may be a strand that the socket's own executor knows nothing of.
+  template <typename Executor>
+  void watch_output(const Executor& executor) {
     AsioError error;
     if (!output_.is_open()) output_.assign(socket.fd(), error);
     if (error || std::exchange(is_waiting_for_output_, true)) return;
-    output_.async_wait(output_.wait_write, [self = shared_from_this()](AsioError failure) {
+    auto wake = [self = shared_from_this()](AsioError failure) {
       if (failure == boost::asio::error::operation_aborted) return;
       self->is_waiting_for_output_ = false;
       for (const auto& [to, line] : self->lines) line.front()->cancel();
-    });
+    };
+    output_.async_wait(output_.wait_write, boost::asio::bind_executor(executor, std::move(wake)));
   }
 
   void stop_watching_output() {
@@ -74,22 +80,23 @@ class AsioState : public std::enable_shared_from_this<AsioState> {
   }
 
   // rds_close waits for acks only if it closes the socket's last descriptor. When the system's
-  // close does that, the library lets the messages linger in the background.
+  // close does that, the library lets the messages linger in the background. rds-run replaces
+  // libc's fcntl and close with the library's, so these are plain system calls.
   void close() {
     cancel();
     stop_watching_output();
     AsioError ignored;
     input.close(ignored);
-    const int last = ::fcntl(socket.fd(), F_DUPFD_CLOEXEC, 0);
+    const long last = ::syscall(SYS_fcntl, socket.fd(), F_DUPFD_CLOEXEC, 3);
     socket.close();
     if (last < 0) return;
-    ::close(last);
+    ::syscall(SYS_close, last);
     rds_poll(nullptr, 0, 0);  // The library notices now, and frees the port.
   }
 
   Socket socket;
   boost::asio::posix::stream_descriptor input;
-  std::unordered_map<Address, Line> lines;  // None is empty.
+  std::map<Address, Line> lines;  // None is empty.
   std::uint64_t cancellations = 0;
 
  private:
@@ -126,8 +133,17 @@ class AsioPlace {
 // What the two operations have in common.
 class AsioOperation {
  protected:
-  explicit AsioOperation(std::shared_ptr<AsioState> state)
-      : state_(std::move(state)), cancellations_before_(state_->cancellations) {}
+  explicit AsioOperation(std::shared_ptr<AsioState> state) : state_(std::move(state)) {}
+
+  // A token such as use_awaitable starts an operation some time after it was made.
+  template <typename Self>
+  void start([[maybe_unused]] Self& self) {
+    cancellations_before_ = state_->cancellations;
+#if BOOST_ASIO_VERSION >= 101900
+    // A cancelled operation has moved no message, which is enough for every kind of cancellation.
+    self.reset_cancellation_state(boost::asio::enable_total_cancellation());
+#endif
+  }
 
   static std::optional<AsioError> aborted() {
     return AsioError(boost::asio::error::operation_aborted);
@@ -142,7 +158,7 @@ class AsioOperation {
   }
 
   std::shared_ptr<AsioState> state_;
-  std::uint64_t cancellations_before_;
+  std::uint64_t cancellations_before_ = 0;
   // A handler may not run inside the call that starts its operation. So an operation that is done
   // at once keeps its result here, and posts itself.
   std::optional<AsioError> result_;
@@ -156,6 +172,7 @@ class AsioReceive : AsioOperation {
 
   template <typename Self>
   void operator()(Self& self, AsioError waited = {}) {
+    if (!has_waited_) start(self);
     if (!result_) result_ = has_waited_ && is_cancelled(self) ? aborted() : attempt(waited);
     boost::asio::posix::stream_descriptor& input = state_->input;
     const bool had_waited = std::exchange(has_waited_, true);
@@ -186,9 +203,10 @@ class AsioSend : AsioOperation {
 
   template <typename Self>
   void operator()(Self& self, AsioError /*how_the_timer_ended*/ = {}) {
+    if (!has_waited_) start(self);
     if (!result_) result_ = has_waited_ && is_cancelled(self) ? aborted() : attempt();
     const bool had_waited = std::exchange(has_waited_, true);
-    if (!result_) return take_place().async_wait(std::move(self));
+    if (!result_) return take_place(self.get_executor()).async_wait(std::move(self));
     if (!had_waited) return void(boost::asio::post(state_->input.get_executor(), std::move(self)));
     leave_place();
     self.complete(*result_);
@@ -204,14 +222,15 @@ class AsioSend : AsioOperation {
     return to_asio(error);
   }
 
-  boost::asio::steady_timer& take_place() {
+  template <typename Executor>
+  boost::asio::steady_timer& take_place(const Executor& executor) {
     if (!place_) place_ = std::make_unique<AsioPlace>(state_, to_);
     if (!place_->is_first()) {
       place_->timer.expires_at(boost::asio::steady_timer::time_point::max());
     } else if (std::exchange(has_watched_output_, !has_watched_output_)) {
       place_->timer.expires_after(kPauseAfterFalsePollout);
     } else {
-      state_->watch_output();
+      state_->watch_output(executor);
       place_->timer.expires_after(kRetryOfRefusedSend);
     }
     return place_->timer;
@@ -257,7 +276,7 @@ class AsioSocket {
   Socket& socket() { return state_->socket; }
 
   // Completes with (error_code) once the message is queued, which waits for as long as the
-  // destination or the send buffer is full. A temporary string or vector is kept until then, and
+  // destination or the send buffer is full. A temporary is kept until then, and
   // any other data has to last that long.
   template <typename Token>
   auto async_send(const Address& to, detail::KeptBytes data, Token&& token) {

@@ -22,8 +22,10 @@ Status OpenSocket::absence() const {
             concat("the program has closed descriptors that belong to librds, which ended ",
                    *options.local, "; open a new socket")};
   }
-  return {EHOSTDOWN, concat("the node that hosted ", *options.local,
-                            " has gone, with any unacknowledged messages; open a new socket")};
+  return {
+      EHOSTDOWN,
+      concat("the socket on ", *options.local,
+             " has crashed or lost its host, with any unacknowledged messages; open a new socket")};
 }
 
 Status OpenSocket::watch_holders() { return holders_watch_.start(descriptor().our_end(), 0); }

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <charconv>
 #include <compare>
+#include <concepts>
 #include <cstring>
 #include <iosfwd>
 #include <string>
@@ -42,7 +43,9 @@ class Address {
     if (scope_ == 0 || is_ipv4()) refuse(host, "is not an IPv6 address on a known interface");
   }
   // Numeric too, as to_string() writes it: "10.0.0.1:4000" or "[fd00::1]:4000".
-  explicit Address(std::string_view host_and_port) {
+  // It is a template because a string_view would also take {"10.0.0.1", 4000}, as 4000 characters.
+  template <std::convertible_to<std::string_view> Text>
+  explicit Address(const Text& host_and_port) {
     const auto [numeric_host, number] = split(host_and_port);
     *this = Address(numeric_host, number);
   }
@@ -63,7 +66,8 @@ class Address {
 
   // These take a host's name too, and wait for the system's resolver. A name that has several
   // addresses gives its first IPv4 one, or else its first IPv6 one.
-  static Address resolve(std::string_view host_and_port) {
+  template <std::convertible_to<std::string_view> Text>
+  static Address resolve(const Text& host_and_port) {
     const auto [name, number] = split(host_and_port);
     return resolve(name, number);
   }
@@ -126,7 +130,8 @@ class Address {
   }
 
  private:
-  friend struct std::hash<Address>;
+  template <typename>
+  friend struct std::hash;
 
   static std::pair<std::string_view, std::uint16_t> split(std::string_view text) {
     const std::size_t colon = text.rfind(':');
@@ -158,9 +163,10 @@ class Address {
 
 }  // namespace rds
 
-template <>
-struct std::hash<rds::Address> {
-  std::size_t operator()(const rds::Address& address) const noexcept {
+// This specialisation is partial, so that a program's own takes its place.
+template <std::same_as<rds::Address> Key>
+struct std::hash<Key> {
+  std::size_t operator()(const Key& address) const noexcept {
     char bytes[sizeof address.ip_ + sizeof address.port_];
     std::memcpy(bytes, address.ip_.data(), sizeof address.ip_);
     std::memcpy(bytes + sizeof address.ip_, &address.port_, sizeof address.port_);

@@ -8,7 +8,6 @@
 #include <concepts>
 #include <cstddef>
 #include <initializer_list>
-#include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -35,11 +34,16 @@ template <typename Range>
 concept Flat = std::is_trivially_copyable_v<Element<Range>> &&
     !PointsAtBytes<std::remove_cv_t<Element<Range>>>;
 
-// A temporary that takes its bytes with it, such as a std::string that a function has returned.
-template <typename Range>
-concept Expiring =
-    Flat<Range> && !std::is_lvalue_reference_v<Range> && !std::ranges::borrowed_range<Range> &&
-    !std::is_same_v<std::remove_cv_t<Range>, Buffer>;
+// A pointer that comes with a size in bytes. It cannot point at parts, as in {views, 2}, because
+// their pointers would be sent. Pass the parts themselves, as in std::span(views, 2).
+struct StartOfBytes {
+  StartOfBytes(const void* start) : pointer(start) {}
+  template <typename Value, typename = std::enable_if_t<!std::is_void_v<Value>>,
+            typename = std::enable_if_t<!Flat<std::span<Value>>>>
+  StartOfBytes(const Value* parts) = delete;
+
+  const void* pointer;
+};
 
 }  // namespace detail
 
@@ -54,7 +58,8 @@ struct Bytes {
   Bytes(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): Bytes is not Flat.
       : data(std::data(range)), size(std::size(range) * sizeof(detail::Element<Range>)) {}
   template <std::integral Size>
-  Bytes(const void* start, Size bytes) : data(start), size(static_cast<std::size_t>(bytes)) {}
+  Bytes(detail::StartOfBytes start, Size bytes)
+      : data(start.pointer), size(static_cast<std::size_t>(bytes)) {}
 
   const void* data = nullptr;
   std::size_t size = 0;
@@ -71,75 +76,6 @@ struct Buffer : std::span<std::byte> {
 };
 
 namespace detail {
-
-// An array of constant characters is left to the constructors for literals.
-template <typename Source>
-concept SourceOfBytes =
-    !std::is_base_of_v<Bytes, std::remove_cvref_t<Source>> &&
-    !std::is_same_v<std::remove_extent_t<std::remove_reference_t<Source>>, const char> &&
-    std::is_convertible_v<Source, Bytes>;
-
-// Bytes that outlast the call. Whatever converts to Bytes converts to this, except a temporary.
-struct LastingBytes : Bytes {
-  LastingBytes() = default;
-  template <std::size_t Size>
-  consteval LastingBytes(const char (&literal)[Size]) : Bytes(literal) {}
-  template <std::integral Size>
-  LastingBytes(const void* start, Size bytes) : Bytes(start, bytes) {}
-  LastingBytes(Bytes bytes) : Bytes(bytes) {}
-  template <SourceOfBytes Source, typename = std::enable_if_t<!Expiring<Source>>>
-  LastingBytes(Source&& source) : Bytes(as_bytes(std::forward<Source>(source))) {}
-
- private:
-  static Bytes as_bytes(Bytes bytes) { return bytes; }
-};
-
-// Shares an object of any type, as a shared_ptr<const void> does. Unlike that, it can be empty in a
-// constant expression, which is the only place where a literal can be told from another array.
-class AnyOwner {
- public:
-  using Shared = std::shared_ptr<const void>;
-
-  AnyOwner() = default;
-  explicit AnyOwner(Shared object) : shared_(new Shared(std::move(object))) {}
-  AnyOwner(const AnyOwner& other) : shared_(other.shared_ ? new Shared(*other.shared_) : nullptr) {}
-  constexpr AnyOwner(AnyOwner&& other) noexcept : shared_(std::exchange(other.shared_, nullptr)) {}
-  AnyOwner& operator=(AnyOwner other) noexcept {
-    std::swap(shared_, other.shared_);
-    return *this;
-  }
-  constexpr ~AnyOwner() {
-    if (!std::is_constant_evaluated()) delete shared_;
-  }
-
- private:
-  Shared* shared_ = nullptr;
-};
-
-// Bytes for a later call, which take a temporary over and keep it alive.
-class KeptBytes : public Bytes {
- public:
-  KeptBytes() = default;
-  template <std::size_t Size>
-  consteval KeptBytes(const char (&literal)[Size]) : Bytes(literal) {}
-  template <std::integral Size>
-  KeptBytes(const void* start, Size bytes) : Bytes(start, bytes) {}
-  KeptBytes(Bytes bytes) : Bytes(bytes) {}
-  template <SourceOfBytes Source>
-  KeptBytes(Source&& source) {  // NOLINT(bugprone-forwarding-reference-overload)
-    Bytes& bytes = *this;
-    if constexpr (Expiring<Source>) {
-      auto kept = std::make_shared<std::remove_cv_t<Source>>(std::forward<Source>(source));
-      bytes = *kept;
-      owner_ = AnyOwner(std::move(kept));
-    } else {
-      bytes = std::forward<Source>(source);
-    }
-  }
-
- private:
-  AnyOwner owner_;
-};
 
 template <typename Range>
 concept RangeOfParts = std::is_same_v<std::remove_cv_t<Element<Range>>, iovec> ||

@@ -8,7 +8,8 @@
 #include <cstdint>
 #include <optional>
 #include <rds/cpp/address.hpp>
-#include <rds/cpp/bytes.hpp>
+#include <rds/cpp/lasting_bytes.hpp>
+#include <tuple>
 #include <variant>
 
 namespace rds {
@@ -76,15 +77,29 @@ struct ReceiveOptions {
   bool wait = true;   // Otherwise, fail with EAGAIN.
   // In place of the socket's own receive timeout. A longer wait fails with ETIMEDOUT.
   std::optional<std::chrono::milliseconds> timeout{};
+
+  // `auto [peek, wait] = options` names these two, however many members follow them.
+  template <std::size_t Index>
+  bool& get() {
+    return Index == 0 ? peek : wait;
+  }
+  template <std::size_t Index>
+  const bool& get() const {
+    return Index == 0 ? peek : wait;
+  }
 };
 
-// One message of a batch. It keeps a temporary string or vector alive, and only points at any
-// other data.
+// One message of a batch. It keeps a temporary alive, and only points at any other data.
 struct Outgoing {
   Address to;
   detail::KeptBytes data;
 };
 
 }  // namespace rds
+
+template <>
+struct std::tuple_size<rds::ReceiveOptions> : std::integral_constant<std::size_t, 2> {};
+template <std::size_t Index>
+struct std::tuple_element<Index, rds::ReceiveOptions> : std::type_identity<bool> {};
 
 #endif  // LIBRDS_CPP_OPTIONS_HPP

@@ -180,7 +180,7 @@ class Socket {
     return detail::wait_for_events(fd(), POLLOUT, limit);
   }
   // Until a send to that destination would not have to wait. It turns RDS_EXACT_POLLOUT on.
-  bool wait_writable(const Address& to, std::chrono::milliseconds limit) {
+  bool wait_writable_to(const Address& to, std::chrono::milliseconds limit) {
     const detail::Deadline deadline(limit);
     set<int>(SOL_RDS, RDS_EXACT_POLLOUT, 1);
     for (bool was_writable = false;;) {
@@ -247,16 +247,14 @@ class Socket {
   // A wait that lasts longer fails with ETIMEDOUT; 0 is no limit.
   void set_send_timeout(std::chrono::microseconds limit) { set_timeout(SO_SNDTIMEO, limit); }
   void set_receive_timeout(std::chrono::microseconds limit) { set_timeout(SO_RCVTIMEO, limit); }
-  // How long closing waits for outstanding acks.
-  void set_linger(std::chrono::seconds limit) {
-    set(SOL_SOCKET, SO_LINGER, linger{1, detail::saturate(limit.count())});
-  }
-  template <typename Count, typename Period,
-            typename = std::enable_if_t<
-                !std::is_convertible_v<std::chrono::duration<Count, Period>, std::chrono::seconds>>>
-  void set_linger(std::chrono::duration<Count, Period> limit) {
-    const auto rounded = std::chrono::ceil<std::chrono::milliseconds>(limit);
-    set(SOL_RDS, RDS_LINGER, detail::saturate(rounded.count()));
+  // How long closing waits for outstanding acks. Any duration converts to this one.
+  void set_linger(std::chrono::duration<double, std::milli> limit) {
+    constexpr decltype(limit) kLongest = std::chrono::seconds(INT_MAX);
+    const auto milliseconds =
+        std::chrono::ceil<std::chrono::milliseconds>(std::clamp(limit, -kLongest, kLongest))
+            .count();
+    if (milliseconds % 1000 != 0) return set(SOL_RDS, RDS_LINGER, detail::saturate(milliseconds));
+    set(SOL_SOCKET, SO_LINGER, linger{1, detail::saturate(milliseconds / 1000)});
   }
   void set_nonblocking(bool on = true) {
     detail::check(rds_fcntl(fd(), F_SETFL, on ? O_NONBLOCK : 0));

@@ -6,12 +6,19 @@ rds_add_gtest(cpp_test
   LIBRARIES rds::rds
   LABELS unit-threaded)
 target_compile_definitions(cpp_test PRIVATE EXPECTED_VERSION="${PROJECT_VERSION}")
-target_link_options(cpp_test PRIVATE LINKER:--wrap=getaddrinfo LINKER:--wrap=connect)
+target_link_options(cpp_test PRIVATE LINKER:--wrap=getaddrinfo LINKER:--wrap=connect
+                                     LINKER:--wrap=sigaction)
 
 # Asio is slow to compile, and slower with a sanitizer.
 if(NOT RDS_SANITIZE)
   rds_add_gtest(cpp_asio_test SOURCES asio_test.cpp LIBRARIES rds::rds LABELS unit)
   target_include_directories(cpp_asio_test SYSTEM PRIVATE ${RDS_BOOST_INCLUDE_DIR})
+  if(TARGET rds-preload)
+    add_test(NAME CppAsio.CloseDoesNotWaitUnderRdsRun
+             COMMAND cpp_asio_test --gtest_filter=CppAsio.CloseLetsMessagesLingerInTheBackground)
+    set_tests_properties(CppAsio.CloseDoesNotWaitUnderRdsRun PROPERTIES LABELS unit
+                         TIMEOUT ${case_timeout} ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:rds-preload>)
+  endif()
 endif()
 
 # Users compile <rds/rds.hpp> with their own warnings.

@@ -34,6 +34,10 @@ TEST(CppAddress, ParsesWhatItPrinted) {
   }
 }
 
+TEST(CppAddress, AHostAndAPortInBracesAreNoString) {
+  EXPECT_EQ(Address({"10.0.0.1", 4000}), kAlice);
+}
+
 TEST(CppAddress, HashesEveryField) {
   std::unordered_set<std::size_t> hashes;
   for (const char* text : {"10.0.0.1:1", "[::ffff:10.0.0.1]:1", "10.0.0.1:2", "10.0.0.2:1",

@@ -1,10 +1,23 @@
 #include <rds/asio.hpp>
 
+#include <boost/asio/bind_executor.hpp>
 #include <boost/asio/co_spawn.hpp>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/strand.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#if BOOST_ASIO_VERSION >= 101900
+#include <boost/asio/bind_cancellation_slot.hpp>
+#endif
+
 #include "tests/cpp/fixture.hpp"
+
+// A program may have a hash of its own, as it had to with version 0.1.
+template <>
+struct std::hash<rds::Address> {
+  std::size_t operator()(const rds::Address& address) const { return address.port(); }
+};
 
 namespace rds::test {
 namespace {
@@ -82,6 +95,92 @@ TEST_F(CppAsio, SendsWaitInOrderAndHoldUpNoOtherDestination) {
   EXPECT_TRUE(loop.stopped()) << "the socket has left work in the loop";
 }
 
+TEST_F(CppAsio, OneOfTwoCongestedDestinationsDrains) {
+  Socket carol = open({"10.0.0.3", 4000});
+  int unread_by_bob = congest(socket.socket(), bob);
+  int unread_by_carol = congest(socket.socket(), carol);
+  AsioResult to_bob, to_carol;
+  socket.async_send(kBob, "for bob", Record{&to_bob});
+  socket.async_send(carol.address(), "for carol", Record{&to_carol});
+  loop.poll();
+
+  while (unread_by_bob-- > 0) bob.receive();
+  run_until(to_bob);
+  EXPECT_EQ(bob.receive().text(), "for bob");
+  loop.poll();
+  EXPECT_FALSE(to_carol);
+
+  while (unread_by_carol-- > 0) carol.receive();
+  run_until(to_carol);
+  EXPECT_EQ(carol.receive().text(), "for carol");
+}
+
+// The strand belongs to a second loop, which is as if another thread were inside it meanwhile. The
+// first thing to end is the wait for room, and it has to go through the strand.
+TEST_F(CppAsio, RoomToSendIsHandledInTheHandlersStrand) {
+  asio::io_context second;
+  int unread = congest(socket.socket(), bob);
+  AsioResult sent;
+  const auto keeps_running = asio::make_work_guard(second);
+  const auto strand = asio::make_strand(second);
+  socket.async_send(kBob, "x", asio::bind_executor(strand, Record{&sent}));
+  while (unread-- > 0) bob.receive();
+  ASSERT_TRUE(socket.socket().wait_writable(60s));
+  while (second.poll_one() == 0) ASSERT_EQ(loop.run_one_for(60s), 1);
+  EXPECT_FALSE(sent);
+  while (!sent && loop.run_one_for(60s) > 0) second.poll();
+  EXPECT_EQ(sent, kSuccess);
+}
+
+TEST_F(CppAsio, ExchangesMessagesOverTcpUnderBackPressure) {
+  socket.close();
+  rds_test_reset();
+  setenv("RDS_TRANSPORT", "tcp", 1);
+  // No test beside this one binds these addresses.
+  const std::string net =
+      "127." + std::to_string(1 + getpid() / 256 % 254) + '.' + std::to_string(getpid() % 256);
+  AsioSocket sender(loop.get_executor(), open({net + ".1", 0}));
+  AsioSocket receiver(loop.get_executor(), open({net + ".2", 0}));
+  sender.socket().set_send_buffer(16 << 10);
+  receiver.socket().set_receive_buffer(16 << 10);
+  const auto text_of = [](std::size_t i) { return std::string(4096, 'x') + std::to_string(i); };
+  std::array<AsioResult, 50> sent;
+  for (std::size_t i = 0; i < sent.size(); ++i) {
+    sender.async_send(receiver.socket().address(), text_of(i), Record{&sent[i]});
+  }
+  for (std::size_t i = 0; i < sent.size(); ++i) {
+    AsioResult received;
+    std::string text;
+    receiver.async_receive(Record{&received, &text});
+    run_until(received);
+    ASSERT_EQ(text, text_of(i));
+  }
+  run_until(sent.back());
+  for (const AsioResult& result : sent) EXPECT_EQ(result, kSuccess);
+}
+
+#if BOOST_ASIO_VERSION >= 101900
+TEST_F(CppAsio, ASlotEndsOneOperationWithAnyKindOfCancellation) {
+  using enum asio::cancellation_type;
+  congest(socket.socket(), bob);
+  AsioResult other;
+  socket.async_receive(Record{&other});
+  for (const asio::cancellation_type kind : {terminal, partial, total}) {
+    asio::cancellation_signal for_send, for_receive;
+    AsioResult sent, received;
+    socket.async_send(kBob, "x", asio::bind_cancellation_slot(for_send.slot(), Record{&sent}));
+    socket.async_receive(asio::bind_cancellation_slot(for_receive.slot(), Record{&received}));
+    for_send.emit(kind);
+    for_receive.emit(kind);
+    for (const AsioResult* result : {&sent, &received}) {
+      run_until(*result);
+      ASSERT_EQ(*result, kAborted);
+    }
+  }
+  EXPECT_FALSE(other);
+}
+#endif
+
 TEST_F(CppAsio, CancelAbortsWhatWaitsAndTheSocketGoesOn) {
   int unread = congest(socket.socket(), bob);
   AsioResult first, second, received, later;
@@ -153,6 +252,22 @@ TEST_F(CppAsio, ACoroutineServesUntilItIsCancelled) {
   loop.run_for(60s);
   ASSERT_TRUE(ending);
   EXPECT_THROW(std::rethrow_exception(ending), boost::system::system_error);
+}
+
+asio::awaitable<void> cancel_before_the_start(AsioSocket& socket, std::string& text) {
+  auto receiving = socket.async_receive(asio::use_awaitable);
+  socket.cancel();
+  const Message message = co_await std::move(receiving);
+  text = message.text();
+}
+
+TEST_F(CppAsio, CancelSparesAnOperationThatHasNotStarted) {
+  std::string text;
+  asio::co_spawn(loop, cancel_before_the_start(socket, text), [](const std::exception_ptr&) {});
+  loop.poll();
+  bob.send(kAlice, "spared");
+  loop.run_for(60s);
+  EXPECT_EQ(text, "spared");
 }
 #endif
 

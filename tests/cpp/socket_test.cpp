@@ -135,6 +135,53 @@ TEST_F(CppSocket, ABatchKeepsItsTemporariesAndBorrowsTheRest) {
   EXPECT_EQ(bob.receive().text(), std::string(100, 'x'));
 }
 
+// It wipes its text as it ends, so that a pointer to that shows without a sanitizer.
+struct Encoded {
+  ~Encoded() { std::fill(text.begin(), text.end(), '?'); }
+  operator Bytes() const { return text; }
+  std::string text;
+};
+struct Immovable {
+  Immovable() = default;
+  Immovable(Immovable&&) = delete;
+};
+struct ImmovableEncoded : Encoded {
+  Immovable pin{};
+};
+struct ImmovableView : std::string_view {
+  Immovable pin{};
+};
+struct InlineText {
+  const char* data() const { return text; }
+  std::size_t size() const { return sizeof text; }
+  char text[2];
+};
+
+TEST_F(CppSocket, ABatchKeepsTemporariesOfAProgramsOwnTypes) {
+  std::string borrowed = "before";
+  std::vector<Outgoing> batch;
+  batch.push_back({kBob, Encoded{"moved"}});
+  batch.push_back({kBob, ImmovableEncoded{{"copied"}}});
+  batch.push_back({kBob, ImmovableView{borrowed}});
+  batch.push_back({kBob, InlineText{{'a', 'b'}}});
+  borrowed.replace(0, 6, "after!");
+  alice.send_many(batch);
+  for (const char* text : {"moved", "copied", "after!", "ab"})
+    EXPECT_EQ(bob.receive().text(), text);
+}
+
+TEST_F(CppSocket, AWriteRefusesBytesWithinATemporary) {
+  InlineText lasting{};
+  EXPECT_EQ((Write{Cookie(), lasting}.data.data), lasting.text);
+  EXPECT_EQ(thrown([] { return Write{Cookie(), InlineText()}; }), EINVAL);
+}
+
+TEST_F(CppSocket, ACrashedSocketDoesNotBlameItsNode) {
+  ASSERT_EQ(rds_test_crash_socket("10.0.0.2", kBob.port()), 0);
+  EXPECT_EQ(thrown([&] { bob.receive(); }), EHOSTDOWN);
+  EXPECT_TRUE(last_error().starts_with("the socket on 10.0.0.2:4001 has crashed")) << last_error();
+}
+
 TEST_F(CppSocket, GathersPartsIntoOneMessage) {
   std::string body = "body";
   alice.send(kBob, {body.data(), 2});
@@ -217,6 +264,18 @@ TEST_F(CppSocket, SetsTheLingerTime) {
   ASSERT_EQ(rds_getsockopt(alice.fd(), SOL_SOCKET, SO_LINGER, &value, &size), 0);
   EXPECT_EQ(value.l_onoff, 1);
   EXPECT_EQ(value.l_linger, 3);
+
+  const auto milliseconds_after = [&](auto limit) {
+    alice.set_linger(limit);
+    int milliseconds = 0;
+    size = sizeof milliseconds;
+    EXPECT_EQ(rds_getsockopt(alice.fd(), SOL_RDS, RDS_LINGER, &milliseconds, &size), 0);
+    return milliseconds;
+  };
+  EXPECT_EQ(milliseconds_after(100ms), 100);
+  EXPECT_EQ(milliseconds_after(1us), 1);
+  EXPECT_EQ(milliseconds_after(1.5s), 1500);
+  EXPECT_GT(milliseconds_after(std::chrono::hours::max()), 86'400'000);
 }
 
 TEST_F(CppSocket, ChoosesTransportAndTos) {

@@ -4,6 +4,7 @@
 
 #include <rds/testing.h>
 
+#include <functional>
 #include <unordered_map>
 
 using namespace std::chrono_literals;
@@ -14,6 +15,16 @@ std::string encode(int number);
 
 struct Serialized {
   operator rds::Bytes() const;
+};
+
+struct View {
+  const char* data() const;
+  std::size_t size() const;
+};
+
+struct ImmovableView : View {
+  ImmovableView();
+  ImmovableView(ImmovableView&&) = delete;
 };
 
 // A new overload must not make any of these ambiguous.
@@ -48,6 +59,19 @@ void lines_of_version_0_1(rds::Socket& socket, const rds::Address& to, rds::Cook
   data.size = 1;
   socket.send(destination, data);
   socket.send_many(batch);
+
+  batch[1] = {to, ImmovableView()};
+  socket.send(to, "", {.operation = rds::Write{cookie, View()}});
+  auto [pointer, size] = batch[0].data;
+  const auto& [same_pointer, same_size] = batch[0].data;
+  rds::ReceiveOptions options;
+  auto& [peek, wait] = options;
+  const auto [same_peek, same_wait] = options;
+  peek = pointer == same_pointer && same_peek;
+  wait = size == same_size && same_wait;
+  socket.connect(rds::Address({"10.0.0.1", 4000}));
+  std::mem_fn (&rds::Socket::wait_writable)(socket, 1ms);
+  std::mem_fn (&rds::Socket::set_linger)(socket, 1s);
 }
 
 void natural_lines(rds::Socket& socket, const rds::Address& to, std::string& text,
@@ -69,6 +93,7 @@ void natural_lines(rds::Socket& socket, const rds::Address& to, std::string& tex
   socket.set_linger(100ms);
   socket.set_linger(0.5s);
   socket.cancel(to, error);
+  socket.wait_writable_to(to, 1s);
   socket = rds::Socket({"10.0.0.1", 4000}, error);
   socket = rds::Socket({"10.0.0.1", 0}, {.first_port = 50'000}, error);
   socket = rds::Socket::towards(rds::Address::resolve("localhost:4000"));
@@ -115,6 +140,41 @@ static_assert(kIsOnlyGathered<std::vector<rds::Buffer>>);
 static_assert(!CanSend<std::vector<const char*>>);
 static_assert(!CanSend<std::vector<rds::Outgoing>>);
 
+template <typename Host>
+concept CanDoubleBraces = requires(Host host) {
+  rds::Address{{host, 4000}};
+};
+template <typename Host>
+concept CanResolveBraces = requires(Host host) {
+  rds::Address::resolve({host, 4000});
+};
+
+// A host and a port in braces must not pass for a string of 4000 characters.
+static_assert(!CanDoubleBraces<const char*> && !CanResolveBraces<const char*>);
+
+template <typename Pointer>
+concept CanSendFrom = requires(rds::Socket socket, Pointer start) {
+  socket.send(socket.peer(), {start, 2});
+};
+template <typename Pointer>
+concept CanBatchFrom = requires(Pointer start) {
+  rds::Outgoing{{}, {start, 2}};
+};
+template <typename Pointer>
+concept CanWriteFrom = requires(Pointer start) {
+  rds::Write{{}, {start, 2}};
+};
+template <typename Pointer>
+constexpr int kUsesOf = CanSendFrom<Pointer> + CanBatchFrom<Pointer> + CanWriteFrom<Pointer>;
+
+// A pointer to parts and their count must not pass for a pointer to bytes and a size.
+static_assert(kUsesOf<void*> == 3 && kUsesOf<const int*> == 3 && kUsesOf<char (&)[2]> == 3);
+static_assert(kUsesOf<std::nullptr_t> == 3);
+static_assert(kUsesOf<iovec*> == 0 && kUsesOf<const iovec*> == 0 && kUsesOf<rds::Bytes*> == 0);
+static_assert(kUsesOf<std::string_view (&)[2]> == 0 && kUsesOf<std::string*> == 0);
+static_assert(kUsesOf<const char**> == 0);
+
 // The device reads a Write's memory after the call, when a temporary has gone.
 static_assert(CanWrite<std::string&> && CanWrite<std::string_view> && CanWrite<rds::Buffer>);
 static_assert(!CanWrite<std::string> && !CanWrite<std::array<int, 2>>);
+static_assert(!CanWrite<const std::array<int, 2>> && !CanWrite<std::array<const int, 2>>);

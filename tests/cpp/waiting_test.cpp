@@ -5,6 +5,16 @@
 
 #include "tests/cpp/fixture.hpp"
 
+namespace {
+thread_local int sigaction_calls = 0;
+}
+
+extern "C" int __real_sigaction(int number, const struct sigaction* action, struct sigaction* old);
+extern "C" int __wrap_sigaction(int number, const struct sigaction* action, struct sigaction* old) {
+  ++sigaction_calls;
+  return __real_sigaction(number, action, old);
+}
+
 namespace rds::test {
 namespace {
 
@@ -73,36 +83,70 @@ TEST_F(CppWaiting, AnotherThreadWakesAReceiver) {
   EXPECT_EQ(bob.receive().text(), "as before");
 }
 
-TEST_F(CppWaiting, OnlyAHandlerWithoutRestartEndsAWait) {
+// A thread remembers the handlers, so each of these tests waits in a new one.
+class CppSignals : public TwoSockets {
+ protected:
+  void expect_a_wait_to_go_on_after(int number) {
+    handled_signals = 0;
+    const std::jthread sender = keep_signalling(
+        number, [] { return handled_signals >= 10; }, [&] { alice.send(kBob, "at last"); });
+    EXPECT_EQ(thrown([&] { EXPECT_TRUE(bob.wait_readable(120s)); }), 0);
+    EXPECT_GE(handled_signals, 10);
+    bob.receive();
+  }
+
+  void expect_a_wait_to_end_after(int number) {
+    std::atomic<bool> has_returned = false;
+    const std::jthread sender = keep_signalling(
+        number, [&] { return has_returned.load(); }, [] {});
+    EXPECT_EQ(thrown([&] { bob.wait_readable(60s); }), EINTR);
+    has_returned = true;
+  }
+
+  void wait_until_the_handlers_are_known() {
+    while (sigaction_calls == 0) bob.wait_readable(1ms);
+  }
+};
+
+TEST_F(CppSignals, OnlyAHandlerWithoutRestartEndsAWait) {
   const SignalHandler restarting(SIGUSR1, SA_RESTART);
   const SignalHandler interrupting(SIGUSR2, 0);
-  handled_signals = 0;
-  {
-    const std::jthread sender = keep_signalling(
-        SIGUSR1, [] { return handled_signals >= 10; }, [&] { alice.send(kBob, "at last"); });
-    EXPECT_TRUE(bob.wait_readable(120s));
-    EXPECT_GE(handled_signals, 10);
-  }
-  bob.receive();
+  std::jthread([&] {
+    expect_a_wait_to_go_on_after(SIGUSR1);
+    expect_a_wait_to_end_after(SIGUSR2);
+    sigset_t mask;
+    pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+    EXPECT_EQ(sigismember(&mask, SIGUSR1), 0);
+  }).join();
+}
 
-  std::atomic<bool> has_returned = false;
-  const std::jthread sender = keep_signalling(
-      SIGUSR2, [&] { return has_returned.load(); }, [] {});
-  EXPECT_EQ(thrown([&] { bob.wait_readable(60s); }), EINTR);
-  has_returned = true;
-  sigset_t mask;
-  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
-  EXPECT_EQ(sigismember(&mask, SIGUSR1), 0);
+TEST_F(CppSignals, AWaitNoticesHandlersThatHaveChanged) {
+  std::jthread([&] {
+    wait_until_the_handlers_are_known();
+    const SignalHandler restarting(SIGURG, SA_RESTART);
+    expect_a_wait_to_go_on_after(SIGURG);
+    const SignalHandler interrupting(SIGURG, 0);
+    expect_a_wait_to_end_after(SIGURG);
+  }).join();
+}
+
+TEST_F(CppSignals, AWaitThatNothingInterruptsAsksForNoHandler) {
+  std::jthread([&] {
+    wait_until_the_handlers_are_known();
+    sigaction_calls = 0;
+    EXPECT_FALSE(bob.wait_readable(5ms));
+    EXPECT_EQ(sigaction_calls, 0);
+  }).join();
 }
 
 TEST_F(CppWaiting, ACongestedPortIsNotWritableUntilItIsRead) {
   const int sent = congest(alice, bob);
-  EXPECT_FALSE(alice.wait_writable(kBob, 20ms));
-  EXPECT_TRUE(alice.wait_writable(kBob.with_port(9), 60s));
+  EXPECT_FALSE(alice.wait_writable_to(kBob, 20ms));
+  EXPECT_TRUE(alice.wait_writable_to(kBob.with_port(9), 60s));
   const std::jthread reader([&] {
     for (int i = 0; i < sent; ++i) bob.receive();
   });
-  ASSERT_TRUE(alice.wait_writable(kBob, 60s));
+  ASSERT_TRUE(alice.wait_writable_to(kBob, 60s));
   alice.send(kBob, "x", {.wait = false});
 }
 
@@ -113,7 +157,7 @@ TEST_F(CppWaiting, ThreadsWaitForDifferentPeers) {
   alice.send(kBob, "held");
   alice.send(carol, "nobody there");
   const auto wait_for = [&](const Address& to) {
-    return std::async(std::launch::async, [this, to] { return alice.wait_writable(to, 60s); });
+    return std::async(std::launch::async, [this, to] { return alice.wait_writable_to(to, 60s); });
   };
   std::future<bool> for_bob = wait_for(kBob);
   std::future<bool> for_carol = wait_for(carol);
@@ -126,10 +170,10 @@ TEST_F(CppWaiting, ThreadsWaitForDifferentPeers) {
 }
 
 TEST_F(CppWaiting, ADestinationThatCanNeverWorkIsAnError) {
-  EXPECT_EQ(thrown([&] { alice.wait_writable({"224.0.0.1", 1}, 60s); }), EINVAL);
-  EXPECT_EQ(thrown([&] { alice.wait_writable(Address(), 60s); }), ENOTCONN);
+  EXPECT_EQ(thrown([&] { alice.wait_writable_to({"224.0.0.1", 1}, 60s); }), EINVAL);
+  EXPECT_EQ(thrown([&] { alice.wait_writable_to(Address(), 60s); }), ENOTCONN);
   alice.connect(kBob);
-  EXPECT_TRUE(alice.wait_writable(Address(), 0s));
+  EXPECT_TRUE(alice.wait_writable_to(Address(), 0s));
 }
 
 // The fixture's linger time is 0, so only this option makes the close wait.
