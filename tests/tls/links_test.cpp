@@ -114,7 +114,12 @@ TEST_P(TlsMistakes, GetTheirOwnWordsAtBothEndsAndDeliverNothing) {
     Process& caller = cluster.start(from);
     GetParam().called(cluster, to);
     Process& called = cluster.start(to);
+    // The fake network accepts a stream half a round trip sooner than TCP does. A plain node would
+    // then end a knock before its hello is sent, and the caller's reset would discard that.
+    called.is_stopped = true;
     caller.send(to, "hello");
+    cluster.run_for(1ms);
+    called.is_stopped = false;
     cluster.run_for(6s);
     EXPECT_HAS(caller.connection(to).last_error(), GetParam().caller_says);
     EXPECT_HAS(caller.log, GetParam().caller_says);
@@ -210,6 +215,53 @@ TEST_F(TlsMembers, ANewCertificateTakesEffectOnceItsKeyIsThereToo) {
   EXPECT_EQ(link_of_large().peer_identity, "CN=renewed");
   EXPECT_GT(small->transport->certificate_expiry(), old_expiry);
   EXPECT_EQ(small->connection(kLarger).reconnects(), 1U);
+}
+
+TEST_F(TlsMembers, AValidCertificateStaysUntilItsReplacementIsValid) {
+  start_both(TlsMode::kCertificates);
+  std::ofstream(files.path("index")).close();
+  files.write("ca.cnf",
+              "[ca]\ndefault_ca=own\n[own]\ndatabase=index\nserial=serial\nnew_certs_dir=.\n"
+              "default_md=sha256\npolicy=any\ncopy_extensions=copy\n[any]\nCN=supplied\n");
+  const auto replace = [&](const std::string& name, std::time_t from, std::time_t until) {
+    const auto date = [](std::time_t offset) {
+      const std::time_t time = std::time(nullptr) + offset;
+      std::tm parts{};
+      std::array<char, 16> text{};
+      std::strftime(text.data(), text.size(), "%Y%m%d%H%M%SZ", ::gmtime_r(&time, &parts));
+      return std::string(text.data());
+    };
+    files.run_openssl("req -new -key small.key -addext subjectAltName=IP:10.0.0.1 -out request " +
+                      ("-subj /CN=" + name));
+    files.run_openssl(
+        "ca -batch -config ca.cnf -rand_serial -cert ca.pem -keyfile ca.key -in request "
+        "-out small.pem -startdate " +
+        date(from) + " -enddate " + date(until));
+    run_for(2s);
+    EXPECT_TRUE(exchanges());
+    EXPECT_EQ(link_of_large().peer_identity, "CN=small");
+  };
+  replace("late", -7200, -3600);
+  EXPECT_HAS(small->log, "small.pem' has expired");
+  replace("early", 3600, 86'400);
+  EXPECT_HAS(small->log, "small.pem' is not valid yet");
+
+  small->is_stopped = large->is_stopped = true;
+  run_for(2h);
+  small->is_stopped = large->is_stopped = false;
+  run_for(2s);
+  EXPECT_TRUE(exchanges());
+  EXPECT_EQ(link_of_large().peer_identity, "CN=early");
+}
+
+TEST_F(TlsMembers, AKeyOnACurveThatTlsLacksIsNamed) {
+  start_both(TlsMode::kCertificates);
+  files.run_openssl(
+      "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:secp256k1 -noenc -subj /CN=small "
+      "-CA ca.pem -CAkey ca.key -keyout small.key -out small.pem");
+  run_for(2s);
+  EXPECT_FALSE(exchanges());
+  EXPECT_HAS(small->log, "takes no signature that the key in RDS_TLS_KEY_FILE can make");
 }
 
 TEST_F(TlsMembers, ALinkEndsWithThePeersCertificateAndItsMessagesWaitForTheNext) {

@@ -60,6 +60,16 @@ TEST_F(TlsSettings, AWrongKeyFileIsRefusedByNameAndNeverQuoted) {
   }
 }
 
+TEST_F(TlsSettings, AKeyInPlaceOfItsFilesNameIsNotShown) {
+  use_nothing();
+  settings.tls_psk_file = std::string(64, 'c');
+  EXPECT_HAS(complaint(), "RDS_TLS_PSK_FILE (not shown");
+  EXPECT_EQ(complaint().find("cccccccc"), std::string::npos);
+  use_certificate("host", kSmaller);
+  settings.tls_key_file = files.read("host.key");
+  EXPECT_HAS(complaint(), "RDS_TLS_KEY_FILE (not shown");
+}
+
 TEST_F(TlsSettings, AWrongCertificateFileIsRefusedByName) {
   use_certificate("host", kSmaller);
   EXPECT_EQ(complaint(), "");
@@ -110,6 +120,8 @@ TEST_F(TlsSettings, HalfOfAChoiceIsRefused) {
   EXPECT_EQ(complaint({"RDS_LOG="}), "");
   EXPECT_HAS(complaint({"RDS_TLS_PSK_FILE="}), "RDS_TLS_PSK_FILE is set but blank");
   EXPECT_HAS(complaint({"LIBRDS_TLS_CERT_FILE= "}), "LIBRDS_TLS_CERT_FILE is set but blank");
+  EXPECT_HAS(complaint({"RDS_TLS_PSK=/etc/rds.key"}), "RDS_TLS_PSK is no setting");
+  EXPECT_EQ(complaint({"RDS_TLS=true", "RDS_TLS_CA=amazon.pem"}), "");
   settings.tls_exempt = {*AddressRange::parse("10.0.0.0/8")};
   EXPECT_HAS(complaint(), "RDS_TLS_EXEMPT is set without");
   settings.tls_ca_file = "ca.pem";
@@ -136,6 +148,14 @@ TEST_F(TlsSettings, WarnsOfASecretThatEveryoneCanRead) {
   use_certificate("host", kThird);
   ASSERT_EQ(::chmod(settings.tls_key_file.c_str(), 0644), 0);
   EXPECT_HAS(start(kThird).log, "host.key' can be read by every user");
+}
+
+TEST_F(TlsSettings, WarnsOfACertificateThatMaySignOthers) {
+  use_certificate("host", kSmaller);
+  EXPECT_EQ(start(kSmaller).log, "");
+  settings.tls_cert_file = files.path("ca.pem");
+  settings.tls_key_file = files.path("ca.key");
+  EXPECT_HAS(start(kLarger).log, "ca.pem' has CA:TRUE");
 }
 
 }  // namespace

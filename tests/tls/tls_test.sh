@@ -50,6 +50,7 @@ test_s_client_with_a_shared_key() {
   expect_status 1 s_client
   expect_status 1 s_client -psk "$(openssl rand -hex 32)"
   expect_status 1 s_client -psk "$(<key)" -tls1_2
+  expect_status 1 s_client -psk "$(<key)" -groups ffdhe2048:ffdhe8192
   eventually grep -q "refused $B: wrong key" "$A.log"
   has_knocks 0 || fail "a refused caller has knocked"
   expect_status 0 s_client -psk "$(<key)"
@@ -96,6 +97,17 @@ test_bad_settings_stop_a_program_by_name() {
   expect err "RDS_TLS_PSK_FILE='.*/short' has a key that is too short"
   RDS_TLS_PSK_FILE='' expect_status 1 rds-ping -c 1 -I "$A" "$A"
   expect err 'RDS_TLS_PSK_FILE is set but blank'
+}
+
+# The preloaded library stands for a program that exports a static OpenSSL of another version.
+test_a_programs_own_openssl_gets_none_of_our_calls() {
+  need cc
+  skip_if_sanitized "a sanitizer does not allow deep binding"
+  make_key key
+  echo 'void *CRYPTO_malloc(void) { return 0; } void *CRYPTO_zalloc(void) { return 0; }' >own.c
+  cc -shared -fPIC -o own.so own.c
+  host "$B" RDS_TLS_PSK_FILE=key
+  expect_status 0 env RDS_TLS_PSK_FILE=key LD_PRELOAD="$PWD/own.so" rds-ping -c 1 -W 60 -I "$A" "$B"
 }
 
 test_a_process_does_not_attach_to_a_host_that_gives_less() {

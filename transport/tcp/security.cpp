@@ -9,8 +9,8 @@ namespace {
 constexpr int kTimePerHandshakeTime = 3;
 // So much of an unused allowance is kept, which lets a few handshakes pass without a pause.
 constexpr std::chrono::milliseconds kSavedAllowance{10};
-// A step that takes longer was held up, as by SIGSTOP, which must not delay the next for long.
-constexpr std::chrono::milliseconds kMostCostOfStep{20};
+// A step may have been held up, as by SIGSTOP, which must not delay the next for long.
+constexpr std::chrono::milliseconds kLongestPauseAfterStep{200};
 constexpr std::chrono::seconds kReviewInterval{1};
 constexpr std::chrono::seconds kTimeBetweenLikeWarnings{30};
 
@@ -48,10 +48,11 @@ void Security::give_turn() {
   // Processor time would not do: a process that gets little of it would never pause.
   const Duration before = keyring_->clocks().stopwatch();
   taker.take_turn();
-  const Duration cost =
-      std::min<Duration>(keyring_->clocks().stopwatch() - before, kMostCostOfStep);
-  next_turn_ =
-      std::max<Time>(next_turn_, context_.now() - kSavedAllowance) + kTimePerHandshakeTime * cost;
+  const Duration cost = keyring_->clocks().stopwatch() - before;
+  const Duration pause =
+      std::min<Duration>((kTimePerHandshakeTime - 1) * cost, kLongestPauseAfterStep);
+  // The context's time is still that from before the step.
+  next_turn_ = std::max<Time>(next_turn_, context_.now() - kSavedAllowance) + cost + pause;
   if (waiting_[0].empty() && waiting_[1].empty()) return turn_timer_.stop();
   turn_timer_.start(next_turn_ - context_.now());
 }

@@ -5,8 +5,8 @@ if(RDS_WITH_TLS)
   find_package(OpenSSL 3.0 QUIET)
 endif()
 if(RDS_WITH_TLS AND OPENSSL_FOUND)
-  target_sources(rds_objects PRIVATE credentials.cpp files.cpp keyring.cpp openssl.cpp
-                                     openssl_session.cpp reasons.cpp)
+  target_sources(rds_objects PRIVATE credentials.cpp files.cpp handshake_meter.cpp keyring.cpp
+                                     openssl.cpp openssl_session.cpp reasons.cpp)
   target_include_directories(rds_objects SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
   target_link_libraries(rds_objects PUBLIC ${CMAKE_DL_LIBS})
   set(RDS_HAVE_TLS ON PARENT_SCOPE)

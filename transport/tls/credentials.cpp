@@ -3,15 +3,26 @@
 #include <algorithm>
 #include <ctime>
 
+#include "transport/tls/handshake_meter.hpp"
+
 namespace librds::tls {
 namespace {
 
 // A shared key is tied to one hash, so all of these use SHA-256.
 constexpr const char* kCipherSuites = "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256";
+// A caller picks the group before it is authenticated, and a finite-field one can cost hundreds
+// of times as much as these. The first list needs OpenSSL 3.5.
+constexpr const char* kGroupsWithHybrid = "*X25519MLKEM768/*X25519:P-256:P-384";
+constexpr const char* kGroups = "X25519:P-256:P-384";
 // At least 112 bits: no RSA key below 2,048 bits, and no signature with SHA-1.
 constexpr int kSecurityLevel = 2;
 
 Status cannot_set_up() { return {ENOMEM, concat("cannot set TLS up: ", openssl_error_text())}; }
+
+bool set_groups(SSL_CTX* context, const char* groups) {
+  openssl.ERR_clear_error();
+  return openssl.SSL_CTX_ctrl(context, SSL_CTRL_SET_GROUPS_LIST, 0, const_cast<char*>(groups)) == 1;
+}
 
 // The system's openssl.cnf has had its say by now, so all that matters is set explicitly.
 Result<SslContext> make_context() {
@@ -20,6 +31,10 @@ Result<SslContext> make_context() {
   if (context == nullptr || openssl.SSL_CTX_set_ciphersuites(context, kCipherSuites) != 1) {
     return cannot_set_up();
   }
+  if (!set_groups(context, kGroupsWithHybrid) && !set_groups(context, kGroups)) {
+    return cannot_set_up();
+  }
+  openssl.SSL_CTX_ctrl(context, SSL_CTRL_SET_MAX_CERT_LIST, kLargestCertificateChain, nullptr);
   openssl.SSL_CTX_ctrl(context, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, nullptr);
   openssl.SSL_CTX_ctrl(context, SSL_CTRL_SET_MAX_PROTO_VERSION, TLS1_3_VERSION, nullptr);
   openssl.SSL_CTX_set_security_level(context, kSecurityLevel);
@@ -64,6 +79,12 @@ Result<std::vector<Certificate>> parse_certificates(const FileContents& pem) {
   return certificates;
 }
 
+Date date_of(const ASN1_TIME* time) {
+  std::tm parts{};
+  if (openssl.ASN1_TIME_to_tm(time, &parts) != 1) return {};
+  return Date(std::chrono::seconds(::timegm(&parts)));
+}
+
 Status use_chain(Credentials& credentials, const FileContents& pem) {
   const Result<std::vector<Certificate>> chain = parse_certificates(pem);
   if (!chain.ok()) return chain.status();
@@ -73,7 +94,10 @@ Status use_chain(Credentials& credentials, const FileContents& pem) {
     is_used = is_used && openssl.SSL_CTX_ctrl(context, SSL_CTRL_CHAIN_CERT, 1, issuer.get()) == 1;
   }
   if (!is_used) return pem.file->refuse("cannot be used: ", openssl_error_text());
-  credentials.certificate_expiry = expiry_of(chain->front().get());
+  X509* own = chain->front().get();
+  credentials.certificate_start = date_of(openssl.X509_get0_notBefore(own));
+  credentials.certificate_expiry = expiry_of(own);
+  credentials.is_authority = (openssl.X509_get_extension_flags(own) & EXFLAG_CA) != 0;
   return {};
 }
 
@@ -120,11 +144,7 @@ Fingerprint fingerprint_of(const Secret& secret) {
   return fingerprint;
 }
 
-Date expiry_of(const X509* certificate) {
-  std::tm parts{};
-  if (openssl.ASN1_TIME_to_tm(openssl.X509_get0_notAfter(certificate), &parts) != 1) return {};
-  return Date(std::chrono::seconds(::timegm(&parts)));
-}
+Date expiry_of(const X509* certificate) { return date_of(openssl.X509_get0_notAfter(certificate)); }
 
 Result<Credentials> Credentials::from_shared_keys(const FileContents& keys) {
   Result<std::vector<Secret>> secrets = parse_shared_keys(*keys.file, keys.contents.text());
@@ -151,6 +171,12 @@ Result<Credentials> Credentials::from_certificates(const FileContents& chain,
   if (status.ok()) status = trust(credentials.context.get(), authorities);
   if (!status.ok()) return status;
   return credentials;
+}
+
+const char* Credentials::flaw_at(Date now) const {
+  if (!keys.empty()) return nullptr;
+  if (now < certificate_start) return "is not valid yet";
+  return certificate_expiry < now ? "has expired" : nullptr;
 }
 
 const SharedKey* Credentials::find_key(std::string_view fingerprint) const {

@@ -31,10 +31,14 @@ struct Credentials {
                                                const FileContents& authorities);
 
   const SharedKey* find_key(std::string_view fingerprint) const;
+  // Words for why our own certificate is not valid then, or null.
+  const char* flaw_at(Date now) const;
 
   SslContext context;
   std::vector<SharedKey> keys;  // We call with the first. Empty with certificates.
+  Date certificate_start;
   Date certificate_expiry;
+  bool is_authority = false;  // Our own certificate may sign others.
 };
 
 }  // namespace librds::tls

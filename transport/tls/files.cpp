@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <climits>
 
 #include "rds/base/settings_environment.hpp"
 #include "rds/base/unique_fd.hpp"
+#include "transport/tls/tls.hpp"
 
 namespace librds::tls {
 namespace {
@@ -17,11 +17,12 @@ namespace {
 constexpr off_t kLargestFile = 1 << 20;
 constexpr std::size_t kFewestKeyDigits = 64;
 constexpr std::size_t kMostKeyDigits = 128;
+constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kHowToMakeKey = "; `openssl rand -hex 32` makes a key";
 
 Result<Secret> parse_key(const FileSetting& file, std::string_view digits, int line) {
-  if (digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
+  if (digits.find_first_not_of(kHexDigits) != std::string_view::npos) {
     return file.refuse("has something other than hexadecimal digits on line ", line, kHowToMakeKey);
   }
   if (digits.size() < kFewestKeyDigits) {
@@ -39,18 +40,19 @@ Result<Secret> parse_key(const FileSetting& file, std::string_view digits, int l
   return key;
 }
 
+// A user may give a setting the key itself, which must not reach a log.
+bool looks_like_key(std::string_view path) {
+  const std::size_t digits = std::min(path.find_first_not_of(kHexDigits), path.size());
+  return digits >= kFewestKeyDigits / 2 || path.find("PRIVATE KEY") != std::string_view::npos;
+}
+
 }  // namespace
 
 FileSetting::FileSetting(const char* variable, const std::string& path)
-    : variable_(variable), path_(path) {
-  if (path.starts_with('/')) return;
-  std::string directory(PATH_MAX, '\0');
-  if (::getcwd(directory.data(), directory.size()) == nullptr) return;
-  directory.resize(directory.find('\0'));
-  path_ = directory + "/" + path;
-}
+    : variable_(variable), path_(absolute_path(path)), may_be_key_(looks_like_key(path)) {}
 
 Text FileSetting::to_string() const {
+  if (may_be_key_) return concat(variable_, " (not shown: it looks like a key, not a file's name)");
   // The end of a long path says most, and the reason has to fit after it.
   constexpr std::size_t kLongestShown = 200;
   const std::size_t skipped = path_.size() - std::min(path_.size(), kLongestShown);

@@ -46,6 +46,7 @@ class FileSetting {
  private:
   const char* variable_;
   std::string path_;
+  bool may_be_key_;
 };
 
 // One key on each line, in hexadecimal. Blank lines and those that begin with # are skipped.

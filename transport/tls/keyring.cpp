@@ -42,6 +42,12 @@ class FileKeyring final : public Keyring {
                                    ? Credentials::from_shared_keys(read[0])
                                    : Credentials::from_certificates(read[1], read[0], read[2]);
     if (!made.ok()) return made.status();
+    // The files are tried again at each reload, so an early certificate takes effect in its time.
+    const Date today = clocks_.date();
+    if (const char* flaw = made->flaw_at(today);
+        flaw != nullptr && credentials_ && credentials_->flaw_at(today) == nullptr) {
+      return files_[1].refuse(flaw);
+    }
     credentials_ = std::make_shared<const Credentials>(std::move(*made));
     version_ = version;
     warn_of_flaws();
@@ -82,8 +88,12 @@ class FileKeyring final : public Keyring {
       log_.warning(files_[0], " can be read by every user of this machine; use chmod o-r");
     }
     // The process starts all the same, because a renewal takes effect without a restart.
-    if (credentials_->keys.empty() && certificate_expiry() < clocks_.date()) {
-      log_.warning(files_[1], " has expired, so peers will refuse this host");
+    if (const char* flaw = credentials_->flaw_at(clocks_.date())) {
+      log_.warning(files_[1], " ", flaw, ", so peers will refuse this host");
+    }
+    if (credentials_->is_authority) {
+      log_.warning(files_[1], " has CA:TRUE, so whoever has its key can pose as any member; make ",
+                   "it with basicConstraints=CA:FALSE");
     }
   }
 

@@ -21,6 +21,11 @@ namespace {
 // They have to be the libraries that the headers describe.
 constexpr const char* kLibssl = "libssl.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 constexpr const char* kLibcrypto = "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
+#ifdef RTLD_DEEPBIND
+constexpr int kDeepBinding = RTLD_DEEPBIND;
+#else
+constexpr int kDeepBinding = 0;
+#endif
 // The thread that holds the clean-up off may be stopped, or may be the one that exits.
 constexpr std::chrono::milliseconds kPatienceForHolds{500};
 
@@ -37,6 +42,18 @@ void stop_using_openssl() {
 
 void finish_handshakes() {
   if (void (*handler)() = before_end) handler();
+}
+
+// A program may export an OpenSSL of its own, of any version, which would then get the calls that
+// libssl means for libcrypto. Deep binding prevents that, but it also bypasses the program's
+// malloc, and a sanitizer ends a program that asks for it. So it is used only where it is needed.
+int binding_for_libssl(void* loaded_libcrypto) {
+  constexpr const char* kInEveryVersion = "CRYPTO_malloc";
+  const void* first = ::dlsym(RTLD_DEFAULT, kInEveryVersion);
+  const bool is_foreign = first != nullptr && (loaded_libcrypto == nullptr ||
+                                               first != ::dlsym(loaded_libcrypto, kInEveryVersion));
+  const bool is_sanitized = ::dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr;
+  return is_foreign && !is_sanitized ? kDeepBinding : 0;
 }
 
 Status find_functions(void* library) {
@@ -58,8 +75,10 @@ Status check_built_in() { return {}; }
 
 Status load_openssl() {
   if (openssl.context != nullptr) return {};
-  const bool is_programs_too = ::dlopen(kLibcrypto, RTLD_LAZY | RTLD_NOLOAD) != nullptr;
-  void* library = ::dlopen(kLibssl, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* libcrypto = ::dlopen(kLibcrypto, RTLD_LAZY | RTLD_NOLOAD);
+  const bool is_programs_too = libcrypto != nullptr;
+  void* library =
+      ::dlopen(kLibssl, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE | binding_for_libssl(libcrypto));
   if (library == nullptr) {
     return {ENOTSUP, concat("TLS needs OpenSSL, which cannot be loaded: ", ::dlerror())};
   }

@@ -40,7 +40,8 @@
   X(SSL_shutdown) X(SSL_write) X(TLS_method) X(OPENSSL_sk_num) X(OPENSSL_sk_value)                 \
   X(X509_NAME_print_ex) X(X509_STORE_add_cert) X(X509_STORE_set_flags)                             \
   X(X509_VERIFY_PARAM_set1_ip) X(X509_VERIFY_PARAM_set_time) X(X509_free) X(X509_get0_notAfter)    \
-  X(X509_get_subject_name) X(X509_new_ex) X(X509_verify_cert_error_string)
+  X(X509_get0_notBefore) X(X509_get_extension_flags) X(X509_get_subject_name) X(X509_new_ex)       \
+  X(X509_verify_cert_error_string)
 // clang-format on
 
 namespace librds::tls {

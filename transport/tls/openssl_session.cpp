@@ -70,7 +70,7 @@ const BIO_METHOD* OpensslSession::wire_method() {
   openssl.BIO_meth_set_read(method, [](BIO* bio, char* room, int size) {
     auto& session = *static_cast<OpensslSession*>(openssl.BIO_get_data(bio));
     const MutableBytes bytes = std::as_writable_bytes(std::span(room, size));
-    return session.note_transfer(bio, session.wire_->receive(bytes), BIO_FLAGS_READ);
+    return session.note_transfer(bio, session.receive(bytes), BIO_FLAGS_READ);
   });
   openssl.BIO_meth_set_write(method, [](BIO* bio, const char* start, int size) {
     auto& session = *static_cast<OpensslSession*>(openssl.BIO_get_data(bio));
@@ -84,6 +84,14 @@ const BIO_METHOD* OpensslSession::wire_method() {
 
 OpensslSession& OpensslSession::owner_of(const SSL* ssl) {
   return *static_cast<OpensslSession*>(openssl.BIO_get_data(openssl.SSL_get_rbio(ssl)));
+}
+
+std::int64_t OpensslSession::receive(MutableBytes room) {
+  if (is_established_) return wire_->receive(room);
+  if (!meter_.may_read()) return -EAGAIN;
+  const std::int64_t result = wire_->receive(room);
+  if (result <= 0 || meter_.admit(room.first(result))) return result;
+  return fail("the peer's TLS handshake is too large");
 }
 
 // OpenSSL is told to try again whatever has stopped the wire, because our caller deals with that.
@@ -200,6 +208,7 @@ std::int64_t OpensslSession::shake_hands(Wire& wire) {
   if (!hold) return fail(kOpensslHasEnded.text());
   const OwnErrors errors;
   begin_call(wire);
+  meter_.begin_step();
   if (openssl.SSL_do_handshake(ssl_.get()) != 1) return stop();
   if (!note_peer()) return fail("the TLS handshake ended without authenticating the peer");
   is_established_ = true;

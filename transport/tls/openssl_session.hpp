@@ -6,6 +6,7 @@
 #pragma once
 
 #include "transport/tls/credentials.hpp"
+#include "transport/tls/handshake_meter.hpp"
 
 namespace librds::tls {
 
@@ -33,6 +34,7 @@ class OpensslSession final : public Session {
 
   static const BIO_METHOD* wire_method();
   static OpensslSession& owner_of(const SSL* ssl);
+  std::int64_t receive(MutableBytes room);
   int note_transfer(BIO* bio, std::int64_t result, int direction);
 
   bool set_up(Date now);
@@ -50,6 +52,7 @@ class OpensslSession final : public Session {
   Ssl ssl_;
   Wire* wire_ = nullptr;                     // During a call
   std::optional<std::int64_t> wire_result_;  // If the wire has stopped that call
+  HandshakeMeter meter_;
   const Ends ends_;
   const bool uses_shared_key_;
   bool is_established_ = false;

@@ -37,6 +37,9 @@ Text explain_with_certificates(const Evidence& evidence, int reason) {
                     "), or is not valid yet");
     case alert(SSL_AD_UNSUPPORTED_CERTIFICATE):
       return concat("the peer refuses our certificate: it has to allow serverAuth and clientAuth");
+    case alert(SSL_AD_CERTIFICATE_REQUIRED):
+      return concat("the peer takes no signature that the key in RDS_TLS_KEY_FILE can make; use ",
+                    "P-256, P-384, Ed25519 or RSA");
     case alert(SSL_AD_UNKNOWN_CA):
     case alert(SSL_AD_DECRYPT_ERROR):
       return concat("the peer does not trust our certificate's authority (its RDS_TLS_CA_FILE), ",

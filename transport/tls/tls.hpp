@@ -56,7 +56,8 @@ class Session : Pinned {
 
   virtual ~Session() = default;
 
-  // Succeeds once the peer is authenticated. The calls below are for after that.
+  // Succeeds once the peer is authenticated. The calls below are for after that. One call does a
+  // bounded amount of work, so it may give -EAGAIN while the wire has more.
   virtual std::int64_t shake_hands(Wire& wire) = 0;
   // Gives the count of bytes, which are from one record. It takes no more than that from the wire.
   virtual std::int64_t read(Wire& wire, MutableBytes room) = 0;
@@ -100,6 +101,10 @@ class Keyring : Pinned {
 // Loads OpenSSL. The settings have passed check_tls_settings, and the log outlives the keyring.
 Result<std::unique_ptr<Keyring>> open_keyring(const Settings& settings, Log& log,
                                               Clocks clocks = Clocks::of_system());
+
+// A relative path starts from the directory in which check_tls_settings first met the settings, in
+// this process or in one that it was forked from.
+std::string absolute_path(const std::string& path);
 
 // Fails in a build without OpenSSL.
 Status check_built_in();
