@@ -1,6 +1,7 @@
 #include "rds/base/terms.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 #include <span>
 #include <string>
@@ -40,6 +41,14 @@ bool exempts_no_more(const Terms& host, const Terms& demanded) {
                              });
 }
 
+// Another process may change them, so what is checked has to be a copy.
+Terms snapshot_of(const Terms& shared) {
+  Terms terms;
+  std::memcpy(&terms, &shared, sizeof terms);
+  asm volatile("" : : "r"(&terms) : "memory");
+  return terms;
+}
+
 }  // namespace
 
 Terms Terms::of(const Settings& settings) {
@@ -58,6 +67,54 @@ Terms::Lack Terms::lack(const Terms& demanded) const {
   const bool is_secure_enough =
       demanded.uses_tls == 0 || (uses_tls != 0 && exempts_no_more(*this, demanded));
   return is_secure_enough ? Lack::kNothing : Lack::kTls;
+}
+
+Status SharedTerms::offer(const Terms& own) {
+  host_ = own;
+  // This orders the store before the loads below. Its partner is the same step in `demand`.
+  demands_taken_ += 0;
+  for (const Demand& demand : demands_) {
+    if (demand.is_written == 0) continue;
+    if (const Terms::Lack lack = own.lack(snapshot_of(demand.terms));
+        lack != Terms::Lack::kNothing) {
+      return {EPERM, concat("the new host lacks the ", name_of(lack),
+                            " that a holder of the socket has asked for")};
+    }
+  }
+  return {};
+}
+
+Status SharedTerms::demand(const Terms& own) {
+  // A process that is refused must leave no demand, which would bind the other holders' next host.
+  if (Status met = check_host(own); !met.ok()) return met;
+  if (!add_demand(own)) {
+    return {EPERM, "the socket's holders have too many different RDS_TLS_EXEMPT lists"};
+  }
+  demands_taken_ += 0;
+  return check_host(own);
+}
+
+Status SharedTerms::check_host(const Terms& demanded) const {
+  const Terms::Lack lack = snapshot_of(host_).lack(demanded);
+  if (lack == Terms::Lack::kNothing) return {};
+  return {EPERM, concat(name_of(lack), " would be ignored: the socket's host gives less; give ",
+                        "both processes the same ", name_of(lack))};
+}
+
+bool SharedTerms::add_demand(const Terms& own) {
+  const auto is_implied_by = [&](const Terms& other) {
+    return other.lack(own) == Terms::Lack::kNothing;
+  };
+  if (is_implied_by({}) || std::ranges::any_of(demands_, [&](const Demand& demand) {
+        return demand.is_written != 0 && is_implied_by(snapshot_of(demand.terms));
+      })) {
+    return true;
+  }
+  const std::uint32_t index = demands_taken_++;
+  if (index >= demands_.size()) return false;
+  demands_[index].terms = own;
+  demands_[index].is_written = 1;
+  return true;
 }
 
 const char* name_of(Terms::Lack lack) {

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "rds/base/settings.hpp"
+#include "rds/base/status.hpp"
 
 namespace librds {
 
@@ -25,6 +27,33 @@ struct Terms {
   // Longer lists of exempt ranges can only be compared by their digests.
   std::uint32_t exempt_count = 0;
   std::array<AddressRange, 8> exempt{};
+};
+
+// The terms of one socket's host and of all its holders, in memory that they share. A holder's
+// messages leave through whichever host serves the socket, even one that another holder has brought
+// it to, so it is not enough that each process checks its own requests.
+//
+// Each side stores its own terms and then reads the other's. So if a new host and a new holder come
+// at once, at least one of them sees the other. New memory is all zero.
+class SharedTerms {
+ public:
+  // For a host, before it takes any message. EPERM if it lacks what a holder has ever demanded.
+  Status offer(const Terms& own);
+  // For a holder, before it sends. EPERM if the socket's latest host lacks these terms.
+  Status demand(const Terms& own);
+
+ private:
+  struct Demand {
+    std::atomic<std::uint32_t> is_written;
+    Terms terms;
+  };
+
+  Status check_host(const Terms& demanded) const;
+  bool add_demand(const Terms& own);
+
+  Terms host_;
+  std::atomic<std::uint32_t> demands_taken_;
+  std::array<Demand, 8> demands_;
 };
 
 // "RDS_ALLOW" or "RDS_TLS_*".

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "rds/base/allocation.hpp"
+#include "rds/client/client.hpp"
 
 namespace librds::attach {
 
@@ -17,6 +18,8 @@ Result<std::unique_ptr<MailboxPort>> open_port(OpenSocket& socket, Holding& hold
   return or_no_memory([&]() -> Result<std::unique_ptr<MailboxPort>> {
     const Result<std::shared_ptr<Mailbox>> mailbox = Mailbox::open(holding.socket.mailbox);
     if (!mailbox.ok()) return mailbox.status();
+    const Terms& own = socket.client().lane().context().terms();
+    if (Status met = (*mailbox)->page().terms.demand(own); !met.ok()) return met;
     auto port = std::make_unique<MailboxPort>(socket, holding.link, *mailbox, holding.socket.local,
                                               holding.socket.transport);
     socket.descriptor().use_state(descriptor_state_in(*mailbox));

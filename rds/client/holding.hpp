@@ -22,6 +22,7 @@ struct Holding {
 };
 
 Holding holding_from(Answer& answer, std::shared_ptr<HostLink> link, std::uint64_t hosts_lost);
+// EPERM if the socket's host lacks this process's terms.
 Result<std::unique_ptr<MailboxPort>> open_port(OpenSocket& socket, Holding& holding);
 // The socket has to have its binding and its name by now, because this may make a channel for it.
 void join(MailboxPort& port, const Holding& holding);

@@ -5,6 +5,11 @@
 namespace librds::attach {
 
 Status Channel::fill() {
+  if (Status met = page_.terms.offer(context_.terms()); !met.ok()) return met;
+  // A holder in another process makes its own demand.
+  if (holder_) {
+    if (Status met = page_.terms.demand(context_.terms()); !met.ok()) return met;
+  }
   OutboxWriter writer(*mailbox_);
   Status filled;
   const auto add = [&](const Outgoing& outgoing) -> Place {

@@ -111,6 +111,7 @@ Result<Channel*> Host::restore(const Request& request, Channel::Parts parts, boo
   if (!is_unix_packet_socket(parts.hidden_descriptor()) || local.port <= wire::kProbePort) {
     return bad_request();
   }
+  if (Status met = parts.mailbox->page().terms.offer(context_.terms()); !met.ok()) return met;
   return channels_.restore(tenure, record, wanted_transport(request), std::move(parts));
 }
 

@@ -17,6 +17,7 @@
 #include <array>
 #include <atomic>
 
+#include "rds/base/terms.hpp"
 #include "rds/core/port.hpp"
 #include "rds/mailbox/descriptor.hpp"
 
@@ -155,6 +156,9 @@ struct MailboxPage {
   alignas(64) pthread_mutex_t mutex;
   // The token of the mutex's holder, or 0. Relaxed: the host reads it after that process has died.
   Shared<std::uint64_t> token_in_call;
+
+  // Both sides use it without the mutex, and only as they take the socket up.
+  alignas(64) SharedTerms terms;
 
   Readiness readiness() const {
     const std::uint64_t sent = holders.sent;

@@ -6,7 +6,7 @@ endif()
 # They join the TCP tests' programs, whose fixtures they use.
 target_sources(tcp_unit_test PRIVATE intruders_test.cpp limits_test.cpp links_test.cpp
                                      settings_test.cpp)
-target_sources(tcp_system_test PRIVATE program_system_test.cpp)
+target_sources(tcp_system_test PRIVATE holders_system_test.cpp program_system_test.cpp)
 target_link_libraries(tcp_system_test PRIVATE ${CMAKE_DL_LIBS})
 if(RDS_BUILD_APPS)
   rds_add_shell_tests()
