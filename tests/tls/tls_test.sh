@@ -46,7 +46,8 @@ has_knocks() { rds-info --counters >counters && grep -Eq "tcp_knock_received +$1
 
 test_s_client_with_a_shared_key() {
   make_key key
-  host "$A" RDS_TLS_PSK_FILE=key RDS_HANDSHAKE_TIMEOUT_MS=90000
+  # The system's openssl.cnf may rule out finite-field groups by itself.
+  host "$A" RDS_TLS_PSK_FILE=key RDS_HANDSHAKE_TIMEOUT_MS=90000 OPENSSL_CONF=/dev/null
   expect_status 1 s_client
   expect_status 1 s_client -psk "$(openssl rand -hex 32)"
   expect_status 1 s_client -psk "$(<key)" -tls1_2
