@@ -23,11 +23,17 @@ measure() {
   is_wanted "$1/$2" || return 0
   local program=$bin/rds-bench serving
   case $3 in
-    zeromq* | ucx) program+=-${3%-curve} ;;
+    zeromq* | ucx*) program+=-${3%%-*} ;;
     openssl-spinning | rds-stalled) program+=-openssl ;;
   esac
+  [[ ${launcher[0]-} != */rds-run ]] || program+=-kernel
   local command=("${launcher[@]}" timeout 120 "$program" --warm-up "$warm_up" --time "$seconds" "${@:5}" "$3" "$4")
   rm -f "$scratch/ready"
+  if [[ $4 == bursts ]]; then
+    printf '{"round":%d,"work":"%s","system":"%s","client":%s}\n' "$round" "$1" "$2" \
+      "$("${command[@]}" "$client" "$server" "$scratch/ready")"
+    return
+  fi
   "${command[@]}" --server "${server_options[@]}" "$server" "$client" "$scratch/ready" >"$scratch/server" &
   serving=$!
   "${command[@]}" "${client_options[@]}" "$client" "$server" "$scratch/ready" >"$scratch/client"
@@ -52,21 +58,67 @@ measure_all() {
   for peer in zeromq ucx tcp-spinning tcp-blocking; do measure "$1" "$peer" "$peer" "${@:2}"; done
 }
 
+# One rdsd hosts each address, and both ends may have the same.
 measure_attached() {
   is_wanted "$1/librds-attached" || return 0
-  local daemons=()
-  "$bin/rdsd" "$client" 2>"$scratch/client.log" &
-  daemons+=($!)
-  "$bin/rdsd" "$server" 2>"$scratch/server.log" &
-  daemons+=($!)
+  local daemons=() address
+  for address in $(printf '%s\n' "$client" "$server" | uniq); do
+    "$bin/rdsd" "$address" 2>"$scratch/$address.log" &
+    daemons+=($!)
+  done
   for _ in {1..200}; do
-    (($(grep -c "@librds/.*/node/$network\.0\.[12]$" /proc/net/unix) < 2)) || break
+    (($(grep -c "@librds/.*/node/$network\.0\.[12]$" /proc/net/unix) < ${#daemons[@]})) || break
     sleep 0.05
   done
-  local launcher=(env RDS_HOST=never) client_options=(--helper "${daemons[0]}") server_options=(--helper "${daemons[1]}")
+  local launcher=(env RDS_HOST=never) client_options=(--helper "${daemons[0]}") server_options=(--helper "${daemons[1]-0}")
   measure "$1" librds-attached rds "${@:2}"
   kill "${daemons[@]}"
   wait "${daemons[@]}"
+}
+
+measure_on_one_address() {
+  local server=$client
+  measure_attached "$@"
+  measure "$1" ucx-shared-memory ucx-shared-memory "${@:2}"
+}
+
+measure_under_rds_run() {
+  local launcher=("$bin/rds-run")
+  measure "$1" librds-rds-run "$2" round-trip
+}
+
+measure_event_loops() {
+  measure loop-round-trip-64 librds rds-epoll round-trip
+  measure loop-round-trip-64 librds-own-loop rds-own-loop round-trip
+  measure_under_rds_run loop-round-trip-64 rds-epoll
+  measure loop-round-trip-64 tcp-epoll tcp-epoll round-trip
+}
+
+measure_threads() {
+  local count
+  for count in 1 2 64; do
+    server=$client measure threads-rate-1k "librds-threads-$count" rds bursts --size 1k --threads "$count"
+  done
+  for count in 1 2; do
+    measure threads-tcp-rate-1k "librds-threads-$count" rds bursts --size 1k --threads "$count"
+  done
+  for count in 1 64; do
+    measure shared-round-trip-64 "librds-threads-$count" rds shared-round-trip --threads "$count"
+  done
+}
+
+measure_beside_busy_processes() {
+  is_wanted busy-round-trip-64/librds || return 0
+  local busy=() launcher=()
+  for _ in $(seq "$(nproc)"); do
+    timeout 250 sha256sum /dev/zero &
+    busy+=($!)
+  done
+  measure busy-round-trip-64 librds rds round-trip
+  launcher=(env RDS_SPIN_US=0)
+  measure busy-round-trip-64 librds-no-spin rds round-trip
+  kill "${busy[@]}"
+  wait "${busy[@]}" || true
 }
 
 measure_on_one_core() {
@@ -104,6 +156,15 @@ for ((round = 1; round <= rounds; round++)); do
   with_baseline measure_attached rate-64 rate
   measure_all rate-8k rate --size 8k
   measure_all rate-1m rate --size 1m
+  measure_attached rate-1m rate --size 1m
+  measure rate-8k librds-default-buffers rds rate --size 8k --default-buffers
+  measure_under_rds_run round-trip-64 rds
+  measure_event_loops
+  measure_on_one_address local-round-trip-64 round-trip
+  measure_on_one_address local-rate-64 rate
+  measure_on_one_address local-rate-1m rate --size 1m
+  measure_threads
+  measure_beside_busy_processes
   if has_tls; then measure_tls; fi
   with_baseline measure idle librds-100-peers rds idle --peers 100
 done

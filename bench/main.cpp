@@ -44,20 +44,23 @@ int run(tools::Arguments arguments) {
   std::string ready_file;
   std::uint16_t port = 4000;
   unsigned peers = 1;
+  bool keeps_default_buffers = false;
   Plan plan;
   tools::CommandLine line("rds-bench", "One end of one measurement of scripts/bench.",
                           "  rds-bench --server rds rate 127.0.0.2 127.0.0.1 /tmp/ready &\n"
                           "  rds-bench rds rate 127.0.0.1 127.0.0.2 /tmp/ready");
   line.text({"system", "SYSTEM", "rds, tcp-spinning, or another that bench/here.sh names"},
             system_name);
-  line.text({"work", "WORK", "round-trip, rate or idle"}, work);
+  line.text({"work", "WORK", "round-trip, shared-round-trip, rate, bursts or idle"}, work);
   line.text({"local", "ADDRESS", "This end"}, local);
   line.text({"peer", "ADDRESS", "The other end"}, peer);
   line.text({"ready", "FILE", "The server creates it, and the client waits for it"}, ready_file);
   line.flag("--server", "Echo or receive", plan.is_server);
-  line.number({"--port", "PORT", "At both ends"}, port, {2, 65535});
+  line.number({"--port", "PORT", "The client's; the server has the next"}, port, {2, 60'000});
   line.number({"--size", "BYTES", "Of each message"}, plan.size, {kSmallestMessage, 1 << 20});
   line.number({"--batch", "COUNT", "Messages for each call of the rate"}, plan.batch, {1, 1024});
+  line.number({"--threads", "COUNT", "For bursts and shared-round-trip"}, plan.threads, {1, 1024});
+  line.flag("--default-buffers", "Leave the sizes of RDS's buffers alone", keeps_default_buffers);
   line.number({"--peers", "COUNT", "The server's address and those that follow it"}, peers,
               {1, 10'000});
   line.number({"--helper", "PID", "A process whose CPU time counts too"}, plan.helper);
@@ -66,14 +69,24 @@ int run(tools::Arguments arguments) {
   if (!line.parse(arguments)) return 0;
 
   const std::map<std::string, tools::Json (*)(System&, const Plan&)> workloads{
-      {"round-trip", run_round_trips}, {"rate", run_one_way}, {"idle", run_idle}};
-  if (!workloads.contains(work)) throw tools::UsageError("there is no work '" + work + "'");
+      {"round-trip", run_round_trips},
+      {"shared-round-trip", run_shared_round_trips},
+      {"rate", run_one_way},
+      {"idle", run_idle}};
+  if (!workloads.contains(work) && work != "bursts")
+    throw tools::UsageError("there is no work '" + work + "'");
   if (!systems().contains(system_name))
     throw tools::UsageError("this build has no system '" + system_name + "'");
 
-  const Setup setup{plan.is_server, tools::Endpoint::resolve(local).with_port(port),
-                    tools::Endpoint::resolve(peer).with_port(port), plan.size,
-                    plan.is_server ? "" : await_server(ready_file)};
+  Setup setup{plan.is_server,
+              tools::Endpoint::resolve(local).with_port(port + (plan.is_server ? 1 : 0)),
+              tools::Endpoint::resolve(peer).with_port(port + (plan.is_server ? 0 : 1)), plan.size,
+              keeps_default_buffers};
+  if (work == "bursts") {
+    std::cout << run_bursts(systems().at(system_name), setup, plan).to_string() << std::endl;
+    return 0;
+  }
+  if (!plan.is_server) setup.server_greeting = await_server(ready_file);
   const std::unique_ptr<System> system = systems().at(system_name)(setup);
   const std::int64_t resident_before = resident_bytes();
   if (peers > 1) system->add_peers(peers - 1);

@@ -1,34 +1,45 @@
-// RDS with blocking calls: librds, or the kernel's in the build that links rds_kernel.
+// RDS: librds, or the kernel's in the build that links rds_kernel.
 #include <fcntl.h>
 
+#include <optional>
 #include <vector>
 
 #include "apps/common/failure.hpp"
 #include "apps/common/rds_socket.hpp"
+#include "bench/event_loop.hpp"
 #include "bench/system.hpp"
 
 namespace librds::bench {
 namespace {
 
+enum class Waiting : std::uint8_t { kInReceive, kInRdsEpollWait, kOnLoopDescriptor };
+
 class RdsSystem final : public System {
  public:
-  explicit RdsSystem(const Setup& setup) : setup_(setup), socket_(setup.local, 0) {
-    if (!socket_.set_option(SOL_SOCKET, SO_SNDBUF, kBufferBytes) ||
-        !socket_.set_option(SOL_SOCKET, SO_RCVBUF, kBufferBytes) ||
-        rds_fcntl(socket_.fd(), F_SETFL, 0) != 0) {
+  RdsSystem(const Setup& setup, Waiting waiting) : setup_(setup), socket_(setup.local, 0) {
+    const bool has_buffers =
+        setup.keeps_default_buffers || (socket_.set_option(SOL_SOCKET, SO_SNDBUF, kBufferBytes) &&
+                                        socket_.set_option(SOL_SOCKET, SO_RCVBUF, kBufferBytes));
+    if (!has_buffers || rds_fcntl(socket_.fd(), F_SETFL, 0) != 0) {
       tools::fail_rds_call("cannot set up the socket");
     }
+    if (waiting == Waiting::kInRdsEpollWait) loop_.emplace(socket_.fd(), rds_epoll_wait);
+    if (waiting == Waiting::kOnLoopDescriptor) loop_.emplace(open_loop_descriptor(), ::epoll_wait);
   }
 
   void send(Bytes message) override { send_to(setup_.peer, message); }
 
   std::size_t receive(MutableBytes into) override {
-    sockaddr_in6 from{};
-    socklen_t length = sizeof from;
-    const ssize_t size = rds_recvfrom(socket_.fd(), into.data(), into.size(), MSG_TRUNC,
-                                      reinterpret_cast<sockaddr*>(&from), &length);
-    if (size < 0) tools::fail_rds_call("cannot receive");
-    return size;
+    for (;;) {
+      if (loop_) loop_->wait_until_readable();
+      sockaddr_in6 from{};
+      socklen_t length = sizeof from;
+      const ssize_t size = rds_recvfrom(socket_.fd(), into.data(), into.size(),
+                                        loop_ ? MSG_TRUNC | MSG_DONTWAIT : MSG_TRUNC,
+                                        reinterpret_cast<sockaddr*>(&from), &length);
+      if (size >= 0) return size;
+      if (!loop_ || errno != EAGAIN) tools::fail_rds_call("cannot receive");
+    }
   }
 
   void send_batch(Bytes messages, std::size_t size) override {
@@ -65,6 +76,16 @@ class RdsSystem final : public System {
   }
 
  private:
+  int open_loop_descriptor() {
+    int descriptor = -1;
+    socklen_t length = sizeof descriptor;
+    if (rds_getsockopt(socket_.fd(), SOL_RDS, RDS_LOOP_DESCRIPTOR, &descriptor, &length) != 0) {
+      tools::fail_rds_call("cannot get the loop's descriptor");
+    }
+    loop_descriptor_ = tools::Descriptor(descriptor);
+    return descriptor;
+  }
+
   void send_to(const tools::Endpoint& to, Bytes message) const {
     if (rds_sendto(socket_.fd(), message.data(), message.size(), 0, to.data(), to.size()) < 0) {
       tools::fail_rds_call("cannot send");
@@ -86,12 +107,16 @@ class RdsSystem final : public System {
 
   Setup setup_;
   tools::RdsSocket socket_;
+  tools::Descriptor loop_descriptor_{-1};
+  std::optional<EventLoop> loop_;
   std::vector<tools::RdsSocket> hosted_;
   std::vector<iovec> pieces_;
   std::vector<mmsghdr> headers_;
 };
 
-const bool kHasRds = add_system<RdsSystem>("rds");
+const bool kHasRds = add_system<RdsSystem>("rds", Waiting::kInReceive) &&
+                     add_system<RdsSystem>("rds-epoll", Waiting::kInRdsEpollWait) &&
+                     add_system<RdsSystem>("rds-own-loop", Waiting::kOnLoopDescriptor);
 
 }  // namespace
 }  // namespace librds::bench

@@ -24,6 +24,7 @@ struct Setup {
   tools::Endpoint local;
   tools::Endpoint peer;
   std::size_t size = 0;
+  bool keeps_default_buffers = false;
   std::string server_greeting;  // For the client: what the server's `greeting` returned.
 };
 

@@ -2,18 +2,22 @@
 #include <netinet/tcp.h>
 
 #include <cerrno>
+#include <optional>
 
 #include "apps/common/descriptor.hpp"
 #include "apps/common/failure.hpp"
+#include "bench/event_loop.hpp"
 #include "bench/system.hpp"
 
 namespace librds::bench {
 namespace {
 
+enum class Pause : std::uint8_t { kNone, kInReceive, kInEpollWait };
+
 class TcpSystem final : public System {
  public:
-  TcpSystem(const Setup& setup, int receive_flags)
-      : socket_(::socket(setup.local.family(), SOCK_STREAM, 0)), receive_flags_(receive_flags) {
+  TcpSystem(const Setup& setup, Pause pause)
+      : socket_(::socket(setup.local.family(), SOCK_STREAM, 0)), pause_(pause) {
     // An accepted socket inherits both.
     const int on = 1;
     ::setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -39,8 +43,11 @@ class TcpSystem final : public System {
   }
 
   std::size_t receive(MutableBytes into) override {
+    if (pause_ == Pause::kInEpollWait && !loop_) loop_.emplace(socket_.get(), ::epoll_wait);
+    const int flags = pause_ == Pause::kInReceive ? 0 : MSG_DONTWAIT;
     for (MutableBytes rest = into; !rest.empty();) {
-      const ssize_t size = ::recv(socket_.get(), rest.data(), rest.size(), receive_flags_);
+      if (loop_) loop_->wait_until_readable();
+      const ssize_t size = ::recv(socket_.get(), rest.data(), rest.size(), flags);
       if (size == 0) throw tools::Failure("the peer closed the stream");
       if (size < 0 && errno != EAGAIN) tools::fail_system_call("cannot receive");
       if (size > 0) rest = rest.subspan(size);
@@ -50,11 +57,13 @@ class TcpSystem final : public System {
 
  private:
   tools::Descriptor socket_;
-  int receive_flags_;
+  Pause pause_;
+  std::optional<EventLoop> loop_;
 };
 
-const bool kHasTcp = add_system<TcpSystem>("tcp-spinning", int{MSG_DONTWAIT}) &&
-                     add_system<TcpSystem>("tcp-blocking", 0);
+const bool kHasTcp = add_system<TcpSystem>("tcp-spinning", Pause::kNone) &&
+                     add_system<TcpSystem>("tcp-blocking", Pause::kInReceive) &&
+                     add_system<TcpSystem>("tcp-epoll", Pause::kInEpollWait);
 
 }  // namespace
 }  // namespace librds::bench

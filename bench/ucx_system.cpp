@@ -1,4 +1,4 @@
-// UCX's tagged messages over its TCP transport, spinning on progress as ucx_perftest does.
+// UCX's tagged messages over TCP or shared memory, spinning on progress as ucx_perftest does.
 #include <ucp/api/ucp.h>
 
 #include <vector>
@@ -19,12 +19,12 @@ void check_ucx(ucs_status_t status, const char* action) {
 
 class UcxSystem final : public System {
  public:
-  explicit UcxSystem(const Setup& setup) {
+  UcxSystem(const Setup& setup, const char* transports) {
     ucp_config_t* raw_config = nullptr;
     check_ucx(ucp_config_read(nullptr, nullptr, &raw_config), "cannot read UCX's settings");
     const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config(raw_config,
                                                                         ucp_config_release);
-    check_ucx(ucp_config_modify(config.get(), "TLS", "tcp"), "cannot choose TCP");
+    check_ucx(ucp_config_modify(config.get(), "TLS", transports), "cannot choose the transport");
     check_ucx(ucp_config_modify(config.get(), "NET_DEVICES", "lo"), "cannot choose the interface");
 
     const ucp_params_t features{.field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -109,7 +109,8 @@ class UcxSystem final : public System {
   ucp_ep_h endpoint_ = nullptr;  // The worker's.
 };
 
-const bool kHasUcx = add_system<UcxSystem>("ucx");
+const bool kHasUcx =
+    add_system<UcxSystem>("ucx", "tcp") && add_system<UcxSystem>("ucx-shared-memory", "sm");
 
 }  // namespace
 }  // namespace librds::bench

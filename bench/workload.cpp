@@ -1,9 +1,12 @@
 #include "bench/workload.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <future>
+#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -44,6 +47,12 @@ class Messages {
         0) {
       throw tools::Failure("a message is corrupt");
     }
+    return static_cast<Phase>(mark & 3);
+  }
+
+  Phase phase_of_first() const {
+    std::uint64_t mark = 0;
+    std::memcpy(&mark, bytes_.data(), sizeof mark);
     return static_cast<Phase>(mark & 3);
   }
 
@@ -195,7 +204,96 @@ tools::Json drain(System& system, const Plan& plan) {
   return meter.finish();
 }
 
+// Runs `step` over and over on each of the plan's threads, until it returns false there.
+void repeat_on_threads(const Plan& plan, const std::function<bool(unsigned)>& step) {
+  std::vector<std::future<void>> threads;
+  threads.reserve(plan.threads);
+  for (unsigned index = 0; index < plan.threads; ++index) {
+    threads.push_back(std::async(std::launch::async, [&, index] {
+      while (step(index)) {
+      }
+    }));
+  }
+  for (std::future<void>& thread : threads) thread.get();
+}
+
+// The client checks the answers, so these threads need not.
+tools::Json echo_on_threads(System& system, const Plan& plan) {
+  Meter meter(plan);
+  std::mutex meter_mutex;
+  std::vector<Messages> buffers(plan.threads, Messages(plan.size, 1));
+  repeat_on_threads(plan, [&](unsigned index) {
+    Messages& message = buffers[index];
+    system.receive(message.bytes());
+    system.send(message.bytes());
+    const std::lock_guard lock(meter_mutex);
+    meter.count(message.phase_of_first());
+    return message.phase_of_first() != Phase::kLast;
+  });
+  return meter.finish();
+}
+
+// One thread's two systems, and the messages between them.
+struct Pair {
+  static constexpr int kBurst = 32;
+
+  void move_burst() {
+    for (int i = 0; i < kBurst; ++i) {
+      out.stamp(0, Phase::kMeasured);
+      sender->send(out.bytes());
+    }
+    for (int i = 0; i < kBurst; ++i) in.receive_one(*receiver);
+  }
+
+  std::unique_ptr<System> sender;
+  std::unique_ptr<System> receiver;
+  Messages out;
+  Messages in;
+};
+
 }  // namespace
+
+tools::Json run_shared_round_trips(System& system, const Plan& plan) {
+  meet(system, plan);
+  if (plan.is_server) return echo_on_threads(system, plan);
+  tools::Json figures = ping(system, plan);
+  Messages farewell(plan.size, 1);
+  for (unsigned ended = 1; ended < plan.threads; ++ended) {
+    farewell.stamp(0, Phase::kLast);
+    system.send(farewell.bytes());
+    system.receive(farewell.bytes());
+  }
+  return figures;
+}
+
+tools::Json run_bursts(const Factory& factory, const Setup& setup, const Plan& plan) {
+  std::vector<Pair> pairs;
+  pairs.reserve(plan.threads);
+  for (unsigned index = 0; index < plan.threads; ++index) {
+    Setup there = setup;
+    there.local = setup.local.with_port(setup.local.port() + 2 * index);
+    there.peer = setup.peer.with_port(setup.local.port() + 2 * index + 1);
+    Setup back = there;
+    std::swap(back.local, back.peer);
+    pairs.push_back({factory(there), factory(back), {plan.size, 1}, {plan.size, 1}});
+  }
+  std::atomic<std::uint64_t> bursts = 0;
+  const auto run_for = [&](tools::Duration time) {
+    const Clock::time_point end = Clock::now() + time;
+    repeat_on_threads(plan, [&](unsigned index) {
+      pairs[index].move_burst();
+      ++bursts;
+      return Clock::now() < end;
+    });
+  };
+  run_for(plan.warm_up);
+  bursts = 0;
+  Meter meter(plan);
+  meter.count(Phase::kMeasured);
+  run_for(plan.length);
+  meter.count(Phase::kMeasured, bursts * Pair::kBurst);
+  return meter.finish();
+}
 
 tools::Json run_round_trips(System& system, const Plan& plan) {
   meet(system, plan);

@@ -6,6 +6,7 @@
 #include <rds/testing.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -93,6 +94,10 @@ int rds_fcntl(int fd, int command, ...) {
   void* argument = va_arg(arguments, void*);
   va_end(arguments);
   return noted(fcntl(fd, command, argument));
+}
+
+int rds_epoll_wait(int epoll_fd, struct epoll_event* events, int count, int timeout_ms) {
+  return noted(epoll_wait(epoll_fd, events, count, timeout_ms));
 }
 
 int rds_poll(struct pollfd* fds, nfds_t count, int timeout_ms) {
