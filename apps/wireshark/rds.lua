@@ -30,6 +30,7 @@ end
 local EXTENSION_NAMES = {
   "Version", "RDMA", "RDMA destination", "RDMA bytes", "Paths", "Generation", "Capabilities",
   "Source port index", "Payload checksum", [0x80] = "librds greeting", [0x81] = "librds origin",
+  [0x82] = "librds written range",
 }
 
 -- The control frames between librds peers, by type.
@@ -72,6 +73,8 @@ local field = declare(rds, "rds.", {
   { "ext.dest_key", "uint32", "Key", base.HEX },
   { "ext.dest_offset", "uint32", "Offset" },
   { "ext.rdma_bytes", "uint32", "Bytes" },
+  { "ext.written_address", "uint32", "Low half of the address written to", base.HEX },
+  { "ext.written_size", "uint32", "Bytes written" },
   { "ext.rdma_direction", "uint8", "Direction", base.DEC, { "Write", "Read" } },
   { "ext.paths", "uint16", "Paths" },
   { "ext.generation", "uint32", "Generation", base.HEX },
@@ -129,6 +132,7 @@ local EXTENSIONS = {
     { "greeting.heartbeats", 0, 4 }, { "greeting.packing", 0, 4 },
     { "greeting.control_frames", 0, 4 }, { "greeting.incarnation", 4, 8 } },
   [0x81] = { 2, { "greeting.origin", 0, 2 } },
+  [0x82] = { 8, { "ext.written_address", 0, 4 }, { "ext.written_size", 4, 4 } },
 }
 
 -- Frames, on either transport --------------------------------------------------------------------
