@@ -1,6 +1,8 @@
 // rds_version, rds_set_setting and rds_set_log_callback.
 #include "rds/api/configuration.hpp"
 
+#include <unistd.h>
+
 #include <map>
 
 #include "rds/api/c_boundary.hpp"
@@ -57,9 +59,32 @@ Status set_setting_from_code(const char* name, const char* value) {
   return {};
 }
 
+// The settings that were last read, and by whom. It lasts through a fork, and is never destroyed.
+struct EarlierSettings {
+  Settings settings;
+  pid_t reader = 0;
+};
+constinit EarlierSettings* earlier_settings = nullptr;
+
+// A forked child that clears its environment must not host addresses in plain.
+void inherit_tls(Settings& own) {
+  if (earlier_settings == nullptr) earlier_settings = new EarlierSettings;
+  const Settings& parents = earlier_settings->settings;
+  if (own.uses_tls() || !parents.uses_tls() || earlier_settings->reader == ::getpid()) {
+    *earlier_settings = {own, ::getpid()};
+    return;
+  }
+  for (const auto file : {&Settings::tls_psk_file, &Settings::tls_cert_file,
+                          &Settings::tls_key_file, &Settings::tls_ca_file}) {
+    if ((own.*file).empty()) own.*file = parents.*file;
+  }
+  if (own.tls_exempt.empty()) own.tls_exempt = parents.tls_exempt;
+}
+
 Result<Settings> read_and_check(Environment environment) {
   Result<Settings> settings = read_settings(environment);
   if (!settings.ok()) return settings;
+  inherit_tls(*settings);
   if (Status checked = check_tls_settings(*settings, environment); !checked.ok()) return checked;
   return settings;
 }

@@ -105,6 +105,20 @@ TEST_P(TlsHolders, AChildNeedsTheKeyOnlyToHost) {
   });
 }
 
+TEST_P(TlsHolders, AChildThatDropsTheSettingStillHostsWithTls) {
+  set("RDS_TLS_PSK_FILE", key_);
+  run_alone([&] {
+    RdsSocket receiver(host(2));
+    run_forked([&] {
+      ::unsetenv("RDS_TLS_PSK_FILE");
+      RdsSocket socket(host(1));
+      socket.send(host(2, 0), "");
+      EXPECT_EQ(socket.receive(), "");
+      EXPECT_STREQ(socket.link(host(2)).cipher, "TLS_AES_128_GCM_SHA256");
+    });
+  });
+}
+
 TEST_P(TlsHolders, ARelativePathOutlastsAChangeOfDirectoryAndAFork) {
   set("RDS_TLS_PSK_FILE", "key");
   run_alone([&] {

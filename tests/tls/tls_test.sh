@@ -111,6 +111,12 @@ test_a_programs_own_openssl_gets_none_of_our_calls() {
   expect_status 0 env RDS_TLS_PSK_FILE=key LD_PRELOAD="$PWD/own.so" rds-ping -c 1 -W 60 -I "$A" "$B"
 }
 
+test_rds_run_takes_a_relative_path() {
+  make_key key
+  host "$B" RDS_TLS_PSK_FILE=key
+  RDS_TLS_PSK_FILE=key expect_status 0 rds-run rds-ping -c 1 -W 60 -I "$A" "$B"
+}
+
 test_a_process_does_not_attach_to_a_host_that_gives_less() {
   make_key key
   host "$A"
