@@ -4,7 +4,7 @@ target_sources(rds_objects PRIVATE settings_check.cpp)
 if(RDS_WITH_TLS)
   find_package(OpenSSL 3.0 QUIET)
 endif()
-if(RDS_WITH_TLS AND OPENSSL_FOUND)
+if(RDS_WITH_TLS AND OPENSSL_FOUND AND OPENSSL_VERSION VERSION_LESS 4)
   target_sources(rds_objects PRIVATE credentials.cpp files.cpp handshake_meter.cpp keyring.cpp
                                      openssl.cpp openssl_session.cpp reasons.cpp)
   target_include_directories(rds_objects SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
