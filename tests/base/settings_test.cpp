@@ -51,6 +51,8 @@ const Fields kWords{
 const Fields kNumbers{
     {"RDS_LINGER_MS", number_in<&Settings::linger>},
     {"RDS_STARTUP_HOLD_MS", number_in<&Settings::startup_hold>},
+    {"RDS_PORT_HOLD_MS", number_in<&Settings::port_hold>},
+    {"RDS_MAX_SEND_BYTES", number_in<&Settings::max_send_bytes>},
     {"RDS_HOST_WAIT_MS", number_in<&Settings::host_wait>},
     {"RDS_WATCH_PARENT", number_in<&Settings::watch_parent>},
     {"RDS_SPIN_US", number_in<&Settings::spin>},
