@@ -93,9 +93,16 @@ Status connect_socket(Call& call, const sockaddr* name, socklen_t length) {
 
 void copy_name(const Endpoint& endpoint, void* name, socklen_t& length) {
   if (length >= sizeof(sockaddr_in) && endpoint.address.is_ipv4()) {
-    // The usual case, without the detour through a union in memory.
-    const sockaddr_in ipv4{AF_INET, htons(endpoint.port), endpoint.address.ipv4(), {}};
-    std::memcpy(name, &ipv4, length = sizeof ipv4);
+    // The usual case goes field by field, because copying a structure just written stalls.
+    auto* bytes = static_cast<std::byte*>(name);
+    const auto put = [&](std::size_t offset, auto value) {
+      std::memcpy(bytes + offset, &value, sizeof value);
+    };
+    put(offsetof(sockaddr_in, sin_family), sa_family_t{AF_INET});
+    put(offsetof(sockaddr_in, sin_port), htons(endpoint.port));
+    put(offsetof(sockaddr_in, sin_addr), endpoint.address.ipv4());
+    put(offsetof(sockaddr_in, sin_zero), std::uint64_t{0});
+    length = sizeof(sockaddr_in);
     return;
   }
   const SocketAddress whole = endpoint.to_sockaddr();

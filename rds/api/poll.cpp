@@ -28,7 +28,7 @@ short events_of(OpenSocket& socket, int fd, short wanted) {
   if (readiness.writable) events |= POLLOUT | POLLWRNORM;
   events &= wanted;
   if (is_lifted && events != 0) socket.congestion_hint.handle_reported(*port);
-  // Or a stale byte would end the sleep that follows.
+  // The descriptor is brought up to date, because a leftover byte would end the next sleep at once.
   socket.descriptor().update(fd, *port);
   return static_cast<short>(readiness.failed ? events | POLLERR | POLLHUP : events);
 }

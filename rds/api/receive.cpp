@@ -177,8 +177,9 @@ Result<ssize_t> take_or_wait(Call& call, msghdr& message, int flags, ControlWrit
     const std::uint32_t seen = call.changes();
     OpenSocket& socket = call.socket();
     if (Port* port = socket.port()) {
-      Result<ssize_t> taken = take_next(call, *port, message, flags, control, has_name);
-      if (taken.ok() || taken.status().code() != EAGAIN) return taken;
+      const Result<ssize_t> taken = take_next(call, *port, message, flags, control, has_name);
+      if (taken.ok()) return *taken;
+      if (taken.status().code() != EAGAIN) return taken.status();
       if (port->readiness().failed) return socket.absence();
     } else if (socket.options.local || socket.is_closed()) {
       return socket.absence();

@@ -91,7 +91,7 @@ bool uses_lane(const Call& call) {
 [[gnu::noinline]] Status attempt_exactly(OpenSocket& socket, const Outgoing& outgoing,
                                          auto attempt) {
   DescriptorState& state = *socket.descriptor().state();
-  // First, so that congestion which ends during the attempt still shows.
+  // This is cleared first, so that congestion which ends during the attempt still shows.
   state.withholds_pollout = 0;
   if (socket.port()->take_congestion_lifted()) socket.refusals.handle_lifted();
   Status result = attempt();

@@ -27,7 +27,7 @@ class Deeds : Pinned {
   Deeds(PassedDescriptors files, Mapping head) : files_(std::move(files)), head_(std::move(head)) {}
 
   PassedDescriptors& files() { return files_; }
-  // Those that are open. The second is missing if another process had the name.
+  // The files that are open. The second is missing if another process had its name.
   std::span<const int> descriptors();
   const LedgerHead& head() const {
     return *reinterpret_cast<const LedgerHead*>(head_.bytes().data());

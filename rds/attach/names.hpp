@@ -26,7 +26,7 @@ std::optional<Address> address_in_name(std::string_view name);
 // It is taken while any process holds the deeds of the address.
 Text heirs_name(std::uint16_t tcp_port, const Address& address);
 std::string daemon_name(const Settings& settings, Daemon kind);
-// Those of all the nodes in this network namespace with that port setting.
+// The names of all the nodes in this network namespace with that port setting.
 std::vector<std::string> list_node_names(std::uint16_t tcp_port);
 
 // What the name of a bound socket's hidden end says.

@@ -113,7 +113,7 @@ class Binder {
     Holding holding = holding_from(*answer, link, hosts_lost);
     Result<std::unique_ptr<MailboxPort>> port = open_port(socket_, holding);
     if (!port.ok()) {
-      // Or the host would keep the port for a socket whose bind has failed.
+      // The host is told, so that it keeps no port for a socket whose bind has failed.
       static_cast<void>(link->ask({.operation = Operation::kUnbind, .inode = socket_.inode()},
                                   HostLink::Patience::kBrief));
       return port.status();

@@ -102,7 +102,7 @@ void HostLink::remove(MailboxPort& port) {
   port.ListHook<ToWake>::unlink();
 }
 
-void HostLink::wake(MailboxPort& port) {
+[[gnu::noinline]] void HostLink::wake(MailboxPort& port) {
   if (!port.ListHook<ToWake>::is_linked()) to_wake_.push_back(port);
   send_backlog();
 }

@@ -98,7 +98,7 @@ Channel* MailboxPort::channel() const {
   return is_hosted_here_ ? owner_.client().host().find_channel(inode()) : nullptr;
 }
 
-Result<Answer> MailboxPort::ask(Request request, HostLink::Patience patience) {
+[[gnu::noinline]] Result<Answer> MailboxPort::ask(Request request, HostLink::Patience patience) {
   if (has_failed() || owner_.is_closed()) return owner_.absence();
   if (Channel* own = channel()) {
     Answer answer;
@@ -282,6 +282,10 @@ Status MailboxPort::check_destination(const Outgoing& outgoing) {
     permit->bytes -= outgoing.length;
     return {};
   }
+  return ask_for_permit(outgoing);
+}
+
+[[gnu::noinline]] Status MailboxPort::ask_for_permit(const Outgoing& outgoing) {
   const Result<Answer> answer = ask({.operation = Operation::kMaySend,
                                      .flags = outgoing.will_wait ? kWillWait : 0,
                                      .cookie = outgoing.rdma_cookie,
@@ -315,7 +319,7 @@ Status MailboxPort::append(const Outgoing& outgoing, SendRecord::Kind kind) {
   return outbox_.append(*place);
 }
 
-Status MailboxPort::send(const Outgoing& outgoing) {
+RDS_HOT Status MailboxPort::send(const Outgoing& outgoing) {
   if (has_failed()) return owner_.absence();
   if (outgoing.transfer != nullptr) return send_with_transfer(outgoing);
   if (Status usable = check_destination(outgoing); !usable.ok()) return usable;
@@ -329,7 +333,7 @@ Status MailboxPort::send(const Outgoing& outgoing) {
 }
 
 // The message goes past the outbox, because it has to end with the host that has its transfer.
-Status MailboxPort::send_with_transfer(const Outgoing& outgoing) {
+[[gnu::noinline]] Status MailboxPort::send_with_transfer(const Outgoing& outgoing) {
   if (Channel* own = channel()) return own->send_directly(outgoing);
   if ((page_.host.pending & kTransferNotices) != 0) shadows_.collect_notices();
   if (shadows_.has_regions()) shadows_.handle_send(outgoing);
@@ -365,13 +369,13 @@ Status MailboxPort::reset_connections(const std::optional<Address>& peer, std::u
 
 // ---- Receiving ----
 
-bool MailboxPort::peek(Incoming& first) {
+RDS_HOT bool MailboxPort::peek(Incoming& first) {
   if (!inbox_.peek(first)) return false;
   if (shadows_.has_regions()) shadows_.handle_receive(first);
   return true;
 }
 
-void MailboxPort::consume() {
+RDS_HOT void MailboxPort::consume() {
   inbox_.consume();
   tell_host();
 }

@@ -34,7 +34,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   Endpoint local() const override { return local_; }
   TransportKind transport() const override { return transport_; }
 
-  // For the link, the channel and a fork.
+  // The link, the channel and the code that handles a fork use these.
   OpenSocket& owner() const { return owner_; }
   std::uint64_t inode() const { return owner_.inode(); }
   HostLink& link() const { return *link_; }
@@ -88,6 +88,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   Status refuse_as_full() const;
   void keep_pace_with_host(std::uint32_t length);
   Status check_destination(const Outgoing& outgoing);
+  Status ask_for_permit(const Outgoing& outgoing);
   Status append(const Outgoing& outgoing, SendRecord::Kind kind);
   Status send_with_transfer(const Outgoing& outgoing);
   void shrink();

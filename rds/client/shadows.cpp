@@ -42,7 +42,7 @@ void Shadows::Region::copy_out() {
   constexpr std::size_t kBlock = 256;
   const Bytes own = request.memory;
   if (std::memcmp(own.data(), agreed.data(), own.size()) == 0) return;
-  // First, or a buffer that was cleared long ago would wipe out what a peer has written since.
+  // A peer's writes are fetched first, so that a buffer cleared long ago does not wipe them out.
   copy_in();
   const MutableBytes shared = shadow.bytes().subspan(offset);
   for (std::size_t start = 0; start < own.size(); start += kBlock) {
@@ -138,7 +138,7 @@ Status Shadows::free_region(std::uint64_t cookie, bool invalidate) {
   return {};
 }
 
-void Shadows::handle_send(const Outgoing& outgoing) {
+[[gnu::noinline]] void Shadows::handle_send(const Outgoing& outgoing) {
   for (auto& [key, region] : regions_) {
     const bool is_named =
         outgoing.rdma_cookie != 0 && key == static_cast<std::uint32_t>(outgoing.rdma_cookie);
@@ -149,7 +149,7 @@ void Shadows::handle_send(const Outgoing& outgoing) {
 }
 
 // An atomic and a silent write name no region, so any may have changed.
-void Shadows::handle_receive(const Incoming& incoming) {
+[[gnu::noinline]] void Shadows::handle_receive(const Incoming& incoming) {
   for (auto& [key, region] : regions_) {
     // A server may have thousands of these under way, each with a client of its own.
     const bool is_for_another = region.given_to && *region.given_to != incoming.from;
@@ -173,7 +173,7 @@ Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bo
   request.size = transfer.size();
   request.transfer = {static_cast<std::uint32_t>(transfer.kind), transfer.key,
                       transfer.remote_address, transfer.compare_or_add, transfer.swap};
-  // First, because nothing may fail once the host has accepted the message.
+  // This comes first, because nothing may fail once the host has accepted the message.
   running_.emplace(request.number, Running{transfer, std::move(*shadow), reports_errors});
   const Result<Answer> sent = ask_(request);
   // It is missing if its notice has come, or its host has gone, which is reported in the same way.

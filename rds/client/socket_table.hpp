@@ -37,7 +37,7 @@ class SocketTable : Pinned {
 bool is_listed_descriptor(int fd);
 // The first such descriptor from `first` to `last`, or -1.
 int next_listed_descriptor(int first, int last);
-// The same among those that were listed without being added to any table.
+// Looks only among the descriptors that were listed without being added to any table.
 int next_untabled_descriptor(int first, int last);
 // For a socket from another process, which its first use adds to the table.
 void list_descriptor(int fd);

@@ -52,7 +52,7 @@ class Survey {
         {.operation = Operation::kDescribe, .number = static_cast<std::uint32_t>(option_)}, {},
         clock_now() + (is_stopped(pid) ? kPatienceForStoppedHost : kPatienceForInfo));
     if (answer.status().code() == ETIMEDOUT) {
-      // Or the connection would keep a transient daemon in use.
+      // An open connection would keep a transient daemon in use, so this one is shut.
       ::shutdown(connection->descriptor(), SHUT_WR);
       silent_.emplace(name,
                       std::make_shared<OpenQuestion>(OpenQuestion{pid, connection->release()}));

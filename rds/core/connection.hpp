@@ -165,7 +165,7 @@ class Connection : Pinned,
   void add_claim();
   void remove_claim() { --claims_; }
   // Hands over the messages whose flows have moved there. None of them has been sent.
-  void pass_messages_to(Connection& tcp);
+  void pass_messages_to(Connection& other);
 
   // ---- For a change of host ----
 

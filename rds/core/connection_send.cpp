@@ -40,10 +40,10 @@ void Connection::enqueue(MessageRef message) {
   request_transmit();
 }
 
-void Connection::pass_messages_to(Connection& tcp) {
+void Connection::pass_messages_to(Connection& other) {
   unsent_.extract_if(
       [&](const Message& message) {
-        return message.flow != nullptr && message.flow->connection == &tcp;
+        return message.flow != nullptr && message.flow->connection == &other;
       },
       [&](MessageRef message) {
         if (has_one_sided_operation(*message)) {
@@ -51,9 +51,9 @@ void Connection::pass_messages_to(Connection& tcp) {
         }
         // Only a mailbox that was written over can have given it a number.
         message->sequence = 0;
-        tcp.unsent_.push_back(std::move(message));
+        other.unsent_.push_back(std::move(message));
       });
-  tcp.request_transmit();
+  other.request_transmit();
 }
 
 MessageRef Connection::make_ping_or_pong(std::uint16_t source_port,
@@ -207,7 +207,9 @@ bool Connection::poll_message(Frame& frame) {
   if (per_link_.ack_request_due && !uses_acks()) queue_probe();
   if (unsent_.empty()) return false;
   MessageRef message = unsent_.pop_front();
-  if (has_one_sided_operation(*message)) {
+  const bool is_plain =
+      message->flow != nullptr && message->transfer == nullptr && message->rdma_cookie == 0;
+  if (!is_plain && has_one_sided_operation(*message)) {
     PendingTransfer* transfer = message->transfer;
     transfers_.push_back(*transfer);
     frame.transfer = transfer;
@@ -235,13 +237,13 @@ bool Connection::poll_message(Frame& frame) {
   header.source_port = message->source_port;
   header.destination_port = message->destination_port;
   header.flags = is_resend ? wire::kRetransmitted : 0;
-  if (answers_heartbeat(*message)) [[unlikely]] {
-    header.flags |= wire::kHeartbeatPong;
+  if (is_plain) [[likely]] {
+    header.extensions = {};
+  } else {
+    header.extensions = extensions_of(*message);
+    if (answers_heartbeat(*message)) header.flags |= wire::kHeartbeatPong;
   }
-  header.extensions = extensions_of(*message);
-  if (!is_probe(*message) || uses_acks()) {
-    mark_for_ack(*message, header);
-  }
+  if (is_plain || !is_probe(*message) || uses_acks()) mark_for_ack(*message, header);
   if (message->length > 0) frame.message = message;
   assert(unacked_.empty() || unacked_.back().sequence < message->sequence);
   unacked_.push_back(std::move(message));
@@ -249,7 +251,7 @@ bool Connection::poll_message(Frame& frame) {
   return true;
 }
 
-wire::ExtensionArea Connection::extensions_of(const Message& message) {
+[[gnu::noinline]] wire::ExtensionArea Connection::extensions_of(const Message& message) {
   if (has_one_sided_operation(message) && !message.transfer->is_atomic()) {
     const Transfer& transfer = *message.transfer;
     wire::Extensions extensions{.rdma_key = transfer.key};

@@ -18,13 +18,17 @@ struct Refused;  // Tags the list of the flows that a peer's congestion has refu
 // A flow's unacknowledged messages, so that a cancel costs only as much as it takes back.
 class MessagesByPort {
  public:
-  using Messages = List<Message, Flow>;
+  using Messages = boost::intrusive::list<Message, boost::intrusive::base_hook<BareHook<Flow>>,
+                                          boost::intrusive::constant_time_size<false>>;
   using Lists = std::map<std::uint16_t, Messages>;
 
   // May throw std::bad_alloc for a port that has not been used lately.
   Messages& to(std::uint16_t port) {
     if (last_ == nullptr || last_->first != port) select(port);
     return last_->second;
+  }
+  static void remove(Message& message) {
+    Messages::node_algorithms::unlink(Messages::value_traits::to_node_ptr(message));
   }
   Lists& lists() { return lists_; }
   // Copies what the messages borrow from the caller.

@@ -35,7 +35,10 @@ std::size_t block_size(std::size_t size_class) {
 
 }  // namespace
 
-std::size_t Message::footprint() const { return block_size(size_class_of(length)); }
+void Message::set_length_kept_elsewhere(std::uint32_t kept) {
+  length = kept;
+  footprint_ = block_size(size_class_of(kept));
+}
 
 void Message::own_payload() {
   if (borrowed != nullptr) std::copy_n(std::exchange(borrowed, nullptr), length, storage().data());
@@ -76,6 +79,7 @@ MessageRef MessagePool::allocate(std::uint32_t length) {
   auto* message = new (block) Message;
   message->pool_ = this;
   message->size_class_ = size_class;
+  message->footprint_ = block_size(size_class);
   message->length = length;
   message->arrived = *now_;
   return message;

@@ -19,18 +19,25 @@ enum class PeerEvent : std::uint8_t { kNone, kUp, kDown, kRestarted, kPortClosed
 
 class Connection;
 class MessagePool;
+class MessageQueue;
 struct Flow;
 struct PendingTransfer;
 
-class Message : public boost::intrusive::list_base_hook<
-                    boost::intrusive::link_mode<boost::intrusive::normal_link>>,
-                public ListHook<Flow> {
+// Unlike a ListHook it costs nothing to make or destroy, and it has to be unlinked by hand.
+template <typename Tag>
+using BareHook =
+    boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
+                                     boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+
+class Message : public BareHook<MessageQueue>, public BareHook<Flow> {
  public:
   // Ask again after every return to the core: a borrowed payload can move into the block.
   Bytes payload() const { return {borrowed != nullptr ? borrowed : block(), length}; }
   MutableBytes storage() { return {const_cast<std::byte*>(block()), length}; }
   // What the message costs in memory, so that empty ones count towards hard limits.
-  std::size_t footprint() const;
+  std::size_t footprint() const { return footprint_; }
+  // For a message whose payload lies in a mailbox. It is charged as if it had the payload.
+  void set_length_kept_elsewhere(std::uint32_t kept);
   // Copies a borrowed payload into the block.
   void own_payload();
   bool is_shared() const { return references_ > 1; }
@@ -72,12 +79,13 @@ class Message : public boost::intrusive::list_base_hook<
 
   std::uint32_t references_ = 0;
   MessagePool* pool_ = nullptr;
+  std::uint32_t footprint_ = 0;
   std::uint8_t size_class_ = 0;
 };
 
 // A long queue does not fit the cache. This fetches the fields and the start of the payload.
 inline void prefetch_message(const void* message) {
-  for (const int line : {0, 64, 128})
+  for (const int line : {0, 64, 128, 192})
     __builtin_prefetch(static_cast<const char*>(message) + line, 1);
 }
 
@@ -86,7 +94,8 @@ using MessageRef = boost::intrusive_ptr<Message>;
 // Holds one reference to each of its messages. A message is on at most one queue.
 class MessageQueue : Pinned {
  public:
-  using Members = boost::intrusive::list<Message>;
+  using Members =
+      boost::intrusive::list<Message, boost::intrusive::base_hook<BareHook<MessageQueue>>>;
 
   MessageQueue() = default;
   ~MessageQueue() {

@@ -52,9 +52,7 @@ struct Outgoing {
   bool may_borrow = false;  // The bytes stay unchanged until the zero-copy cookie is reported.
   bool will_wait = false;   // A refusal is not shown to the application.
   bool wants_ack = false;
-  // For a message from a mailbox: where it lies, and the number that an earlier host gave it.
-  std::uint32_t place = 0;
-  std::uint64_t sequence = 0;
+  std::uint32_t place = 0;  // Where a message from a mailbox lies.
 
   bool has_one_sided_operation() const {
     return transfer != nullptr && transfer->kind != Transfer::Kind::kNone;
@@ -66,6 +64,9 @@ struct Outgoing {
     }
   }
 };
+
+// GCC clears anything larger with a string instruction, which is slow to start.
+static_assert(sizeof(Outgoing) <= 80);
 
 // The first thing in a port's receive queue. The payload is valid until it is consumed.
 struct Incoming {

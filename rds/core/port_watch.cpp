@@ -55,11 +55,11 @@ wire::Control PortWatch::take_frame() {
   due_.pop_front();
   const wire::PortPair ports = entry.ports;
   if (!entry.is_removed) {
-    return wire::Watch{ports, entry.socket}.encode(entry.is_closed ? kWatchClosedPort
-                                                                   : kWatchBoundPort);
+    return wire::WatchRequest{ports, entry.socket}.encode(entry.is_closed ? kWatchClosedPort
+                                                                          : kWatchBoundPort);
   }
   entries_.erase(ports);
-  return wire::Watch{ports}.encode(kUnwatchPort);
+  return wire::WatchRequest{ports}.encode(kUnwatchPort);
 }
 
 bool PortWatch::report(Entry& entry, bool is_bound, std::uint32_t dropped) {

@@ -16,7 +16,7 @@ PortWatchers::PortWatchers(Connection& connection, TimerQueue& timers)
     : connection_(connection), timer_(timers, [this] { tell_untold(); }) {}
 
 bool PortWatchers::handle_frame(const wire::Control& control) {
-  const wire::Watch watch = wire::Watch::decode(control);
+  const wire::WatchRequest watch = wire::WatchRequest::decode(control);
   const wire::PortPair& ports = watch.ports;
   if (control.type == wire::Control::Type::kUnwatchPort) {
     watchers_.erase(ports);

@@ -17,7 +17,7 @@ constexpr std::uint32_t kLargestKeptTwice = 64;
 
 void copy_incoming_fields(const Message& from, Message& to) {
   to.sequence = from.sequence;
-  to.length = from.length;
+  to.set_length_kept_elsewhere(from.length);
   to.source_port = from.source_port;
   to.destination_port = from.destination_port;
   to.rdma_cookie = from.rdma_cookie;

@@ -89,7 +89,6 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   }
   MessageQueue& received() { return received_; }
   const MessageQueue& received() const { return received_; }
-  std::uint64_t received_bytes() const { return received_bytes_; }
   bool is_congested() const { return congested_; }
   // Counts the messages and events that it has ever received.
   std::uint64_t arrivals() const { return arrivals_; }
@@ -121,7 +120,9 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   const std::map<Address, Flow>& flows() const { return flows_; }
   // These put back what an earlier host had.
   Flow& add_flow(Connection& connection);
-  Status restore_sent(const Outgoing& outgoing) { return queue(outgoing, Checks::kNone); }
+  Status restore_sent(const Outgoing& outgoing, std::uint64_t sequence) {
+    return queue(outgoing, Checks::kNone, sequence);
+  }
   void restore_received(MessageRef message) { add_received(std::move(message)); }
 
   // What only the information options show.
@@ -165,7 +166,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
  private:
   enum class Checks : std::uint8_t { kNone, kBudget, kAll };
 
-  Status queue(const Outgoing& outgoing, Checks checks);
+  Status queue(const Outgoing& outgoing, Checks checks, std::uint64_t sequence = 0);
   bool pass_to_keeper(MessageRef& message);
   void add_received(MessageRef message);
   Status check_flow(Flow& flow, const Outgoing& outgoing);

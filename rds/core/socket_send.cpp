@@ -147,13 +147,13 @@ inline Status Socket::check_flow(Flow& flow, const Outgoing& outgoing) {
   return check_peer_has_room(flow, outgoing);
 }
 
-RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
+RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks, std::uint64_t sequence) {
   const Result<Flow*> found = flow_to(outgoing.to.address);
   if (!found.ok()) return found.status();
   Flow& flow = **found;
   if (checks == Checks::kAll) {
     if (Status usable = check_flow(flow, outgoing); !usable.ok()) return usable;
-  } else if (outgoing.sequence >= flow.connection->next_tx()) {
+  } else if (sequence >= flow.connection->next_tx()) {
     return {EPROTO, "no host has given a message that number"};
   }
   // The mailbox and a transfer that bypasses it can each have been promised the same room.
@@ -164,11 +164,12 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
   }
 
   MessageRef message = context_.pool().allocate(outgoing.length);
+  MessagesByPort::Messages* to_port = nullptr;
   const auto prepare = [&] {
     if (options_.watches_ports != 0 && outgoing.to.port > wire::kProbePort) [[unlikely]] {
       flow.connection->port_watch().add({local_.port, outgoing.to.port}, has_had_other_host);
     }
-    flow.messages.to(outgoing.to.port).push_back(*message);
+    to_port = &flow.messages.to(outgoing.to.port);
     if (outgoing.transfer != nullptr || outgoing.zerocopy_cookie) {
       prepare_completion(outgoing, flow, *message);
     }
@@ -180,9 +181,10 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
     outgoing.copy_to(message->storage().data());
     context_.counters().copy_from_user += outgoing.length;
   }
+  to_port->push_back(*message);
   message->flow = &flow;
   message->place = outgoing.place;
-  message->sequence = outgoing.sequence;
+  message->sequence = sequence;
   message->source_port = local_.port;
   message->destination_port = outgoing.to.port;
   message->rdma_cookie = outgoing.rdma_cookie;
@@ -205,7 +207,7 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks) {
 void Socket::handle_message_done(Message& message, TransferStatus status) {
   Flow& flow = *std::exchange(message.flow, nullptr);
   assert(flow.unacked.messages > 0 && flow.unacked.bytes >= message.length);
-  message.ListHook<Flow>::unlink();
+  MessagesByPort::remove(message);
   if (message.place != 0 && keeper_ != nullptr) keeper_->handle_done(message);
   for (Unacked* account : {&queued_, &flow.unacked}) {
     account->bytes -= message.length;

@@ -27,11 +27,14 @@ PortOptions limited(PortOptions options, const Settings& settings) {
 
 Outgoing outgoing_in(const OutboxReader::Entry& entry) {
   const SendRecord& record = entry.record;
-  return {.to = {record.to, record.port},
-          .pieces = {&entry.payload, 1},
-          .length = record.length,
-          .rdma_cookie = record.rdma_cookie,
-          .wants_ack = record.has_zerocopy_cookie != 0};
+  Outgoing outgoing;
+  outgoing.to.address = record.to;
+  outgoing.to.port = record.port;
+  outgoing.pieces = {&entry.payload, 1};
+  outgoing.length = record.length;
+  outgoing.rdma_cookie = record.rdma_cookie;
+  outgoing.wants_ack = record.has_zerocopy_cookie != 0;
+  return outgoing;
 }
 
 Channel::Channel(Channels& channels, Tenure& tenure, Socket& socket, Parts parts)
@@ -92,7 +95,7 @@ void Channel::close() {
   socket_.close();
 }
 
-void Channel::close_for_garbage() {
+RDS_COLD void Channel::close_for_garbage() {
   if (std::exchange(has_garbage_, true)) return;
   ++context_.counters().attach_bad_client;
   context_.log().warning("closed ", socket_.local(),
@@ -175,7 +178,7 @@ bool Channel::go_to_sleep() {
   return true;
 }
 
-bool Channel::poll() {
+[[gnu::noinline]] bool Channel::poll() {
   if (is_closed() || !holders_have_moved()) return false;
   last_active_ = context_.now();
   catch_up();
@@ -204,12 +207,12 @@ void Channel::take_settings() {
   if (socket_.options().peer_timeout_ms == 0) peer_notes_.clear();
 }
 
-void Channel::take_sends() {
+RDS_HOT void Channel::take_sends() {
   if (has_garbage_ || retry_timer_.running()) return;
   const std::uint64_t sent = page_.holders.sent;
+  OutboxReader::Entry entry;
   while (outbox_.taken() != sent) {
     if (!check_account(0).ok()) return retry_soon();
-    OutboxReader::Entry entry;
     Status taken = outbox_.peek(sent, entry);
     if (taken.ok()) taken = take_send(entry, false);
     if (taken.code() == EPROTO) return close_for_garbage();
@@ -228,11 +231,11 @@ Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
     cancel_parked(outgoing.to);
     outbox_.set_done(entry.place);
   } else {
-    if (is_restoring) outgoing.sequence = entry.record.sequence;
+    const std::uint64_t sequence = is_restoring ? entry.record.sequence : 0;
     // One that has a number can only go out in its turn, or not at all.
-    const bool may_park = outgoing.sequence == 0;
+    const bool may_park = sequence == 0;
     Status queued = may_park && has_parked_for(outgoing.to.address) ? park(outgoing)
-                    : is_restoring                                  ? socket_.restore_sent(outgoing)
+                    : is_restoring ? socket_.restore_sent(outgoing, sequence)
                                    : socket_.send_accepted(outgoing);
     if (may_park && refuses_destination(queued)) [[unlikely]] {
       context_.log().warning("messages from ", socket_.local(), " to ", outgoing.to.address,
@@ -265,23 +268,26 @@ std::uint32_t Channel::seal_for(const Message& message) const {
   const std::uint64_t small_fields = message.place | std::uint64_t{key.tos} << 32 |
                                      static_cast<std::uint64_t>(key.transport) << 40;
   std::uint64_t seal = socket_.node().incarnation() + inode_;
-  for (const std::uint64_t word :
-       {peer[0], peer[1] + key.peer.scope, small_fields, message.sequence}) {
+  const auto mix_in = [&seal](std::uint64_t word) {
     seal = (seal ^ word) * 0x9e3779b97f4a7c15;
     seal ^= seal >> 32;
-  }
+  };
+  mix_in(peer[0]);
+  mix_in(peer[1] + key.peer.scope);
+  mix_in(small_fields);
+  mix_in(message.sequence);
   return static_cast<std::uint32_t>(seal) | 2 * SendRecord::kDone;
 }
 
-void Channel::handle_numbered(const Message& message) {
+RDS_HOT void Channel::handle_numbered(const Message& message) {
   if (!is_superseded()) outbox_.set_sequence(message.place, message.sequence, seal_for(message));
 }
 
-void Channel::handle_done(const Message& message) {
+RDS_HOT void Channel::handle_done(const Message& message) {
   if (!is_superseded()) outbox_.set_done(message.place);
 }
 
-void Channel::take_consumed() {
+RDS_HOT void Channel::take_consumed() {
   const std::uint64_t consumed = page_.holders.consumed;
   if (has_garbage_ || consumed == inbox_.popped()) return;
   if (consumed < inbox_.popped() || consumed > inbox_.pushed()) return close_for_garbage();
@@ -308,29 +314,13 @@ void Channel::handle_shrink_timer() {
   if (!has_garbage_) inbox_.shrink();
 }
 
-Result<Place> Channel::push(const Message& message) {
-  const ConnectionKey& key = message.connection->key();
-  return inbox_.push({.length = message.length,
-                      .port = message.source_port,
-                      .peer_event = message.peer_event,
-                      .is_stamped = message.is_stamped,
-                      .transport = static_cast<std::uint8_t>(static_cast<int>(key.transport) & 3),
-                      .rdma_cookie = message.rdma_cookie,
-                      .arrived = message.arrived,
-                      .reassembly_ns = message.reassembly_ns,
-                      .rdma_key = message.rdma_key,
-                      .tos = key.tos,
-                      .from = key.peer},
-                     message.payload());
-}
-
-bool Channel::keep_received(Message& message) {
+RDS_HOT bool Channel::keep_received(Message& message) {
   if (is_superseded()) return false;
   if (has_garbage_) return true;
   ConnectionRecord* record =
       message.peer_event == PeerEvent::kNone ? message.connection->record() : nullptr;
   if (record != nullptr) record->announce({inbox_.pushed() + 1, inode_, message.sequence});
-  const Result<Place> place = push(message);
+  const Result<Place> place = inbox_.push(message, message.connection->key());
   if (place.ok()) {
     message.place = *place;
     if (message.peer_event != PeerEvent::kNone) [[unlikely]] {
@@ -370,7 +360,7 @@ void Channel::publish() {
   show(host.released_bytes, outbox_.taken_bytes() - socket_.queued().bytes - parked_total_.bytes);
   show(host.released_messages,
        outbox_.taken() - socket_.charged_messages() - parked_total_.messages);
-  // First, so that a holder which sees its outbox taken then sees whether that has been done.
+  // This goes before `taken`, so that a holder never takes an old value for that of new messages.
   show(host.is_drained, socket_.is_drained() && parked_.empty() ? 1U : 0U);
   show(host.taken, outbox_.taken());
   if (!tenure_.is_recovering()) show(host.generation, tenure_.deeds()->head().generation);

@@ -95,7 +95,6 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Status take_send(const OutboxReader::Entry& entry, bool is_restoring);
   std::uint32_t seal_for(const Message& message) const;
   void take_consumed();
-  Result<Place> push(const Message& message);
   void retry_soon();
   void publish();
   void handle_shrink_timer();

@@ -13,7 +13,7 @@ constexpr std::size_t kMostParkedPeers = 1024;
 
 }  // namespace
 
-Status Channel::park(const Outgoing& outgoing) {
+RDS_COLD Status Channel::park(const Outgoing& outgoing) {
   const Address& peer = outgoing.to.address;
   if (parked_total_.messages >= context_.settings().max_socket_messages ||
       (parked_.size() >= kMostParkedPeers && !parked_.contains(peer))) {
@@ -59,7 +59,7 @@ void Channel::retry_parked() {
   if (!parked_.empty()) parked_timer_.start(kTimeBetweenTriesOfParked);
 }
 
-void Channel::cancel_parked(const Endpoint& to) {
+RDS_COLD void Channel::cancel_parked(const Endpoint& to) {
   const auto found = parked_.find(to.address);
   if (found == parked_.end()) return;
   found->second.remove_if([&](const Parked& message) {

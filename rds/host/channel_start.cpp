@@ -38,7 +38,8 @@ Status Channel::fill() {
   for (const auto& [peer, flow] : socket_.flows())
     peer_notes_.write(flow.connection->key(), flow.reported);
   for (Message& message : socket_.received()) {
-    const Result<Place> place = filled.ok() ? push(message) : filled;
+    const Result<Place> place =
+        filled.ok() ? inbox_.push(message, message.connection->key()) : filled;
     if (!place.ok()) return place.status();
     message.place = *place;
   }
@@ -112,13 +113,13 @@ void Channel::restore_peers() {
 Status Channel::restore_received(const ReceiveRecord& record, Place place) {
   const std::optional<Address> from = checked(record.from);
   const auto transport = static_cast<TransportKind>(record.transport);
-  if (!from) return bad_request();
+  if (!from || transport > TransportKind::kLoop) return bad_request();
   const Result<Connection*> connection =
-      socket_.node().open_connection({*from, transport, static_cast<std::uint8_t>(record.tos)});
+      socket_.node().open_connection({*from, transport, record.tos});
   if (!connection.ok()) return connection.status();
   MessageRef message = context_.pool().allocate(0);
   if (!message) return no_memory();
-  message->length = record.length;
+  message->set_length_kept_elsewhere(record.length);
   message->source_port = record.port;
   message->destination_port = socket_.local().port;
   message->peer_event = record.peer_event;

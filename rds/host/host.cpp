@@ -48,7 +48,7 @@ Host::Host(Lane& lane, HostingProcess& process)
 
 Host::~Host() {
   channels_.abandon();
-  // First, because regions and transfers point into the channels' memory.
+  // The nodes go first, because regions and transfers point into the channels' memory.
   context_.remove_nodes();
 }
 

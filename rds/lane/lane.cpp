@@ -28,15 +28,15 @@ constexpr Duration kLeastSendCost = 2us;
 constexpr Duration kMostSendCost = 1ms;
 constexpr std::size_t kSmallSend = 2048;
 
-// The lease grows with the time that callers have been driving, because each lapse that the
+// The shift grows with the time that callers have been driving, because each lapse that the
 // background thread checks for takes a core from them. It is also how long a batch, or another
 // thread's message, can wait; so it grows furthest while one thread is in a dialogue.
-constexpr Duration kShortestLease = 50us;
-constexpr int kLongestLeaseFactor = 10;
-constexpr int kDialogueLeaseFactor = 80;
+constexpr Duration kShortestShift = 50us;
+constexpr int kLongestShiftFactor = 10;
+constexpr int kDialogueShiftFactor = 80;
 constexpr Duration kQuietBeforeDialogue = 20ms;
-// On a machine so slow that this many sends outlast the shortest lease, all leases scale up.
-constexpr int kSendsPerLease = 3;
+// On a machine so slow that this many sends outlast the shortest shift, all shifts scale up.
+constexpr int kSendsPerShift = 3;
 
 // A caller whose empty calls follow each other this closely, this often, is spinning.
 constexpr Duration kSpinningGap = 10us;
@@ -68,7 +68,7 @@ Lane::Lane(Settings settings, LaneLock& mutex, std::function<void()> on_abandone
                      timer_deadline_ = kNever;
                    }),
       send_cost_(kLeastSendCost),
-      longest_lease_(kLongestLeaseFactor * kShortestLease) {
+      longest_shift_(kLongestShiftFactor * kShortestShift) {
   context_.add_transport(TransportKind::kLoop, loop_);
 }
 
@@ -105,7 +105,7 @@ Status Lane::start_background() {
 void Lane::stop_background() {
   if (!background_.joinable()) return;
   stopping_ = true;
-  end_lease();
+  end_shift();
   round_timer_.start(Duration::zero());
   arm_timer();
   const Unlocked unlocked(mutex_);
@@ -135,7 +135,7 @@ void Lane::abandon() {
         "the program has closed descriptors that belong to librds, so the sockets that it hosted "
         "have ended, with any unacknowledged messages; close in bulk before the first rds_socket");
   }
-  end_lease();
+  end_shift();
   on_abandoned_();
 }
 
@@ -191,7 +191,7 @@ bool Lane::run_round(unsigned retries) {
 
 void Lane::ensure_round() {
   if (!background_sleeps_ || round_timer_.running()) return;
-  round_timer_.start(kShortestLease);
+  round_timer_.start(kShortestShift);
   arm_timer();
 }
 
@@ -211,13 +211,13 @@ void Lane::flush_now() {
 RDS_HOT bool Lane::drive(unsigned retries) {
   // A round can be long, and the background thread would only queue up for the lock.
   update_time();
-  extend_lease();
-  lease_end_.store(context_.now() + longest_lease_.load(std::memory_order_relaxed),
+  extend_shift();
+  shift_end_.store(context_.now() + longest_shift_.load(std::memory_order_relaxed),
                    std::memory_order_relaxed);
   const bool had_work = context_.has_work();
   const bool worked = run_round(retries) || had_work;
   if (worked) update_time();
-  set_lease();
+  set_shift();
   return worked;
 }
 
@@ -226,11 +226,11 @@ void Lane::look_at_batch() {
   const Time now = context_.now();
   const bool is_quick = now - last_send_end_ <= kSendsPerLook * send_cost_;
   if (batch_is_due() || !is_quick ||
-      now - batch_opened_ >= longest_lease_.load(std::memory_order_relaxed)) {
+      now - batch_opened_ >= longest_shift_.load(std::memory_order_relaxed)) {
     // A caller that only sends collects the acks too, or it would fight the background thread.
     drive();
   } else {
-    extend_lease();
+    extend_shift();
   }
   last_send_end_ = context_.now();
 }
@@ -243,8 +243,8 @@ void Lane::send_or_open_batch() {
     sends_in_batch_ = 0;
     if (batch_is_due()) return look_at_batch();
     batch_is_open_ = true;
-    choose_longest_lease(start);
-    if (start < lease_end_.load(std::memory_order_relaxed)) set_lease();
+    choose_longest_shift(start);
+    if (start < shift_end_.load(std::memory_order_relaxed)) set_shift();
     return ensure_round();
   }
   const bool is_typical = context_.batch().bytes <= kSmallSend;
@@ -274,37 +274,37 @@ bool Lane::prepare_to_sleep() {
   return true;
 }
 
-Duration Lane::lease_unit() const { return std::max(kShortestLease, kSendsPerLease * send_cost_); }
+Duration Lane::shift_unit() const { return std::max(kShortestShift, kSendsPerShift * send_cost_); }
 
-void Lane::choose_longest_lease(Time now) {
+void Lane::choose_longest_shift(Time now) {
   const bool is_dialogue = waiters_ == 1 && now - batch_opened_ >= kQuietBeforeDialogue;
   const Duration longest =
-      std::max(is_dialogue ? kDialogueLeaseFactor * kShortestLease : Duration::zero(),
-               kLongestLeaseFactor * lease_unit());
-  const Duration before = longest_lease_.load(std::memory_order_relaxed);
+      std::max(is_dialogue ? kDialogueShiftFactor * kShortestShift : Duration::zero(),
+               kLongestShiftFactor * shift_unit());
+  const Duration before = longest_shift_.load(std::memory_order_relaxed);
   if (longest == before) return;
-  longest_lease_ = longest;
+  longest_shift_ = longest;
   // The background thread may be sleeping out the longer one.
-  if (2 * longest < before) lease_ended_.notify();
+  if (2 * longest < before) shift_ended_.notify();
 }
 
-void Lane::extend_lease() {
-  if (context_.now() > lease_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
-  set_lease();
+void Lane::extend_shift() {
+  if (context_.now() > shift_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
+  set_shift();
 }
 
-void Lane::set_lease() {
+void Lane::set_shift() {
   const Time now = context_.now();
-  const Duration longest = longest_lease_.load(std::memory_order_relaxed);
-  const Duration shortest = std::min(lease_unit(), longest);
-  lease_end_.store(now + std::clamp((now - driving_since_) / 2, shortest, longest),
+  const Duration longest = longest_shift_.load(std::memory_order_relaxed);
+  const Duration shortest = std::min(shift_unit(), longest);
+  shift_end_.store(now + std::clamp((now - driving_since_) / 2, shortest, longest),
                    std::memory_order_relaxed);
 }
 
-void Lane::end_lease() {
-  if (lease_end_.load(std::memory_order_relaxed) == Time()) return;
-  lease_end_ = Time();
-  lease_ended_.notify();
+void Lane::end_shift() {
+  if (shift_end_.load(std::memory_order_relaxed) == Time()) return;
+  shift_end_ = Time();
+  shift_ended_.notify();
 }
 
 void Lane::handle_empty_call() {
@@ -312,9 +312,9 @@ void Lane::handle_empty_call() {
   quick_empty_calls_ = now - last_empty_call_ <= kSpinningGap ? quick_empty_calls_ + 1 : 0;
   last_empty_call_ = now;
   if (quick_empty_calls_ >= kSpinningCalls) {
-    extend_lease();
+    extend_shift();
   } else if (!caller_drives_) {
-    end_lease();
+    end_shift();
   }
 }
 
@@ -326,11 +326,11 @@ void Lane::wake_driver(const ChangeSignal& signal) {
 
 void Lane::stand_by() {
   for (;;) {
-    const std::uint32_t seen = lease_ended_.count();
+    const std::uint32_t seen = shift_ended_.count();
     const Time now = clock_now();
-    const Time end = lease_end_;
+    const Time end = shift_end_;
     if (end <= now) return;
-    lease_ended_.sleep(seen, std::min(end, now + longest_lease_.load()));
+    shift_ended_.sleep(seen, std::min(end, now + longest_shift_.load()));
   }
 }
 
@@ -387,7 +387,7 @@ void Lane::run_background() {
       continue;
     }
     // A caller may have begun to drive while this thread waited for the lock.
-    if (context_.now() >= lease_end_.load()) {
+    if (context_.now() >= shift_end_.load()) {
       if (run_round()) last_work = context_.now();
       const Time now = context_.now();
       spin_policy_.handle_look(now, std::exchange(last_yield_, {}));

@@ -1,14 +1,14 @@
 // Drives the core: gives it the time and the transports' events, and decides when to flush.
 //
 // A hand-off between threads costs more than a round trip, so a caller that waits drives the lane
-// itself. Each of its rounds extends a short lease. The background thread stays off the descriptors
-// while the lease runs, and takes over when it lapses; so nothing ever waits for the application's
+// itself. Each of its rounds extends a short shift. The background thread stays off the descriptors
+// while the shift runs, and takes over when it lapses; so nothing ever waits for the application's
 // next call. One lock guards everything, and every method needs it unless it says otherwise.
 //
 // Invariants:
 // - At most one waiting caller drives, and only while it holds the lock does anything run.
 // - Whoever sleeps on the reactor has just had `prepare_to_sleep` succeed, so new work wakes it.
-// - The background thread runs a round between the end of a lease and its next sleep.
+// - The background thread runs a round between the end of a shift and its next sleep.
 // - This lock comes before a mailbox's mutex. A thread gives it up before it waits for one.
 #pragma once
 
@@ -78,12 +78,12 @@ class Lane : Pinned {
     if (!batch_is_open_ && (context_.has_work() || timer_is_late())) flush_now();
   }
 
-  // A round that a caller runs, under the lease. Returns whether it had work.
+  // A round that a caller runs, under the shift. Returns whether it had work.
   bool drive(unsigned retries = 0);
   // The caller is about to wait for the reactor's descriptor in a loop of its own, so it keeps the
-  // lease.
+  // shift.
   void return_to_loop() {
-    if (!prepare_to_sleep() && !caller_drives_) end_lease();
+    if (!prepare_to_sleep() && !caller_drives_) end_shift();
   }
 
   // A non-blocking call has found nothing, and its caller may now sleep outside the library.
@@ -119,11 +119,11 @@ class Lane : Pinned {
   }
   void arm_timer();
   bool prepare_to_sleep();
-  void extend_lease();
-  void set_lease();
-  void choose_longest_lease(Time now);
-  Duration lease_unit() const;
-  void end_lease();
+  void extend_shift();
+  void set_shift();
+  void choose_longest_shift(Time now);
+  Duration shift_unit() const;
+  void end_shift();
   Status start_background();
   void run_background();
   void check_low_descriptors();
@@ -167,11 +167,11 @@ class Lane : Pinned {
 
   // The background thread reads these without the lock. They only steer who drives: the lock
   // orders all else, and the thread always runs a round under it before it sleeps again.
-  std::atomic<Time> lease_end_;
-  std::atomic<Duration> longest_lease_;
+  std::atomic<Time> shift_end_;
+  std::atomic<Duration> longest_shift_;
   std::atomic<bool> background_sleeps_ = false;
   Time driving_since_;
-  ChangeSignal lease_ended_;
+  ChangeSignal shift_ended_;
   Duration last_yield_{};  // How long it took. Only the background thread uses this.
   bool stopping_ = false;
   bool is_short_of_memory_ = false;

@@ -13,7 +13,7 @@
 namespace librds {
 namespace {
 
-// The second stage holds signals back, and keeps the background thread checking the lease.
+// The second stage holds signals back, and keeps the background thread checking the shift.
 constexpr std::chrono::milliseconds kNapLength{5};
 // Reading a stream again costs a third of a whole round, so a message is found that much sooner.
 constexpr unsigned kRetriesInSpin = 15;
@@ -79,7 +79,7 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
   }
   if (lane.batch_is_open_) lane.flush_now();
   ++lane.waiters_;
-  lane.choose_longest_lease(start_);
+  lane.choose_longest_shift(start_);
 }
 
 Waiter::~Waiter() {
@@ -106,7 +106,7 @@ bool Waiter::drive() {
 void Waiter::stop_driving() {
   if (!std::exchange(drives_, false)) return;
   lane_.caller_drives_ = false;
-  lane_.end_lease();
+  lane_.end_shift();
 }
 
 // The kernel honours SA_RESTART only for a sleep that has no timeout of its own.
@@ -138,8 +138,9 @@ void Waiter::spin_once() {
 void Waiter::let_others_run() {
   if (drives_ && !has_driven_) return;
   // A yield lets a peer on this core run, but on a core of our own it only delays the next look.
-  const bool yields =
-      lane_.shares_core_ || now_ - last_yield_ >= kSpinBetweenYields || lane_.mutex().is_wanted();
+  // A thread that does not drive depends on a host, which may need this core at any time.
+  const bool yields = !drives_ || lane_.shares_core_ || now_ - last_yield_ >= kSpinBetweenYields ||
+                      lane_.mutex().is_wanted();
   {
     const Unlocked unlocked(lane_.mutex());
     if (!yields) return;
@@ -154,7 +155,7 @@ void Waiter::let_others_run() {
 
 bool Waiter::begin_nap() {
   if (!has_driven_ || !lane_.prepare_to_sleep()) return false;
-  lane_.lease_end_ = nap_end_ + lane_.longest_lease_.load();
+  lane_.shift_end_ = nap_end_ + lane_.longest_shift_.load();
   return true;
 }
 

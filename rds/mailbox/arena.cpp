@@ -28,7 +28,7 @@ Place places_in(std::size_t block_class) {
 
 }  // namespace
 
-Status Arena::failure() const {
+RDS_COLD Status Arena::failure() const {
   if (!is_short_of_memory_) return {EPROTO, "the socket's shared memory has been written over"};
   return {ENOMEM, "the socket's shared memory cannot grow; look at `ulimit -v` and `ulimit -f`"};
 }
@@ -61,21 +61,24 @@ RDS_COLD bool Arena::reach(Place place, std::uint64_t size) {
 
 Place Arena::allocate(std::uint32_t length) {
   const std::size_t block_class = block_class_of(length);
-  const Place reused = shared(state_.free[block_class]).load(std::memory_order_relaxed);
+  ArenaState::FreeList& unused = state_.free[block_class];
+  const Place reused = shared(unused.first).load(std::memory_order_relaxed);
   const Place place = reused != 0 ? reused : grow(places_in(block_class));
   Place* next = place != 0 ? find<Place>(place, length) : nullptr;
   if (next == nullptr) return 0;
-  if (reused != 0) {
-    prefetch(state_.free[block_class] = *next);
-  } else {
+  if (reused == 0) {
     state_.top = place + places_in(block_class);
+  } else if (reused == unused.last) {
+    unused.first = 0;
+  } else {
+    prefetch_list(place, unused.first = *next);
   }
   order_stores();
   return place;
 }
 
 // Returns where such a block can begin, with its pages allocated.
-Place Arena::grow(Place places) {
+[[gnu::noinline]] Place Arena::grow(Place places) {
   Place start = std::max(shared(state_.top).load(std::memory_order_relaxed), kFirstPlace);
   const auto end_of_segment = [&] { return 2 * std::bit_floor(start); };
   while (segment_of(start) < kSegments && start + places > end_of_segment()) {
@@ -94,13 +97,19 @@ Place Arena::grow(Place places) {
   return start;
 }
 
+// The list ends at `last` whatever that block points to, so a death halfway only loses this one.
 void Arena::free(Place place, std::uint32_t length) {
-  auto* next = find<Place>(place);
-  if (next == nullptr) return;
-  Place& first = state_.free[block_class_of(length)];
-  *next = first;
+  ArenaState::FreeList& unused = state_.free[block_class_of(length)];
   order_stores();
-  first = place;
+  if (unused.first == 0) {
+    unused.last = place;
+    order_stores();
+    unused.first = place;
+  } else if (auto* next = find<Place>(unused.last)) {
+    *next = place;
+    order_stores();
+    unused.last = place;
+  }
 }
 
 void Arena::clear() {

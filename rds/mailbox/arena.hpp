@@ -29,16 +29,15 @@ class Arena : Pinned {
     return reinterpret_cast<Record*>(find_bytes(place, kBlockAlignment + std::uint64_t{length}));
   }
   Status failure() const;
-  // The other side has often just used a block, so fetching it takes long.
-  void prefetch(Place place) const {
-    const std::size_t index = segment_of(place);
-    if (index >= kSegments || !segments_[index]) return;
-    const std::byte* block = segments_[index]->mapping.bytes().data() + offset_in_segment(place);
-    __builtin_prefetch(block, 1);
-    __builtin_prefetch(block + kBlockAlignment, 1);
+  // For a walk that is at `place`. The other side has often just used the blocks ahead, so fetching
+  // them takes long. They are reused in order, so the last step also predicts later ones.
+  void prefetch_list(Place place, Place next) const {
+    prefetch(next);
+    prefetch(next + kStepsFetchedAhead * (next - place));
   }
 
-  // For the list's writer. The block can be found, unless this gives 0 and sets `failure`.
+  // Only the list's writer calls these. `allocate` gives a block that `find` will find, or else it
+  // gives 0 and sets `failure`.
   Place allocate(std::uint32_t length);
   void free(Place place, std::uint32_t length);
   // Whether it has grown so far that `clear` would give memory back.
@@ -51,6 +50,7 @@ class Arena : Pinned {
   static constexpr Place kFirstPlace = kFirstSegmentSize / kBlockAlignment;
   static constexpr Place kKeptPlaces = 8 * kFirstPlace;
   static constexpr std::size_t kSegments = 20;
+  static constexpr Place kStepsFetchedAhead = 4;
 
   struct Segment {
     Mapping mapping;
@@ -70,6 +70,13 @@ class Arena : Pinned {
       if (!reach(place, size)) return nullptr;
     }
     return segments_[index]->mapping.bytes().data() + offset_in_segment(place);
+  }
+  void prefetch(Place place) const {
+    const std::size_t index = segment_of(place);
+    if (index >= kSegments || !segments_[index]) return;
+    const std::byte* block = segments_[index]->mapping.bytes().data() + offset_in_segment(place);
+    __builtin_prefetch(block, 1);
+    __builtin_prefetch(block + kBlockAlignment, 1);
   }
   bool reach(Place place, std::uint64_t size);
   Place grow(Place places);

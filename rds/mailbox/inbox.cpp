@@ -20,7 +20,7 @@ Place place_after(MailboxPage& page, Arena& arena, Place before, std::uint64_t s
 ReceiveRecord* find_whole(Arena& arena, Place place, ReceiveRecord& copy) {
   const auto* found = arena.find<ReceiveRecord>(place);
   if (found == nullptr) return nullptr;
-  copy = copy_of(*found);
+  copy_once(*found, copy);
   copy.length = std::min(copy.length, wire::kMaxReceivePayload);
   return arena.find<ReceiveRecord>(place, copy.length);
 }
@@ -55,15 +55,27 @@ Status InboxWriter::restore(const Visit& visit) {
   return {};
 }
 
-Result<Place> InboxWriter::push(ReceiveRecord record, Bytes payload) {
+Result<Place> InboxWriter::push(const Message& message, const ConnectionKey& key) {
   auto* last = last_pushed_ != 0 ? arena_.find<ReceiveRecord>(last_pushed_) : nullptr;
   if (last == nullptr && last_pushed_ != 0) return arena_.failure();
-  const Place place = arena_.allocate(record.length);
+  const Place place = arena_.allocate(message.length);
   if (place == 0) return arena_.failure();
-  ReceiveRecord& stored = *arena_.find<ReceiveRecord>(place, record.length);
+  // Field by field: a temporary would be written in pieces and read back whole, which stalls.
+  ReceiveRecord& record = *arena_.find<ReceiveRecord>(place, message.length);
+  record.next = 0;
+  record.length = message.length;
   record.serial = static_cast<std::uint32_t>(pushed_ + 1);
-  stored = record;
-  copy_bytes(payload, payload_of(stored));
+  record.port = message.source_port;
+  record.peer_event = message.peer_event;
+  record.is_stamped = message.is_stamped ? 1 : 0;
+  record.rdma_cookie = message.rdma_cookie;
+  record.arrived = message.arrived;
+  record.reassembly_ns = message.reassembly_ns;
+  record.rdma_key = message.rdma_key;
+  record.transport = static_cast<std::uint8_t>(key.transport);
+  record.tos = key.tos;
+  record.from = key.peer;
+  copy_bytes(message.payload(), payload_of(record));
   if (last != nullptr) {
     shared(last->next).store(place, std::memory_order_relaxed);
   } else {
@@ -96,15 +108,16 @@ bool InboxReader::peek(Incoming& first) {
   ReceiveRecord record;
   ReceiveRecord* whole = find_whole(arena_, peeked_, record);
   if (whole == nullptr) throw std::bad_alloc();
-  arena_.prefetch(record.next);
-  first = {{record.from, record.port},
-           {payload_of(*whole), record.length},
-           record.rdma_cookie,
-           record.rdma_key,
-           record.peer_event,
-           record.is_stamped != 0,
-           record.arrived,
-           Duration(record.reassembly_ns)};
+  arena_.prefetch_list(peeked_, record.next);
+  first.from.address = record.from;
+  first.from.port = record.port;
+  first.payload = {payload_of(*whole), record.length};
+  first.rdma_cookie = record.rdma_cookie;
+  first.rdma_key = record.rdma_key;
+  first.peer_event = record.peer_event;
+  first.is_stamped = record.is_stamped != 0;
+  first.arrived = record.arrived;
+  first.reassembly = Duration(record.reassembly_ns);
   return true;
 }
 

@@ -18,7 +18,7 @@ class InboxWriter {
   Status restore(const Visit& visit);
 
   // Its serial is one more than `pushed` was.
-  Result<Place> push(ReceiveRecord record, Bytes payload);
+  Result<Place> push(const Message& message, const ConnectionKey& key);
   // Holders have consumed the oldest record, which is this one.
   void pop(Place place, std::uint32_t length);
   // Gives the arena's memory back, if every message has been consumed.

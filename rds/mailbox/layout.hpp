@@ -55,13 +55,13 @@ struct ReceiveRecord {
   std::uint32_t serial;  // Its low half.
   std::uint16_t port;
   PeerEvent peer_event;
-  std::uint8_t is_stamped : 1;
-  std::uint8_t transport : 2;
+  std::uint8_t is_stamped;
   std::uint64_t rdma_cookie;
   Time arrived;
   std::uint32_t reassembly_ns;
   std::uint32_t rdma_key;
-  std::uint32_t tos;
+  std::uint8_t transport;
+  std::uint8_t tos;
   Address from;
 };
 
@@ -77,7 +77,12 @@ std::atomic_ref<Value> shared(Value& field) {
 struct ArenaState {
   Place top;        // Everything from here on is unused.
   Place allocated;  // The pages before this one exist.
-  std::array<Place, kBlockClasses> free;
+  // Free blocks are reused oldest first, which keeps a list in the order of its memory.
+  struct FreeList {
+    Place first;
+    Place last;  // It means nothing while there is no first.
+  };
+  std::array<FreeList, kBlockClasses> free;
 };
 
 // Bits of MailboxPage::Host::pending.

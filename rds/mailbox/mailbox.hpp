@@ -42,11 +42,16 @@ inline std::shared_ptr<DescriptorState> descriptor_state_in(const std::shared_pt
 
 // Reads a record once, so that what has been checked is what is used.
 template <typename Record>
+void copy_once(const Record& untrusted, Record& copy) {
+  std::memcpy(&copy, &untrusted, sizeof copy);
+  asm volatile("" : : "r"(&copy) : "memory");
+}
+
+template <typename Record>
 Record copy_of(const Record& untrusted) {
-  Record record;
-  std::memcpy(&record, &untrusted, sizeof record);
-  asm volatile("" : : "r"(&record) : "memory");
-  return record;
+  Record copy;
+  copy_once(untrusted, copy);
+  return copy;
 }
 
 template <typename Record>

@@ -32,14 +32,14 @@ void OutboxWriter::for_each(auto visit) {
     auto* record = arena_.find<SendRecord>(place);
     if (record == nullptr || record->serial <= serial) return;
     serial = record->serial;
-    arena_.prefetch(record->next);
+    arena_.prefetch_list(place, record->next);
     if (!visit(*record, std::exchange(place, record->next))) return;
   }
 }
 
 // It runs when half of the list is done, so that the messages which wait for a dead peer are passed
 // over at a bounded cost for each send.
-void OutboxWriter::reclaim() {
+RDS_HOT void OutboxWriter::reclaim() {
   const Reclaiming reclaiming(page_);
   const std::uint64_t taken = page_.host.taken;
   SendRecord* kept = nullptr;
@@ -83,14 +83,17 @@ Result<Place> OutboxWriter::write(const Outgoing& outgoing, SendRecord::Kind kin
   const Place place = arena_.allocate(outgoing.length);
   if (place == 0) return arena_.failure();
   SendRecord& record = *arena_.find<SendRecord>(place, outgoing.length);
-  record = {.length = outgoing.length,
-            .serial = page_.holders.sent + 1,
-            .rdma_cookie = outgoing.rdma_cookie,
-            .zerocopy_cookie = outgoing.zerocopy_cookie.value_or(0),
-            .port = outgoing.to.port,
-            .kind = kind,
-            .has_zerocopy_cookie = outgoing.zerocopy_cookie.has_value(),
-            .to = outgoing.to.address};
+  record.next = 0;
+  record.length = outgoing.length;
+  record.serial = page_.holders.sent + 1;
+  record.sequence = 0;
+  record.rdma_cookie = outgoing.rdma_cookie;
+  record.zerocopy_cookie = outgoing.zerocopy_cookie.value_or(0);
+  record.port = outgoing.to.port;
+  record.kind = kind;
+  record.has_zerocopy_cookie = outgoing.zerocopy_cookie ? 1 : 0;
+  record.mark = 0;
+  record.to = outgoing.to.address;
   outgoing.copy_to(payload_of(record));
   return place;
 }
@@ -162,9 +165,9 @@ Status OutboxReader::read(Place place, Entry& entry) {
   const auto* found = arena_.find<SendRecord>(place);
   if (found == nullptr) return arena_.failure();
   entry.place = place;
-  entry.record = copy_of(*found);
+  copy_once(*found, entry.record);
   SendRecord& record = entry.record;
-  record.to = Address::from(record.to.ipv6(), record.to.scope);
+  if (record.to.scope != 0 && !record.to.is_link_local()) record.to.scope = 0;
   if (record.length > wire::kMaxReceivePayload || record.kind > SendRecord::Kind::kCancel ||
       (record.kind == SendRecord::Kind::kMessage && !record.to.is_unicast())) {
     return {EPROTO, "no holder would write that record"};
@@ -172,7 +175,7 @@ Status OutboxReader::read(Place place, Entry& entry) {
   auto* whole = arena_.find<SendRecord>(place, record.length);
   if (whole == nullptr) return arena_.failure();
   entry.payload = {payload_of(*whole), record.length};
-  arena_.prefetch(record.next);
+  arena_.prefetch_list(place, record.next);
   return {};
 }
 
@@ -211,8 +214,9 @@ bool OutboxReader::has_seal(Place place, std::uint32_t seal) {
 void OutboxReader::set_done(Place place) {
   auto* record = arena_.find<SendRecord>(place);
   if (record == nullptr) return;
-  // A holder may reuse the block at once, so this is read first.
-  const bool has_cookie = shared(record->has_zerocopy_cookie).load(std::memory_order_relaxed) != 0;
+  // A holder may reuse the block at once, so this is read first. Mostly it need not be fetched.
+  const bool has_cookie = page_.holders.unreported_cookies != 0 &&
+                          shared(record->has_zerocopy_cookie).load(std::memory_order_relaxed) != 0;
   shared(record->mark).store(SendRecord::kDone, std::memory_order_release);
   if (has_cookie) page_.has_cookies = 1;
 }

@@ -46,7 +46,8 @@ struct Header {
   // The kernel recognises a map only when no other flag is set.
   bool is_congestion_map() const { return flags == kCongestionMap; }
   bool is_ack_only() const {
-    return length == 0 && source_port == 0 && destination_port == 0 &&
+    // Three comparisons would be joined into one wide load, which stalls on a fresh header.
+    return (length | source_port | destination_port) == 0 &&
            (flags & (kHeartbeatPing | kHeartbeatPong)) == 0;
   }
   bool is_control() const { return flags == kControl; }

@@ -20,8 +20,8 @@ struct PortPair {
   friend auto operator<=>(const PortPair&, const PortPair&) = default;
 };
 
-struct Watch {
-  static Watch decode(const Control& control) {
+struct WatchRequest {
+  static WatchRequest decode(const Control& control) {
     const Bytes value = std::as_bytes(std::span(control.address.bytes));
     return {{load<std::uint16_t>(&value[0]), control.port}, load<std::uint32_t>(&value[2])};
   }

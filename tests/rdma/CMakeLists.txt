@@ -8,7 +8,7 @@ target_include_directories(rds_fake_fabric PUBLIC ${PROJECT_SOURCE_DIR})
 set_target_properties(rds_fake_fabric PROPERTIES UNITY_BUILD ON)
 
 rds_add_gtest(rdma_test
-  SOURCES cluster.cpp raw_peer.cpp channel_test.cpp cm_handler_test.cpp connect_data_test.cpp
+  SOURCES cluster.cpp raw_peer.cpp conduit_test.cpp cm_handler_test.cpp connect_data_test.cpp
           framing_test.cpp recovery_test.cpp system_fabric_test.cpp transfer_test.cpp
           ../core/rig.cpp fallback_test.cpp
   LIBRARIES rds_fake_fabric rds_objects

@@ -199,8 +199,7 @@ TEST_F(BothTransports, TheNextHostResendsWhereTheMessagesWereNumbered) {
   node().keep_ledger(ledger);
   node().suspend();
   ASSERT_TRUE(node().restore(1, records).ok());
-  ASSERT_TRUE(
-      bind(4000, kAutomatic).restore_sent({.to = {kPeer, kPeerPort}, .sequence = sequence}).ok());
+  ASSERT_TRUE(bind(4000, kAutomatic).restore_sent({.to = {kPeer, kPeerPort}}, sequence).ok());
   node().resume();
   ASSERT_EQ(tcp()->unsent().size(), 1U);
   EXPECT_EQ(tcp()->unsent().front().sequence, sequence);

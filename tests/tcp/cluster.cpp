@@ -195,7 +195,7 @@ RawStream Cluster::connect(const Address& from, const Address& to) {
 }
 
 void Cluster::listen(const Address& address) {
-  listener_ = Descriptor(scripted_, or_throw(scripted_.listen({address, settings.tcp_port})));
+  listener_ = OwnedSocket(scripted_, or_throw(scripted_.listen({address, settings.tcp_port})));
 }
 
 RawStream Cluster::accept() {

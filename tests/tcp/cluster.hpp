@@ -82,7 +82,7 @@ class RawStream {
 
  private:
   FakeHost* host_;
-  Descriptor socket_;
+  OwnedSocket socket_;
   std::string pending_;
   std::vector<TestFrame> frames_;
   std::size_t frames_answered_ = 0;
@@ -116,7 +116,7 @@ class Cluster : Pinned {
 
   std::mt19937_64 random_;
   FakeHost scripted_;
-  Descriptor listener_;
+  OwnedSocket listener_;
   std::list<Process> processes_;
 };
 

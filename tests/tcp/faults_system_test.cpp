@@ -200,7 +200,7 @@ TEST_P(TcpSystem, DeliversAllThatAKernelSendsWhileItsOldStreamCloses) {
     }
   });
   ASSERT_TRUE(step.reaches(1));
-  // Descriptor numbers are reused at once, and each stream has to be seen to end.
+  // OwnedSocket numbers are reused at once, and each stream has to be seen to end.
   TcpSocket stream = TcpSocket::connect(host(1), listener(2));
   ASSERT_TRUE(stream.write(map_frame() + data_frame(1, payload_of(0, 500))));
   for (int i = 1; i < 2 * kStreams; i += 2) {

@@ -41,20 +41,20 @@ Status Adapter::add_group() {
   return status;
 }
 
-Result<Channel*> Adapter::create_channel(CmId& id, EventTarget& owner) {
+Result<Conduit*> Adapter::create_conduit(CmId& id, EventTarget& owner) {
   if (first_that_admits() == nullptr) {
     if (const Status status = add_group(); !status.ok()) return status;
   }
-  return first_that_admits()->create_channel(id, owner, share_of_new_connection());
+  return first_that_admits()->create_conduit(id, owner, share_of_new_connection());
 }
 
 void Adapter::handle_queue_pair_error(const Event& event) {
   for (QueueGroup& group : groups_) {
-    if (group.find_channel(event.queue_pair) == nullptr) continue;
+    if (group.find_conduit(event.queue_pair) == nullptr) continue;
     // A completion may name the cause.
     group.drain();
-    if (Channel* channel = group.find_channel(event.queue_pair)) {
-      channel->fail(concat("the queue pair failed: ", event.words));
+    if (Conduit* conduit = group.find_conduit(event.queue_pair)) {
+      conduit->fail(concat("the queue pair failed: ", event.words));
     }
     return;
   }

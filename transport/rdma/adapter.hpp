@@ -18,7 +18,7 @@ class Adapter : Pinned, public ListHook<>, public std::enable_shared_from_this<A
   Device& device() const { return *device_; }
   const SendPool& send_pool() const { return send_pool_; }
 
-  Result<Channel*> create_channel(CmId& id, EventTarget& owner);
+  Result<Conduit*> create_conduit(CmId& id, EventTarget& owner);
   void handle_queue_pair_error(const Event& event);
 
   // As in QueueGroup. Only `drain` visits the groups that have been idle.

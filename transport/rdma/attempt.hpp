@@ -15,7 +15,7 @@ class Context;
 
 namespace librds::rdma {
 
-class Channel;
+class Conduit;
 class RdmaLink;
 class RdmaListener;
 
@@ -43,7 +43,7 @@ class Attempt final : Pinned,
   Attempt(RdmaListener& listener, RdmaLink& link);
 
   State state() const { return state_; }
-  Channel* channel() const { return channel_; }
+  Conduit* conduit() const { return conduit_; }
   const CmId* id() const { return id_.get(); }
   const LinkInfo& info() const { return info_; }
 
@@ -67,7 +67,7 @@ class Attempt final : Pinned,
   void retry_step(const Event& event);
   void handle_address(State next);
   void handle_route();
-  Status create_channel();
+  Status create_conduit();
   void send_request();
   void handle_response(const Event& event);
   void come_up();
@@ -87,7 +87,7 @@ class Attempt final : Pinned,
   State state_ = State::kResolvingAddress;
   std::unique_ptr<CmId> id_;
   std::unique_ptr<CmId> first_id_;  // Holds the route while the second id is resolved.
-  Channel* channel_ = nullptr;
+  Conduit* conduit_ = nullptr;
   std::uint32_t retries_ = 0;
   Time try_ends_;
   Time slice_ends_;             // A try at resolving an address is made in slices.

@@ -156,7 +156,7 @@ Attempt::Attempt(RdmaListener& listener, RdmaLink& link)
 
 // A peer's last frames, or the cause of a failure, go before the event that they led to.
 void Attempt::catch_up() {
-  if (channel_ != nullptr) channel_->group().drain();
+  if (conduit_ != nullptr) conduit_->group().drain();
 }
 
 void Attempt::handle_event(Event& event) {
@@ -274,32 +274,32 @@ void Attempt::handle_route() {
 
 // ---- The handshake ----
 
-Status Attempt::create_channel() {
+Status Attempt::create_conduit() {
   const CmId::Route route = id_->route();
   Adapter& adapter = *listener_.adapter();
   if (route.device != adapter.device().name().view()) {
     return {ENETUNREACH, concat("the route to the peer leaves by ", route.device,
                                 ", but the address is on ", adapter.device().name())};
   }
-  const auto channel = or_no_memory([&] { return adapter.create_channel(*id_, *this); });
-  if (!channel.ok()) return channel.status();
-  channel_ = *channel;
+  const auto conduit = or_no_memory([&] { return adapter.create_conduit(*id_, *this); });
+  if (!conduit.ok()) return conduit.status();
+  conduit_ = *conduit;
   info_.service_level = route.service_level;
   info_.local_gid = route.local_gid;
   info_.remote_gid = route.remote_gid;
-  info_.max_send_wr = channel_->send_depth();
-  info_.max_recv_wr = channel_->group().receive_depth();
+  info_.max_send_wr = conduit_->send_depth();
+  info_.max_recv_wr = conduit_->group().receive_depth();
   info_.max_send_sge = 1;
   return {};
 }
 
 void Attempt::send_request() {
   first_id_.reset();
-  if (!check(create_channel())) return;
+  if (!check(create_conduit())) return;
   const auto data =
       encode(make_connect_data(listener_.node().address(), peer_, info_.version, tos_));
   enter(State::kRequesting);
-  check(id_->connect(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count));
+  check(id_->connect(conduit_->queue_pair(), data.bytes(), context_.settings().ib_retry_count));
 }
 
 void Attempt::accept(std::unique_ptr<CmId> request, std::uint16_t version) {
@@ -307,12 +307,12 @@ void Attempt::accept(std::unique_ptr<CmId> request, std::uint16_t version) {
   id_->target = this;
   info_.version = version;
   enter(State::kAccepting);
-  Status status = create_channel();
+  Status status = create_conduit();
   if (status.ok()) {
     const auto data = encode(make_connect_data(listener_.node().address(), peer_, version, tos_));
     id_->set_ack_timeout(context_.settings().ib_ack_timeout);
-    channel_->note_paired();
-    status = id_->accept(channel_->queue_pair(), data.bytes(), context_.settings().ib_retry_count);
+    conduit_->note_paired();
+    status = id_->accept(conduit_->queue_pair(), data.bytes(), context_.settings().ib_retry_count);
   }
   if (!status.ok()) id_->reject(encode(Refusal::kNotNow));
   if (check(status)) context_.log().debug(link_->connection(), ": accepted a request");
@@ -325,8 +325,8 @@ void Attempt::handle_response(const Event& event) {
     return drop(concat("the peer replied with version ", version_text(info_.version),
                        ", and the oldest that librds speaks is 3.1"));
   }
-  channel_->note_paired();
-  if (check(id_->establish(channel_->queue_pair(), context_.settings().ib_retry_count))) come_up();
+  conduit_->note_paired();
+  if (check(id_->establish(conduit_->queue_pair(), context_.settings().ib_retry_count))) come_up();
 }
 
 void Attempt::come_up() {
@@ -389,7 +389,7 @@ void Attempt::drop(std::string_view reason) {
 
 void Attempt::leave_link() {
   link_ = nullptr;
-  if (channel_ != nullptr) std::exchange(channel_, nullptr)->close();
+  if (conduit_ != nullptr) std::exchange(conduit_, nullptr)->close();
 }
 
 void Attempt::abandon() {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "transport/rdma/channel.hpp"
+#include "transport/rdma/conduit.hpp"
 #include "transport/rdma/connect_data.hpp"
 #include "transport/rdma/listener.hpp"
 #include "transport/rdma/shortage.hpp"
@@ -28,7 +28,7 @@ void RdmaLink::abandon_attempts() {
 }
 
 void RdmaLink::transmit() {
-  if (current_ != nullptr && current_->channel() != nullptr) current_->channel()->transmit();
+  if (current_ != nullptr && current_->conduit() != nullptr) current_->conduit()->transmit();
 }
 
 LinkTraits RdmaLink::traits() const {
@@ -49,7 +49,7 @@ void RdmaLink::handle_established(Attempt& attempt) {
   }
   downgraded_ = false;
   peer_is_slow_ = false;
-  attempt.channel()->start(connection_, listener_);
+  attempt.conduit()->start(connection_, listener_);
   connection_.handle_link_up();
 }
 

@@ -105,7 +105,7 @@ Result<QueueGroup::Completions*> QueueGroup::find_place(std::uint32_t sends) {
   return completions_.back().get();
 }
 
-Result<Channel*> QueueGroup::create_channel(CmId& id, EventTarget& owner, std::size_t share) {
+Result<Conduit*> QueueGroup::create_conduit(CmId& id, EventTarget& owner, std::size_t share) {
   // A new completion queue has to be armed, and a group that this call uses up has to be removed.
   wake();
   if (const Status status = send_pool_.reserve(kFewestBuffers); !status.ok()) return status;
@@ -126,27 +126,27 @@ Result<Channel*> QueueGroup::create_channel(CmId& id, EventTarget& owner, std::s
       return Status(error, concat("cannot post receives: ", errno_text(error)));
     }
   }
-  auto channel = std::make_unique<Channel>(*this, std::move(*made), send_depth, owner);
-  const Member& member = members_[queue_pair.number()] = {std::move(channel), *place, sends};
+  auto conduit = std::make_unique<Conduit>(*this, std::move(*made), send_depth, owner);
+  const Member& member = members_[queue_pair.number()] = {std::move(conduit), *place, sends};
   member.completions->reserved += sends;
   if (shared_queue_) --admissions_left_;
-  return member.channel.get();
+  return member.conduit.get();
 }
 
-void QueueGroup::remove(Channel& channel) {
-  const auto member = members_.extract(channel.queue_pair().number());
+void QueueGroup::remove(Conduit& conduit) {
+  const auto member = members_.extract(conduit.queue_pair().number());
   member.mapped().completions->reserved -= member.mapped().reserved;
-  if (shared_queue_ && !channel.is_paired()) ++admissions_left_;
+  if (shared_queue_ && !conduit.is_paired()) ++admissions_left_;
 }
 
-void QueueGroup::handle_drained(Channel& channel) {
-  drained_.push_back(channel);
+void QueueGroup::handle_drained(Conduit& conduit) {
+  drained_.push_back(conduit);
   wake();
 }
 
-Channel* QueueGroup::find_channel(std::uint32_t queue_pair) const {
+Conduit* QueueGroup::find_conduit(std::uint32_t queue_pair) const {
   const auto found = members_.find(queue_pair);
-  return found == members_.end() ? nullptr : found->second.channel.get();
+  return found == members_.end() ? nullptr : found->second.conduit.get();
 }
 
 const char* QueueGroup::new_failure() const {
@@ -163,7 +163,7 @@ void QueueGroup::retire(const char* failure) {
   is_retired_ = true;
   const Text reason = concat("a queue of the RDMA device ", device_.name(), " failed: ", failure);
   context_.log().warning(reason, "; the connections that used it are made again");
-  for (const auto& [number, member] : members_) member.channel->fail(reason);
+  for (const auto& [number, member] : members_) member.conduit->fail(reason);
 }
 
 bool QueueGroup::poll() {
@@ -178,7 +178,7 @@ void QueueGroup::drain() {
   // Some devices discard a destroyed queue pair's completions, shared buffers and all, and others
   // leave them behind. So the queues are emptied before and after.
   do {
-    List<Channel> leaving;
+    List<Conduit> leaving;
     leaving.swap(drained_);
     for (const auto& completions : completions_) {
       // What was fetched before sleeping says nothing about what the queue holds now.
@@ -214,13 +214,13 @@ std::size_t QueueGroup::handle_batch(Completions& completions) {
   if (count == 0) return 0;
   wake();
   for (const Completion& completion : std::span(completions.batch).first(count)) {
-    Channel* channel = find_channel(completion.queue_pair);
+    Conduit* conduit = find_conduit(completion.queue_pair);
     if ((completion.id & kReceiveBit) == 0) {
-      if (channel != nullptr) channel->handle_send(completion);
+      if (conduit != nullptr) conduit->handle_send(completion);
       continue;
     }
     const std::size_t index = completion.id & ~kReceiveBit;
-    if (channel != nullptr) channel->handle_receive(completion, (*buffers_)[index].bytes());
+    if (conduit != nullptr) conduit->handle_receive(completion, (*buffers_)[index].bytes());
     if (shared_queue_ || completion.outcome == Completion::Outcome::kSuccess) queue_receive(index);
   }
   repost();
@@ -242,8 +242,8 @@ void QueueGroup::repost() {
   if (to_post_.empty()) return;
   ReceiveQueue* queue = shared_queue_.get();
   if (queue == nullptr) {
-    if (members_.empty() || members_.begin()->second.channel->is_closed()) return;
-    queue = &members_.begin()->second.channel->queue_pair();
+    if (members_.empty() || members_.begin()->second.conduit->is_closed()) return;
+    queue = &members_.begin()->second.conduit->queue_pair();
   }
   if (post_receives(*queue) != 0) repost_timer_.start(kRepostPause);
 }

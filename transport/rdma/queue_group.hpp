@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "transport/rdma/buffers.hpp"
-#include "transport/rdma/channel.hpp"
+#include "transport/rdma/conduit.hpp"
 
 namespace librds::rdma {
 
@@ -31,9 +31,9 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
 
   bool admits() const { return admissions_left_ > 0 && !is_retired_; }
   std::size_t size() const { return members_.size(); }
-  Result<Channel*> create_channel(CmId& id, EventTarget& owner, std::size_t share);
-  Channel* find_channel(std::uint32_t queue_pair) const;
-  void handle_drained(Channel& channel);
+  Result<Conduit*> create_conduit(CmId& id, EventTarget& owner, std::size_t share);
+  Conduit* find_conduit(std::uint32_t queue_pair) const;
+  void handle_drained(Conduit& conduit);
 
   // Completions are due, so the group is polled for a while.
   void wake() {
@@ -60,14 +60,14 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
     std::array<Completion, kBatch> batch;
   };
   struct Member {
-    std::unique_ptr<Channel> channel;
+    std::unique_ptr<Conduit> conduit;
     Completions* completions;
     std::uint32_t reserved;
   };
 
   std::uint32_t send_depth_within(std::size_t share) const;
   Result<Completions*> find_place(std::uint32_t sends);
-  void remove(Channel& channel);
+  void remove(Conduit& conduit);
   const char* new_failure() const;
   void retire(const char* failure);
   std::size_t handle_batch(Completions& completions);
@@ -87,7 +87,7 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   std::unique_ptr<SharedReceiveQueue> shared_queue_;
   std::vector<ReceiveRequest> to_post_;  // Has room for every buffer.
   std::map<std::uint32_t, Member> members_;
-  List<Channel> drained_;
+  List<Conduit> drained_;
   Timer repost_timer_;
 };
 

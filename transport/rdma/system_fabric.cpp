@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "transport/rdma/address_watch.hpp"
+#include "transport/rdma/address_events.hpp"
 #include "transport/rdma/system_id.hpp"
 #include "transport/rdma/system_verbs.hpp"
 #include "transport/rdma/transport.hpp"
@@ -186,7 +186,7 @@ class SystemFabric final : public Fabric {
   Context& context_;
   Reactor& reactor_;
   CmChannel channel_;
-  AddressWatch addresses_;
+  AddressEvents addresses_;
   List<AnchoredDevice> devices_;
 };
 

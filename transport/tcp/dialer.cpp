@@ -20,11 +20,11 @@ Dialer::Dialer(SocketBudget& budget, Network& network, Connection& connection, O
       owner_(owner),
       timer_(connection.context().timers(), [this] { handle_timer(); }) {}
 
-Status Dialer::request(Descriptor& socket) {
+Status Dialer::request(OwnedSocket& socket) {
   const Endpoint remote{connection_.peer(), connection_.context().settings().tcp_port};
   const Result<int> made = network_.connect(connection_.node().address(), remote);
   if (!made.ok()) return made.status();
-  Descriptor owned(network_, *made);
+  OwnedSocket owned(network_, *made);
   Status watched = network_.watch(*made, {.write = true}, *this);
   if (watched.ok()) socket = std::move(owned);
   return watched;
@@ -52,16 +52,16 @@ void Dialer::redial_if_slow() {
   if (context.now() - started >= kRedialInterval) redial();
 }
 
-Descriptor Dialer::stop() {
+OwnedSocket Dialer::stop() {
   if (!is_dialling()) return {};
   budget_.count_dialling(-1);
   deadline_ = kNever;
   timer_.stop();
   tls_.reset();
   if (security_ != nullptr) reset_requests();
-  Descriptor established;
-  for (Descriptor* member : {&fresh_, &first_}) {
-    Descriptor socket = std::move(*member);
+  OwnedSocket established;
+  for (OwnedSocket* member : {&fresh_, &first_}) {
+    OwnedSocket socket = std::move(*member);
     if (!socket || network_.connect_result(socket.get()) != 0) continue;
     network_.unwatch(socket.get());
     established = std::move(socket);
@@ -80,17 +80,17 @@ void Dialer::handle_timer() {
 }
 
 bool Dialer::report_answer() {
-  for (Descriptor* socket : {&first_, &fresh_}) {
+  for (OwnedSocket* socket : {&first_, &fresh_}) {
     const int error = *socket ? network_.connect_result(socket->get()) : EINPROGRESS;
     if (error == EINPROGRESS) continue;
     // The result can be read only once, so this socket must not be asked again.
-    Descriptor answered = std::move(*socket);
+    OwnedSocket answered = std::move(*socket);
     network_.unwatch(answered.get());
     if (error == 0 && security_ != nullptr) {
       secure(std::move(answered));
       return true;
     }
-    Descriptor other = stop();
+    OwnedSocket other = stop();
     if (error == 0) owner_.handle_dialled({std::move(answered)});
     if (other) {
       owner_.handle_dialled({std::move(other)});
@@ -103,19 +103,19 @@ bool Dialer::report_answer() {
 }
 
 void Dialer::fail(int error) {
-  if (Descriptor established = stop()) return owner_.handle_dialled({std::move(established)});
+  if (OwnedSocket established = stop()) return owner_.handle_dialled({std::move(established)});
   owner_.handle_dial_failure(error);
 }
 
 // A stream that was closed in good order and without a byte would look like a plain knock.
 void Dialer::reset_requests() {
-  for (Descriptor* socket : {&first_, &fresh_}) {
+  for (OwnedSocket* socket : {&first_, &fresh_}) {
     if (*socket) network_.reset_on_close(socket->get());
     *socket = {};
   }
 }
 
-void Dialer::secure(Descriptor socket) {
+void Dialer::secure(OwnedSocket socket) {
   reset_requests();
   timer_.stop();
   first_ = std::move(socket);
@@ -133,7 +133,7 @@ void Dialer::secure(Descriptor socket) {
 void Dialer::handle_tls_end() {
   std::unique_ptr<tls::Session> session = tls_->take_session();
   const Text failure = tls_->failure();
-  Descriptor socket = std::move(first_);
+  OwnedSocket socket = std::move(first_);
   stop();
   if (session) return owner_.handle_dialled({std::move(socket), std::move(session)});
   network_.reset_on_close(socket.get());

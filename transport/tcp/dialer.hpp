@@ -38,26 +38,26 @@ class Dialer : Pinned, ReadyObserver {
   void redial_if_slow();
   // Returns a plain stream that has been established and not reported, if there is one. It has to
   // be read, because a kernel sends as soon as it has accepted.
-  Descriptor stop();
+  OwnedSocket stop();
 
  private:
   void handle_ready(Ready ready) override;
   void handle_timer();
   void redial();
-  Status request(Descriptor& socket);
+  Status request(OwnedSocket& socket);
   // False while no request has been answered.
   bool report_answer();
   void fail(int error);
   void reset_requests();
-  void secure(Descriptor socket);
+  void secure(OwnedSocket socket);
   void handle_tls_end();
 
   SocketBudget& budget_;
   Network& network_;
   Connection& connection_;
   Owner& owner_;
-  Descriptor first_;
-  Descriptor fresh_;
+  OwnedSocket first_;
+  OwnedSocket fresh_;
   Security* security_ = nullptr;
   std::unique_ptr<TlsHandshake> tls_;  // On `first_`
   Time deadline_ = kNever;

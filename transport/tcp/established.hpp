@@ -9,7 +9,7 @@
 namespace librds::tcp {
 
 struct Established {
-  Descriptor socket;
+  OwnedSocket socket;
   std::unique_ptr<tls::Session> session;  // Null on a plain stream. Its peer is authenticated.
 
   explicit operator bool() const { return static_cast<bool>(socket); }

@@ -23,7 +23,7 @@ Handshake::Handshake(TcpListener& listener)
       security_(listener.security()),
       timer_(node_.context().timers(), [this] { handle_timer(); }) {}
 
-void Handshake::start(Descriptor accepted, const Address& peer, bool is_knock) {
+void Handshake::start(OwnedSocket accepted, const Address& peer, bool is_knock) {
   stream.socket = std::move(accepted);
   peer_ = peer;
   is_knock_ = is_knock;

@@ -38,7 +38,7 @@ class Handshake final : Pinned,
   ~Handshake() { leave_stage(); }
 
   // From now on each event is a call of TcpListener::review.
-  void start(Descriptor socket, const Address& peer, bool is_knock);
+  void start(OwnedSocket socket, const Address& peer, bool is_knock);
   // Reads all that has come.
   State read();
   void review_soon();

@@ -96,7 +96,7 @@ void TcpLink::disconnect() {
 void TcpLink::stop_dialling() {
   ListHook<SocketBudget::Waiting>::unlink();
   plain_knock_ = {};
-  Descriptor established = dialer_.stop();
+  OwnedSocket established = dialer_.stop();
   if (established && is_smaller_ && !dialled_) dialled_ = {std::move(established)};
 }
 
@@ -136,7 +136,7 @@ void TcpLink::handle_tls_failure(std::string_view reason) {
 }
 
 void TcpLink::handle_unanswered_knock() {
-  if (const Descriptor knock = std::move(plain_knock_)) {
+  if (const OwnedSocket knock = std::move(plain_knock_)) {
     std::array<std::byte, 1> answer{};
     SocketWire(network_, knock.get()).receive(answer);
     peer_demands_tls_ = is_demand_for_tls(answer);

@@ -80,7 +80,7 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   // what TCP acknowledges, so closing one unread would lose messages.
   List<Handshake> successors_;  // The peer's, oldest first. Owns its members.
   Established dialled_;         // Our own
-  Descriptor plain_knock_;      // To an exempt peer, which may answer it with a demand for TLS
+  OwnedSocket plain_knock_;     // To an exempt peer, which may answer it with a demand for TLS
   Timer timer_;
 };
 

@@ -18,7 +18,7 @@ TcpLink& tcp_link_of(Connection& connection) { return static_cast<TcpLink&>(conn
 }  // namespace
 
 TcpListener::TcpListener(Batcher& batcher, SocketBudget& budget, Security* security, Node& node,
-                         Descriptor socket)
+                         OwnedSocket socket)
     : batcher_(batcher),
       budget_(budget),
       security_(security),
@@ -69,7 +69,7 @@ void TcpListener::finish_read(const Operation& operation, Bytes /*shared*/) {
     return;
   }
   has_warned_ = false;
-  screen(Descriptor(network_, static_cast<int>(operation.result)), operation.peer);
+  screen(OwnedSocket(network_, static_cast<int>(operation.result)), operation.peer);
   if (--accepts_left_in_round_ > 0) accept_next();
 }
 
@@ -92,7 +92,7 @@ void TcpListener::end_rest() {
     const Result<int> socket =
         network_.listen({node_.address(), node_.context().settings().tcp_port});
     if (!socket.ok()) return rest_timer_.start(kRest);
-    socket_ = Descriptor(network_, *socket);
+    socket_ = OwnedSocket(network_, *socket);
   }
   if (const Status status = start(); !status.ok()) rest(status.code());
 }
@@ -104,7 +104,7 @@ void TcpListener::turn_callers_away() {
 
 // ---- The handshake stage ----
 
-void TcpListener::screen(Descriptor socket, const SocketAddress& name) {
+void TcpListener::screen(OwnedSocket socket, const SocketAddress& name) {
   const std::optional<Endpoint> from = Endpoint::from(&name.any, name.length);
   if (!from || from->address.bytes == node_.address().bytes) {
     // A node never uses TCP to reach itself.

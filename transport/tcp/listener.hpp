@@ -13,7 +13,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
  public:
   // Without TLS, `security` is null.
   TcpListener(Batcher& batcher, SocketBudget& budget, Security* security, Node& node,
-              Descriptor socket);
+              OwnedSocket socket);
   ~TcpListener() override;
 
   Status start();
@@ -38,7 +38,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   void accept_next();
   Plan plan_read() override;
   void finish_read(const Operation& operation, Bytes shared) override;
-  void screen(Descriptor socket, const SocketAddress& name);
+  void screen(OwnedSocket socket, const SocketAddress& name);
   Status take_knock(const ConnectionKey& key);
   void take_screened_knock(Handshake& handshake);
   Status take_stream(const ConnectionKey& key);
@@ -52,7 +52,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   Security* security_;
   Network& network_;
   Node& node_;
-  Descriptor socket_;
+  OwnedSocket socket_;
   int accepts_left_in_round_ = 0;
   bool has_warned_ = false;
   Timer rest_timer_;

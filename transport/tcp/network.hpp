@@ -101,18 +101,18 @@ class Network : Pinned {
 };
 
 // Owns one of a network's sockets.
-class Descriptor {
+class OwnedSocket {
  public:
-  Descriptor() = default;
-  Descriptor(Network& network, int socket) : network_(&network), socket_(socket) {}
-  Descriptor(Descriptor&& other) noexcept
+  OwnedSocket() = default;
+  OwnedSocket(Network& network, int socket) : network_(&network), socket_(socket) {}
+  OwnedSocket(OwnedSocket&& other) noexcept
       : network_(std::exchange(other.network_, nullptr)), socket_(other.socket_) {}
-  Descriptor& operator=(Descriptor other) noexcept {
+  OwnedSocket& operator=(OwnedSocket other) noexcept {
     std::swap(network_, other.network_);
     std::swap(socket_, other.socket_);
     return *this;
   }
-  ~Descriptor() {
+  ~OwnedSocket() {
     if (network_ != nullptr) network_->close(socket_);
   }
 

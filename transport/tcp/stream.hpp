@@ -107,7 +107,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
   Connection& connection_;
   Context& context_;
   Owner& owner_;
-  Descriptor socket_;
+  OwnedSocket socket_;
   State state_ = State::kOpen;
   bool has_end_reason_ = false;
   Time opened_;

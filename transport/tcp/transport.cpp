@@ -21,7 +21,7 @@ class TcpTransport final : public Transport {
         network_->listen({node.address(), node.context().settings().tcp_port});
     if (!socket.ok()) return socket.status();
     auto listener = std::make_unique<TcpListener>(batcher_, budget_, security_.get(), node,
-                                                  Descriptor(*network_, *socket));
+                                                  OwnedSocket(*network_, *socket));
     if (Status status = listener->start(); !status.ok()) return status;
     return std::unique_ptr<Listener>(std::move(listener));
   }

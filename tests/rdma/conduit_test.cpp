@@ -37,7 +37,7 @@ struct PlainBench {
   RawPeer peer{cluster, cluster.b};
 };
 
-TEST(Channel, CarriesMixedSizesWithEveryFramingQueueAndFamily) {
+TEST(Conduit, CarriesMixedSizesWithEveryFramingQueueAndFamily) {
   for (int variant = 0; variant < 8; ++variant) {
     SCOPED_TRACE(variant);
     Cluster cluster(variant, (variant & 1) != 0);
@@ -52,7 +52,7 @@ TEST(Channel, CarriesMixedSizesWithEveryFramingQueueAndFamily) {
   }
 }
 
-TEST(Channel, WaitingMessagesShareSends) {
+TEST(Conduit, WaitingMessagesShareSends) {
   Cluster cluster;
   cluster.connect();
   const std::uint64_t before = cluster.a.host.statistics.work_requests;
@@ -62,7 +62,7 @@ TEST(Channel, WaitingMessagesShareSends) {
   EXPECT_LE(cluster.a.host.statistics.work_requests - before, 1000 * (48 + 64) / 4048 + 2);
 }
 
-TEST(Channel, ChainsInlinesAndRarelySignalsUnpackedSends) {
+TEST(Conduit, ChainsInlinesAndRarelySignalsUnpackedSends) {
   Cluster cluster;
   cluster.a.settings.ib_pack = false;
   cluster.connect();
@@ -74,7 +74,7 @@ TEST(Channel, ChainsInlinesAndRarelySignalsUnpackedSends) {
   EXPECT_LE(statistics.post_calls, 200);
 }
 
-TEST(Channel, AStalledQueueGetsNoMoreRequestsUntilItMoves) {
+TEST(Conduit, AStalledQueueGetsNoMoreRequestsUntilItMoves) {
   Cluster cluster;
   cluster.b.settings.ib_max_recv_wr = 2;
   cluster.connect();
@@ -92,7 +92,7 @@ TEST(Channel, AStalledQueueGetsNoMoreRequestsUntilItMoves) {
   EXPECT_EQ(resets(cluster), 0);
 }
 
-TEST(Channel, AKernelSeesPlainChecksummedFramesWithTheLastFragmentSolicited) {
+TEST(Conduit, AKernelSeesPlainChecksummedFramesWithTheLastFragmentSolicited) {
   PlainBench bench;
   std::vector<std::string> seen;
   bench.a.host.tap = [&](const WorkRequest& request, Bytes send) {
@@ -107,7 +107,7 @@ TEST(Channel, AKernelSeesPlainChecksummedFramesWithTheLastFragmentSolicited) {
   EXPECT_EQ(wire::decode(Bytes(bench.peer.received.back()).first<48>()), wire::Header{.ack = 5});
 }
 
-TEST(Channel, AKernelIsWokenByEverySixteenthFragmentOfALongMessage) {
+TEST(Conduit, AKernelIsWokenByEverySixteenthFragmentOfALongMessage) {
   PlainBench bench;
   std::string seen;
   bench.a.host.tap = [&](const WorkRequest& request, Bytes) {
@@ -118,7 +118,7 @@ TEST(Channel, AKernelIsWokenByEverySixteenthFragmentOfALongMessage) {
   EXPECT_EQ(seen, "...............!...............!..!");
 }
 
-TEST(Channel, ABadFrameDropsTheLinkAndDeliversNothing) {
+TEST(Conduit, ABadFrameDropsTheLinkAndDeliversNothing) {
   const std::map<std::string, std::function<void(RawPeer&)>> faults{
       {"less than a header", [](RawPeer& peer) { peer.send(pattern(0, 47)); }},
       {"less than a head", [](RawPeer& peer) { peer.send(Bytes()); }},
@@ -149,7 +149,7 @@ TEST(Channel, ABadFrameDropsTheLinkAndDeliversNothing) {
   }
 }
 
-TEST(Channel, AMapBetweenMessagesWithAnAckInsideItBlocksOnlyItsPorts) {
+TEST(Conduit, AMapBetweenMessagesWithAnAckInsideItBlocksOnlyItsPorts) {
   PlainBench bench;
   std::vector<std::byte> bits(wire::kCongestionMapSize);
   for (const std::uint16_t port : {4000, 32767, 32768}) wire::mark_congested(bits, port);
@@ -166,7 +166,7 @@ TEST(Channel, AMapBetweenMessagesWithAnAckInsideItBlocksOnlyItsPorts) {
   }
 }
 
-TEST(Channel, AMapSplitAtOddOffsetsOfPackedSendsBlocksOnlyItsPort) {
+TEST(Conduit, AMapSplitAtOddOffsetsOfPackedSendsBlocksOnlyItsPort) {
   for (std::size_t lead = 1; lead < 4096; lead += 273) {
     Cluster cluster;
     cluster.b.options.receive_limit = 100;
@@ -188,7 +188,7 @@ TEST(Channel, AMapSplitAtOddOffsetsOfPackedSendsBlocksOnlyItsPort) {
   }
 }
 
-TEST(Channel, AFloodedPortKeepsAllItAcceptedWhileOthersFlowAndClearsAcrossAReconnect) {
+TEST(Conduit, AFloodedPortKeepsAllItAcceptedWhileOthersFlowAndClearsAcrossAReconnect) {
   Cluster cluster;
   cluster.b.options.receive_limit = 10'000;
   cluster.connect();
@@ -215,7 +215,7 @@ TEST(Channel, AFloodedPortKeepsAllItAcceptedWhileOthersFlowAndClearsAcrossARecon
   EXPECT_TRUE(cluster.a.send(flooded, {}).ok());
 }
 
-TEST(Channel, OnlyCompletionsFreeSlotsOfATinySendQueue) {
+TEST(Conduit, OnlyCompletionsFreeSlotsOfATinySendQueue) {
   for (const bool packs : {false, true}) {
     Cluster cluster;
     for (Process* process : {&cluster.a, &cluster.b}) {
@@ -232,7 +232,7 @@ TEST(Channel, OnlyCompletionsFreeSlotsOfATinySendQueue) {
   }
 }
 
-TEST(Channel, ARefusedPostIsBackPressure) {
+TEST(Conduit, ARefusedPostIsBackPressure) {
   for (unsigned skip = 0; skip < 40; skip += 3) {
     Cluster cluster;
     cluster.connect();
@@ -243,7 +243,7 @@ TEST(Channel, ARefusedPostIsBackPressure) {
   }
 }
 
-TEST(Channel, BothSidesFloodTwoReceiveBuffersAndStayUp) {
+TEST(Conduit, BothSidesFloodTwoReceiveBuffersAndStayUp) {
   Cluster cluster;
   cluster.a.settings.ib_max_recv_wr = cluster.b.settings.ib_max_recv_wr = 2;
   cluster.connect();
@@ -254,7 +254,7 @@ TEST(Channel, BothSidesFloodTwoReceiveBuffersAndStayUp) {
   EXPECT_EQ(resets(cluster), 0);
 }
 
-TEST(Channel, AFrozenPeerLosesNothingAndStallsNoOtherEvenWithoutSpareBuffers) {
+TEST(Conduit, AFrozenPeerLosesNothingAndStallsNoOtherEvenWithoutSpareBuffers) {
   Cluster cluster;
   Process& c = cluster.add_process("10.0.0.3");
   cluster.connect();
@@ -272,7 +272,7 @@ TEST(Channel, AFrozenPeerLosesNothingAndStallsNoOtherEvenWithoutSpareBuffers) {
   EXPECT_EQ(cluster.a.counters().conn_reset, 0);
 }
 
-TEST(Channel, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
+TEST(Conduit, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
   Cluster cluster;
   cluster.a.settings.ib_max_recv_wr = 128;
   std::array<Process*, 30> peers{};
@@ -285,7 +285,7 @@ TEST(Channel, ManyPeersShareOneReceiveQueueAndFewCompletionQueues) {
   EXPECT_EQ(cluster.a.host.resources.completion_queues, 4);
 }
 
-TEST(Channel, ADeviceThatRefusesASharedQueueIsUsedWithoutOne) {
+TEST(Conduit, ADeviceThatRefusesASharedQueueIsUsedWithoutOne) {
   Cluster cluster;
   cluster.a.host.fail_next(fake::Call::kCreateSharedQueue, EOPNOTSUPP, 100);
   cluster.connect();
@@ -294,7 +294,7 @@ TEST(Channel, ADeviceThatRefusesASharedQueueIsUsedWithoutOne) {
   EXPECT_EQ(resets(cluster), 0);
 }
 
-TEST(Channel, ABurstsBuffersAreGivenBackUnderLightTraffic) {
+TEST(Conduit, ABurstsBuffersAreGivenBackUnderLightTraffic) {
   Cluster cluster;
   std::vector<Process*> peers{&cluster.b};
   for (int host = 3; host < 8; ++host)
@@ -316,7 +316,7 @@ TEST(Channel, ABurstsBuffersAreGivenBackUnderLightTraffic) {
   EXPECT_EQ(locked, before);
 }
 
-TEST(Channel, ABurstLeavesRoomForTheLargestRegion) {
+TEST(Conduit, ABurstLeavesRoomForTheLargestRegion) {
   Cluster cluster;
   cluster.a.host.locked_memory_limit = 2600 << 10;
   cluster.connect();
@@ -329,7 +329,7 @@ TEST(Channel, ABurstLeavesRoomForTheLargestRegion) {
   EXPECT_TRUE(cluster.deliver_all());
 }
 
-TEST(Channel, RejectedAttemptsUseUpNothing) {
+TEST(Conduit, RejectedAttemptsUseUpNothing) {
   Cluster cluster;
   Process& refusing = cluster.add_process("10.0.0.3");
   refusing.settings.allow = {*AddressRange::parse("192.168.0.0/16")};
@@ -342,7 +342,7 @@ TEST(Channel, RejectedAttemptsUseUpNothing) {
   EXPECT_EQ(cluster.a.host.resources.shared_queues, 1);
 }
 
-TEST(Channel, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
+TEST(Conduit, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
   Cluster cluster;
   cluster.a.host.locked_memory_limit = 12 << 10;
   const Status refused = cluster.a.start();
@@ -359,7 +359,7 @@ TEST(Channel, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
   }
 }
 
-TEST(Channel, AnswersAndAcknowledgesOraclesHeartbeats) {
+TEST(Conduit, AnswersAndAcknowledgesOraclesHeartbeats) {
   PlainBench bench;
   const auto answers_to = [&](std::uint64_t sequence, std::uint8_t flags) {
     bench.peer.received.clear();
@@ -387,7 +387,7 @@ TEST(Channel, AnswersAndAcknowledgesOraclesHeartbeats) {
   EXPECT_TRUE(bench.a.connection(bench.b)->unsent().empty());
 }
 
-TEST(Channel, ReceivesTheLargestMessageOfAKernelWithLargePages) {
+TEST(Conduit, ReceivesTheLargestMessageOfAKernelWithLargePages) {
   PlainBench bench;
   const std::vector<std::byte> payload = pattern(0, (1 << 20) + (64 << 10));
   const wire::Header header{1, 0, static_cast<std::uint32_t>(payload.size()), 9, kPort};
@@ -397,7 +397,7 @@ TEST(Channel, ReceivesTheLargestMessageOfAKernelWithLargePages) {
   EXPECT_TRUE(bench.a.take_payloads() == std::vector<std::vector<std::byte>>{payload});
 }
 
-TEST(Channel, ACallerThatNeedsTlsIsRefused) {
+TEST(Conduit, ACallerThatNeedsTlsIsRefused) {
   Cluster cluster;
   cluster.b.settings.tls_psk_file = "key";
   cluster.start();

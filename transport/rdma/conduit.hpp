@@ -15,12 +15,12 @@ namespace librds::rdma {
 class QueueGroup;
 class RdmaListener;
 
-// Its hook is for the group's list of channels that have drained.
-class Channel : Pinned, public ListHook<> {
+// Its hook is for the group's list of conduits that have drained.
+class Conduit : Pinned, public ListHook<> {
  public:
   // The owner is sent kFirstData, to which it answers with `start` or `close`, and
   // kQueuePairError, to which it answers with `close`.
-  Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::uint32_t send_depth,
+  Conduit(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::uint32_t send_depth,
           EventTarget& owner);
 
   QueuePair& queue_pair() const { return *queue_pair_; }
@@ -35,7 +35,7 @@ class Channel : Pinned, public ListHook<> {
     listener_ = &listener;
   }
   void transmit();
-  // The device has let go of every transfer when this returns. The group destroys the channel
+  // The device has let go of every transfer when this returns. The group destroys the conduit
   // later, once it has drained.
   void close();
   bool is_closed() const { return owner_ == nullptr; }

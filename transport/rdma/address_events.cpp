@@ -1,4 +1,4 @@
-#include "transport/rdma/address_watch.hpp"
+#include "transport/rdma/address_events.hpp"
 
 #include <linux/rtnetlink.h>
 #include <sys/epoll.h>
@@ -39,7 +39,7 @@ std::optional<Address> address_of(const AddressNotice& notice, std::size_t size)
 
 }  // namespace
 
-Status AddressWatch::open() {
+Status AddressEvents::open() {
   if (socket_) return {};
   UniqueFd made = open_descriptor(
       [] { return ::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE); });
@@ -53,7 +53,7 @@ Status AddressWatch::open() {
   return status;
 }
 
-bool AddressWatch::next_event(Event& event) {
+bool AddressEvents::next_event(Event& event) {
   if (!is_readable_) return false;
   AddressNotice notice{};
   const ssize_t size = ::recv(socket_.get(), &notice, sizeof notice, 0);

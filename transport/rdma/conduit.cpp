@@ -1,4 +1,4 @@
-#include "transport/rdma/channel.hpp"
+#include "transport/rdma/conduit.hpp"
 
 #include <sys/mman.h>
 
@@ -71,7 +71,7 @@ wire::Header stand_in_for(const wire::Header& header, Bytes payload, const Conne
 
 }  // namespace
 
-Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::uint32_t send_depth,
+Conduit::Conduit(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::uint32_t send_depth,
                  EventTarget& owner)
     : group_(group),
       context_(group.context()),
@@ -83,7 +83,7 @@ Channel::Channel(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::
 
 // ---- Sending ----
 
-void Channel::transmit() {
+void Conduit::transmit() {
   if (connection_ == nullptr || !failure_.empty()) return;
   if (is_stalled()) return wait_for_room();
   group_.wake();
@@ -103,19 +103,19 @@ void Channel::transmit() {
 
 // A queue that completes nothing gets no more. They could not overtake, and on Soft-RoCE each post
 // restarts the retransmission timer, so that a trickle of them would keep the link silent.
-bool Channel::is_stalled() {
+bool Conduit::is_stalled() {
   if (!queue_.awaits_completion()) last_progress_ = context_.now();
   return context_.now() - last_progress_ > kStallLimit;
 }
 
 // The timer finds a queue pair that has failed with neither an event nor a flush.
-void Channel::wait_for_room() {
+void Conduit::wait_for_room() {
   waits_for_room_ = true;
   if (!timer_.running()) timer_.start(kStallLimit);
 }
 
 // Adds one chain of requests, and returns whether there may be more to send.
-bool Channel::build() {
+bool Conduit::build() {
   while (queue_.unposted() < kLongestChain && queue_.has_room()) {
     if (transfer_ != nullptr) {
       if (!build_transfer()) {
@@ -131,7 +131,7 @@ bool Channel::build() {
   return true;
 }
 
-bool Channel::take_frame() {
+bool Conduit::take_frame() {
   // The greeting is always plain, and the two greetings decide the framing of all that follows.
   if (greeting_taken_ && !heard_) return false;
   Frame frame;
@@ -147,7 +147,7 @@ bool Channel::take_frame() {
   return true;
 }
 
-void Channel::build_send() {
+void Conduit::build_send() {
   const bool fenced = std::exchange(fence_due_, false);
   if (outgoing_ == Framing::kPlain) {
     const std::size_t size = writer_.write(queue_.buffer(), outgoing_);
@@ -164,7 +164,7 @@ void Channel::build_send() {
 }
 
 // Returns false if it has to wait for memory, or for an earlier transfer.
-bool Channel::build_transfer() {
+bool Conduit::build_transfer() {
   if (!pieces_.empty()) {
     build_piece();
     return true;
@@ -196,7 +196,7 @@ bool Channel::build_transfer() {
   return true;
 }
 
-void Channel::fail_transfer(const Status& cause) {
+void Conduit::fail_transfer(const Status& cause) {
   context_.log().warning(*connection_, ": a transfer failed: ", cause.text());
   if (writer_.busy()) {
     writer_.start(stand_in_for(writer_.header(), writer_.payload(), *connection_), nullptr);
@@ -207,7 +207,7 @@ void Channel::fail_transfer(const Status& cause) {
       cause.code() == EIO ? TransferStatus::kDropped : TransferStatus::kOtherError);
 }
 
-void Channel::build_piece() {
+void Conduit::build_piece() {
   const Transfer& transfer = *transfer_;
   Piece& piece = pieces_[next_piece_];
   WorkRequest request = request_for(transfer, next_remote_address_);
@@ -221,7 +221,7 @@ void Channel::build_piece() {
   if (is_last) finish_building_transfer();
 }
 
-void Channel::finish_building_transfer() {
+void Conduit::finish_building_transfer() {
   if (transfer_->kind == Transfer::Kind::kFetchAdd) ++context_.counters().ib_atomic_fadd;
   if (transfer_->kind == Transfer::Kind::kCompareSwap) ++context_.counters().ib_atomic_cswp;
   pieces_.clear();
@@ -229,7 +229,7 @@ void Channel::finish_building_transfer() {
 }
 
 // All at once, so that a transfer which cannot be made has no effect.
-Status Channel::register_pieces() {
+Status Conduit::register_pieces() {
   Device& device = group_.device();
   const auto access = transfer_->kind == Transfer::Kind::kWrite ? MemoryRegion::Access::kLocalRead
                                                                 : MemoryRegion::Access::kLocalWrite;
@@ -247,7 +247,7 @@ Status Channel::register_pieces() {
   return {};
 }
 
-void Channel::handle_send(const Completion& completion) {
+void Conduit::handle_send(const Completion& completion) {
   ++context_.counters().ib_tx_cq_event;
   if (is_closed()) {
     if (!queue_.is_marker(completion.id) || !timer_.running()) return;
@@ -275,7 +275,7 @@ void Channel::handle_send(const Completion& completion) {
 
 // ---- Receiving ----
 
-void Channel::handle_receive(const Completion& completion, Bytes buffer) {
+void Conduit::handle_receive(const Completion& completion, Bytes buffer) {
   ++context_.counters().ib_rx_cq_event;
   if (is_closed()) return;
   if (completion.outcome != Completion::Outcome::kSuccess) {
@@ -290,7 +290,7 @@ void Channel::handle_receive(const Completion& completion, Bytes buffer) {
   hand_in(buffer.first(std::min<std::size_t>(completion.length, buffer.size())));
 }
 
-void Channel::hand_in(Bytes send) {
+void Conduit::hand_in(Bytes send) {
   const Framing framing =
       connection_->has_feature(wire::Feature::kPacking) ? Framing::kPacked : Framing::kPlain;
   FrameReader::Received frame;
@@ -315,20 +315,20 @@ void Channel::hand_in(Bytes send) {
 
 // ---- Ending ----
 
-void Channel::fail(std::string_view reason) {
+void Conduit::fail(std::string_view reason) {
   if (is_closed()) return;
   Event event{.kind = Event::Kind::kQueuePairError, .words = reason};
   owner_->handle_event(event);
 }
 
 // For a mere symptom: the completion that names the cause, such as a bad key, may be just behind.
-void Channel::fail_soon(std::string_view reason) {
+void Conduit::fail_soon(std::string_view reason) {
   if (!failure_.empty()) return;
   failure_ = reason;
   timer_.start(kPause);
 }
 
-void Channel::close() {
+void Conduit::close() {
   owner_ = nullptr;
   connection_ = nullptr;
   queue_pair_->stop();
@@ -340,7 +340,7 @@ void Channel::close() {
   group_.handle_drained(*this);
 }
 
-void Channel::handle_timer() {
+void Conduit::handle_timer() {
   if (is_closed()) return group_.handle_drained(*this);
   if (!failure_.empty()) return fail(failure_);
   if (is_stalled() && queue_pair_->is_stopped()) return fail("the queue pair has failed");

@@ -8,9 +8,9 @@
 
 namespace librds::rdma {
 
-class AddressWatch : Pinned {
+class AddressEvents : Pinned {
  public:
-  explicit AddressWatch(Reactor& reactor)
+  explicit AddressEvents(Reactor& reactor)
       : watch_(reactor, [this](std::uint32_t) { is_readable_ = true; }) {}
 
   // Does nothing if it is open.
