@@ -65,7 +65,10 @@ class Binder {
       if (asked.ok()) return {EAGAIN, "the daemon has ended"};
       // The process that is about to take the address over will do as well as a daemon.
       if (asked.code() == ECONNREFUSED && is_changing_host()) return changing_host();
-      if (!client_.may_host() || is_passing(asked)) return asked;
+      // Under rds-run a daemon that refuses is obeyed, and only one that is out of reach is not.
+      const bool may_host =
+          asked.code() == ECONNREFUSED ? client_.may_host() : settings_.host != HostMode::kNever;
+      if (!may_host || is_passing(asked)) return asked;
     }
 
     const Status hosted = client_.host().host(address_, bind_.transport);

@@ -146,6 +146,9 @@ TEST(Settings, ThePageAndThisTestListExactlyWhatIsRead) {
   EXPECT_EQ(documented, read);
 
   std::set<std::string> tested{"RDS_ALLOW", "RDS_ATTACH_GROUP", "RDS_PROTOCOL_VERSION"};
+  // tests/tls/settings_test.cpp has these.
+  tested.insert({"RDS_TLS_PSK_FILE", "RDS_TLS_CERT_FILE", "RDS_TLS_KEY_FILE", "RDS_TLS_CA_FILE",
+                 "RDS_TLS_EXEMPT"});
   for (const Fields* fields : {&kWords, &kNumbers}) {
     for (const auto& [name, field] : *fields) tested.insert(name);
   }

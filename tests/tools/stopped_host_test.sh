@@ -77,5 +77,5 @@ test_ping_ends_with_a_summary_when_no_other_comes() {
   eventually grep -q reply out
   kill -TERM "$daemon"
   expect_exit 1 $!
-  expect_json out 'last | .type == "summary" and .answered > 0 and (.last_error | test("has gone"))'
+  expect_json out 'last | .type == "summary" and .answered > 0 and (.last_error | test("lost its host"))'
 }

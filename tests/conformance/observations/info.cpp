@@ -129,9 +129,11 @@ std::string listed_connection(const Socket& socket, int option, const char* loca
   for (const Record& record : snapshot<Record>(socket, option, [&](const Record& candidate) {
          return role_of(candidate.laddr) == local && role_of(candidate.faddr) == remote;
        })) {
-    text += reinterpret_cast<const char*>(record.transport);
-    text +=
-        (record.flags & RDS_INFO_CONNECTION_FLAG_CONNECTED) != 0 ? " connected" : " not connected";
+    const std::string transport = reinterpret_cast<const char*>(record.transport);
+    const bool is_connected = (record.flags & RDS_INFO_CONNECTION_FLAG_CONNECTED) != 0;
+    // Once RDMA has failed for a second, librds tries TCP beside it, and lists that attempt too.
+    if (running("librds") && running("rdma") && transport == "tcp" && !is_connected) continue;
+    text += transport + (is_connected ? " connected" : " not connected");
   }
   return text.empty() ? "not listed" : text;
 }
