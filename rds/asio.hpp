@@ -2,7 +2,7 @@
 #ifndef LIBRDS_ASIO_HPP
 #define LIBRDS_ASIO_HPP
 
-// It comes first because some versions of Asio forget to include <utility>.
+// This include comes first because some versions of Asio forget to include <utility>.
 #include <rds/rds.hpp>
 
 #include <sys/syscall.h>
@@ -249,7 +249,7 @@ class AsioSend : AsioOperation {
   Address to_;
   KeptBytes data_;
   std::unique_ptr<AsioPlace> place_;
-  bool has_watched_output_ = false;  // In the wait before the last attempt
+  bool has_watched_output_ = false;  // Whether the last wait was for POLLOUT
 };
 
 }  // namespace detail

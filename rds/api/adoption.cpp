@@ -42,7 +42,7 @@ Result<Holding> find_socket(Client& client, int fd, std::uint64_t inode,
     if (deeds.ok()) holding.link->inherit(std::move(*deeds));
     return holding;
   }
-  // Only a bind fails for a group that does not exist.
+  // This looks up RDS_ATTACH_GROUP. A group that does not exist fails only a bind.
   static_cast<void>(client.attach_group());
   for (const Time start = clock_now();; pause_before_retry(client.lane())) {
     Result<Holding> holding = ask_for_socket(client, fd, node);
@@ -64,7 +64,7 @@ Result<OpenSocket*> adopt(Client& client, int fd, std::uint64_t inode,
     return Status(ENOTSOCK, "the descriptor did not come from rds_socket");
   Result<Holding> holding = find_socket(client, fd, inode, name);
   if (!holding.ok() && holding.status().code() != EHOSTDOWN) return holding.status();
-  // Another thread may have done the same meanwhile.
+  // Another thread may have adopted the socket while the lock was released.
   if (OpenSocket* known = client.table().find_by_inode(inode)) return known;
 
   UniqueFd hidden_end = holding.ok() ? std::move(holding->socket.hidden_end) : UniqueFd();

@@ -6,7 +6,7 @@
 namespace librds::attach {
 
 // `inherited` is the socket as the parent had it, if that is known. ENOTSOCK if the descriptor is
-// no such socket. It holds the lane's lock, and may release it for a while.
+// no such socket. The caller holds the lane's lock, which this may release for a while.
 Result<OpenSocket*> adopt(Client& client, int fd, std::uint64_t inode, const OpenSocket* inherited);
 
 }  // namespace librds::attach

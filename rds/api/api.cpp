@@ -29,7 +29,7 @@ auto on_socket(int fd, Uses uses, Body body) {
   });
 }
 
-// The same for a call that may change the socket's options.
+// Like `on_socket`, for a call that may change the options, which an unbound socket's note repeats.
 template <typename Body>
 int configuring_socket(int fd, Uses uses, Body body) {
   return on_socket(fd, uses, [&](Call& call) {
@@ -47,7 +47,7 @@ Uses used_by_option(int level, int name) {
   return is_this_processes ? Uses::kNothing : Uses::kPort;
 }
 
-// The same for a send or a receive.
+// Like `on_socket`, for a send or a receive, which may wait and be cancelled.
 template <typename Body>
 auto waiting_on_socket(int fd, Call::Traffic traffic, Body body) {
   return cancellable_c_call([&](Cancellable cancellable) -> std::invoke_result_t<Body, Call&> {

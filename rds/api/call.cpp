@@ -94,7 +94,7 @@ Status Call::poll_once(bool receives, const Status& would_block) {
   return {};
 }
 
-// Messages wake one receiver, however many they are, and it may not even have taken one.
+// Any number of messages wake only one receiver, which has to wake the next if it leaves some.
 [[gnu::noinline]] void Call::pass_wake_on() {
   const Port* port = socket_->port();
   if (traffic_ && traffic_->direction == Direction::kReceive && port != nullptr &&
@@ -114,7 +114,8 @@ bool Call::is_woken() {
 
 void Call::end_blocking() {
   --socket_->blocked_receivers;
-  // A call that returns a message instead leaves its wake to the next.
+  // A call that RDS_WAKE_RECEIVERS did not end, as when it found a message, leaves the wake to the
+  // next.
   if (!was_woken_ && *wakes_seen_ != socket_->wakes) socket_->has_kept_wake = true;
 }
 

@@ -13,11 +13,11 @@ class Call : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };
 
-  // What a send or a receive says of itself.
+  // What decides whether a send or a receive may wait, and for how long.
   struct Traffic {
     Direction direction;
     int flags;
-    const timespec* own_timeout = nullptr;  // In place of the socket's
+    const timespec* own_timeout = nullptr;  // Overrides the socket's timeout.
   };
 
   explicit Call(int fd, Cancellable cancellable = Cancellable::kNo,
@@ -108,7 +108,7 @@ class Call : Pinned {
     if (port == nullptr || (locked_ == nullptr && socket_->binding()->has_mailbox())) return;
     socket_->descriptor().update(still_has_descriptor() ? fd_ : -1, *port);
   }
-  // Another thread may have closed it while this one waited.
+  // Another thread may have closed the descriptor while this one waited.
   bool still_has_descriptor() const {
     return is_listed_ ? socket_->client().table().find(fd_) == socket_ : has_same_inode();
   }
@@ -125,7 +125,7 @@ class Call : Pinned {
   bool has_polled_ = false;
   bool was_woken_ = false;
   bool has_driven_for_loop_ = false;
-  std::optional<std::uint32_t> wakes_seen_;  // Once it counts as a blocked receiver.
+  std::optional<std::uint32_t> wakes_seen_;  // Set once the call counts as a blocked receiver.
   bool announced_waiting_ = false;
   std::optional<bool> descriptor_blocks_;
   std::optional<Waiter> waiter_;

@@ -49,7 +49,7 @@ Status set_generic_option(Call& call, int name, Bytes value);
 Status get_generic_option(Call& call, int name, void* value, socklen_t& length);
 Status set_timestamps(Call& call, int option, bool on);
 
-// waiting_options.cpp: those at level SOL_RDS that change how a program waits.
+// waiting_options.cpp: the options at level SOL_RDS that change how a program waits.
 bool is_waiting_option(int name);
 Status set_waiting_option(Call& call, int name, int value);
 Result<int> get_waiting_option(Call& call, int name);

@@ -16,14 +16,14 @@ struct WaitLimits {
 
   Duration timeout{};
   Cancellable cancellable = Cancellable::kNo;
-  const sigset_t* mask = nullptr;  // As that of ppoll
+  const sigset_t* mask = nullptr;  // The signal mask during the sleep, as in ppoll
 };
 
 // poll.cpp and epoll.cpp
 Result<int> poll_descriptors(std::span<pollfd> fds, const WaitLimits& limits);
 Result<int> wait_for_epoll(int epoll, epoll_event* events, int count, const WaitLimits& limits);
 
-// It has the lane's lock for as long as it lives.
+// One call's wait. It holds the lane's lock for as long as it lives.
 class DescriptorWait : Pinned {
  public:
   // Repeats `look` until that finds something, and drives the lane meanwhile. `sleep_set` gives the
@@ -38,7 +38,8 @@ class DescriptorWait : Pinned {
       lane.handle_empty_call();
       return look();
     }
-    // A handler that ran during the spin would go unnoticed, and the call would then sleep.
+    // Signals are blocked, because a handler that ran during the spin would go unnoticed, and the
+    // call would then sleep.
     const sigset_t& own_mask = blocked_.emplace().mask_before();
     Waiter waiter(lane, limits.timeout, drives, limits.cancellable);
     for (;;) {

@@ -11,7 +11,7 @@ Result<int> wait_for_epoll(int epoll, epoll_event* events, int count, const Wait
   const Result<Library*> library = Library::get();
   if (!library.ok()) return library.status();
   const auto take_events = [&]() -> Result<int> {
-    // Not epoll_wait(), which a preloaded wrapper may have replaced.
+    // This is a raw system call, because a preloaded wrapper may have replaced epoll_wait.
     const long ready = ::syscall(SYS_epoll_pwait, epoll, events, count, 0, nullptr, 0);
     if (ready < 0) return system_failure("epoll_wait failed");
     return static_cast<int>(ready);

@@ -96,7 +96,7 @@ Status set_generic_option(Call& call, int name, Bytes value) {
       call.options().zerocopy = on == 1;
       return {};
     }
-    // These would disturb the descriptor's own traffic.
+    // These would disturb the bytes that make the real descriptor readable or unwritable.
     case SO_PEEK_OFF:
     case SO_ATTACH_FILTER:
     case SO_ATTACH_BPF: return {EOPNOTSUPP, "an RDS socket has no use for that option"};

@@ -93,7 +93,7 @@ int find_descriptor(std::uint64_t inode, std::map<std::uint64_t, int>& low) {
   const OpenSocket* parents = Library::find_in_ancestors(inode);
   const int inherited = parents != nullptr ? SocketTable::any_descriptor_of(*parents) : -1;
   if (inherited >= 0) return inherited;
-  // The child may have moved it with dup2.
+  // The child may have moved the descriptor with dup2.
   if (low.try_emplace(0, -1).second) {
     for (int fd = 0; fd < FD_SETSIZE; ++fd) {
       if (const Result<std::uint64_t> found = socket_inode(fd); found.ok()) low.emplace(*found, fd);
@@ -103,7 +103,7 @@ int find_descriptor(std::uint64_t inode, std::map<std::uint64_t, int>& low) {
   return found != low.end() ? found->second : -1;
 }
 
-// Until the child has a library, whose background thread does this.
+// Runs on a thread of its own until the child has a library, whose background thread takes over.
 void watch_lifeline() {
   ::pthread_setname_np(::pthread_self(), "librds");
   const std::lock_guard lock(Library::mutex());
@@ -179,7 +179,7 @@ void start_watching_lifeline() {
 std::optional<BoundSocket> take_inherited_socket(std::uint64_t inode) {
   if (inheritance == nullptr) return std::nullopt;
   auto entry = inheritance->sockets.extract(inode);
-  // The program may have closed them in bulk.
+  // The program may have closed the socket's inherited descriptors in bulk.
   if (!entry || !entry.mapped().mailbox || !entry.mapped().hidden_end) return std::nullopt;
   return std::move(entry.mapped());
 }

@@ -33,8 +33,9 @@ constexpr Duration kPatienceForLockAtExit = 500ms;
 // Other processes may never stop sending, and their messages wait for the next host.
 constexpr Duration kPatienceForOthersAtExit = 1s;
 
-// At load time, because a handler that is registered during another thread's fork misses that fork.
-// Early, so that the program's own handlers can still use their sockets.
+// This runs at load time, because a handler that is registered during another thread's fork misses
+// that fork.
+// It runs early, so that the program's own fork handlers can still use their sockets.
 __attribute__((constructor(101))) void prepare_for_forks() {
   ::pthread_atfork(
       Library::prepare_to_fork, [] { Library::mutex().unlock_in_parent(); },
@@ -122,7 +123,7 @@ Library::Library(std::unique_ptr<Lane> started)
 
 void Library::check_descriptors() {
   if (current_ != nullptr) return current_->lane().check_descriptors();
-  // A forked child has some before it has a library.
+  // A forked child inherits descriptors of librds before it has a library of its own.
   if (attach::parents_lifeline() >= 0 && library_descriptors_were_closed()) {
     abandon_library_descriptors();
   }
@@ -242,7 +243,7 @@ Result<OpenSocket*> Library::identify(int fd) {
     return duplicate;
   }
   const OpenSocket* inherited = find_in_ancestors(*inode);
-  // It may have been bound since the fork.
+  // The socket may have been bound since the fork, and then its hidden end has a name.
   if (Descriptor::name_at_other_end(fd).empty()) {
     std::optional<UnboundSocket> original = read_unbound_note(fd);
     if (inherited != nullptr) {
@@ -278,7 +279,7 @@ void Library::wait_for_acks() {
   const auto lingers = [&](const PortOptions& options) {
     return context.now() - start < std::chrono::milliseconds(options.linger_ms);
   };
-  // It allocates nothing, so that messages drain even when memory has run out.
+  // This wait allocates nothing, so that messages drain even when memory has run out.
   const auto for_each_attached = [&](auto visit) {
     for (const auto& [inode, socket] : table().sockets()) {
       if (socket->port() != nullptr && !socket->binding()->is_hosted_here()) visit(*socket);

@@ -27,7 +27,8 @@ class Library final : public Client {
   // For pthread_atfork.
   static void prepare_to_fork();
   static void handle_fork_in_child();
-  // The socket as a library that was abandoned has it, or null.
+  // Looks for the socket in the libraries that a fork or a bulk close has abandoned. Null if none
+  // has it.
   static const OpenSocket* find_in_ancestors(std::uint64_t inode);
   // Ends every node and socket without lingering.
   static void reset();
@@ -38,7 +39,7 @@ class Library final : public Client {
 
   // Waits until every socket's messages are acknowledged, or it has lingered long enough.
   void wait_for_acks();
-  // Does that, and then gives up the addresses that this process hosts.
+  // Calls `wait_for_acks`, and then gives up the addresses that this process hosts.
   void drain();
 
  private:

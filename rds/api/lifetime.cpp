@@ -16,7 +16,7 @@ void wait_until_closed(OpenSocket& socket) {
   lane.flush();
   const Binding* binding = socket.binding();
   if (binding == nullptr || binding->has_finished()) return;
-  // The bound is for a host that has been stopped.
+  // The wait has a limit, because the host may have been stopped.
   const Duration limit = std::chrono::milliseconds(socket.options.port.linger_ms) +
                          std::chrono::seconds(binding->has_host() ? 5 : 0);
   Waiter waiter(lane, limit, binding->is_hosted_here(), Cancellable::kNo);
@@ -67,7 +67,8 @@ Status close_socket(int fd) {
   library->lane().update_time();
   // Without a linger, closing would cancel what is still batched.
   library->lane().flush();
-  // Once the node has gone, our end can no longer tell.
+  // Once the node has gone, the hidden end is closed, and cannot tell whether there are other
+  // holders.
   const bool has_failed = socket->descriptor().our_end() < 0;
   if (has_failed ? !socket->listed_descriptors.empty() : socket->descriptor().has_holders()) {
     return {};

@@ -59,7 +59,7 @@ Status bind_socket(Call& call, const sockaddr* name, socklen_t length) {
   Status bound =
       attach::bind_anywhere(socket, {*local, socket.options.transport, socket.options.port});
   if (!bound.ok()) {
-    // The kernel forgets the choice when the port is at fault.
+    // The kernel forgets SO_RDS_TRANSPORT when the port is at fault.
     if (bound.code() == EINVAL || bound.code() == EADDRINUSE) socket.options.transport.reset();
     return bound;
   }
@@ -117,7 +117,7 @@ Status get_local_name(Call& call, sockaddr* name, socklen_t* length) {
     copy_name(*options.local, name, *length);
     return {};
   }
-  // All zero but for the family of the peer, if there is one.
+  // An unbound socket's name is all zero but for the family of the peer, if there is one.
   sockaddr_in6 blank{};
   if (options.connected)
     blank.sin6_family = options.connected->address.is_ipv4() ? AF_INET : AF_INET6;

@@ -60,7 +60,7 @@ class Poll {
       }
       Binding* binding = socket->binding();
       sleep_set_[i].fd = -1;
-      // No call on it would work now.
+      // A stopped process has the mailbox's mutex, so no call on the socket would work now.
       if (binding != nullptr && !binding->lock()) continue;
       const bool is_open = library_.table().find(fds_[i].fd) == socket;
       fds_[i].revents = is_open ? events_of(*socket, fds_[i].fd, fds_[i].events) : short{POLLNVAL};

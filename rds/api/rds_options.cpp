@@ -9,7 +9,7 @@
 namespace librds {
 namespace {
 
-// Oracle's kernels give Linux's number to RDS_CONN_RESET.
+// SO_RDS_TRANSPORT has two numbers, because Oracle's kernels give Linux's to RDS_CONN_RESET.
 constexpr int kLinuxTransportOption = 8;
 constexpr int kOraclesTransportOption = 9;
 

@@ -20,7 +20,7 @@ struct SendControl {
 
 // The first pass: checks the framing, and returns the bytes that transfers would move.
 Result<std::uint64_t> measure_control(Bytes control);
-// The other two. It follows the pointer in RDS_CMSG_RDMA_ARGS, and no other.
+// The second and third passes. This follows the pointer in RDS_CMSG_RDMA_ARGS, and no other.
 Result<SendControl> parse_control(Bytes control, bool zerocopy);
 
 }  // namespace librds

@@ -1,8 +1,9 @@
 // How a process recognises an unbound socket that it has been passed, and learns its options.
 //
-// Such a socket has no host and no mailbox, and its maker may be gone. So the note travels in the
-// descriptor itself, as the constants of a socket filter that lets everything through. A filter is
-// the one thing of some size that the kernel stores with a socket and gives back to any holder.
+// Such a socket has no host and no mailbox, and its maker may be gone. So a note of its options
+// travels in the descriptor itself, as the constants of a socket filter that lets everything
+// through. A filter is the one thing of some size that the kernel stores with a socket and gives
+// back to any holder.
 #pragma once
 
 #include <optional>

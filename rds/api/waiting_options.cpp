@@ -24,13 +24,14 @@ Status set_linger_ms(Call& call, int milliseconds) {
   return call.configure(options);
 }
 
-// An epoll set of the socket and the lane. It does not keep the socket open.
+// Opens an epoll set of the socket and the lane, for RDS_LOOP_DESCRIPTOR. It does not keep the
+// socket open.
 Result<int> open_loop_descriptor(Call& call) {
   UniqueFd set = open_descriptor([] { return ::epoll_create1(EPOLL_CLOEXEC); });
   if (!set) return system_failure("cannot create the loop's descriptor");
   for (const int fd : {call.fd(), call.lane().reactor().descriptor()}) {
     epoll_event readable{EPOLLIN, {}};
-    // Not epoll_ctl(), whose preloaded wrapper would want the lock.
+    // This is a raw system call, because rds-run's wrapper of epoll_ctl would want the lock.
     if (::syscall(SYS_epoll_ctl, set.get(), EPOLL_CTL_ADD, fd, &readable) != 0) {
       return system_failure("cannot fill the loop's descriptor");
     }

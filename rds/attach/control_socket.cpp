@@ -92,7 +92,7 @@ Result<UniqueFd> take_name(std::string_view name, int type) {
 bool is_datagram_name(std::string_view name) {
   const Result<UniqueFd> socket = open_socket_for(name, SOCK_DGRAM);
   UnixName address(name);
-  // Without a descriptor to find out, it is safer to assume so.
+  // If no descriptor is free to find out, it is safer to assume that the name is taken.
   return !socket.ok() || ::connect(socket->get(), address.get(), address.length) == 0 ||
          errno != ECONNREFUSED;
 }

@@ -17,10 +17,11 @@ using PassedDescriptors = std::array<UniqueFd, 2>;
 bool send_packet(int socket, Bytes packet, std::span<const int> descriptors = {});
 // Never blocks. Returns the packet's whole size, 0 at the end, or -1 with errno.
 ssize_t receive_packet(int socket, MutableBytes packet, PassedDescriptors& descriptors);
-// The same where no descriptor is expected. The kernel closes any that come.
+// Receives a packet that should bring no descriptors. The kernel closes any that come.
 ssize_t receive_packet(int socket, MutableBytes packet);
 
-// A socket with the name. EADDRINUSE if another of that type has it.
+// Opens a Unix socket that is bound to the abstract name. EADDRINUSE if another of that type has
+// it.
 Result<UniqueFd> take_name(std::string_view name, int type = SOCK_SEQPACKET);
 // Whether a datagram socket has the name. Unlike an attempt to take it, this is in nobody's way.
 bool is_datagram_name(std::string_view name);
@@ -38,7 +39,7 @@ struct Answer {
   PassedDescriptors descriptors;
 };
 
-// The failure that a packet of `size` bytes reports or is, if any.
+// The failure that the reply reports, or a failure if the `size` received is not that of a reply.
 Status status_of(Reply& reply, ssize_t size);
 
 // A client's end of a control connection.

@@ -19,7 +19,7 @@ struct Credentials {
   static Credentials of_peer(int socket);
 
   bool is_root() const { return uid == 0; }
-  // This process's own user, or a member of the group if there is one.
+  // Whether the peer is this process's own user, or a member of the group if there is one.
   bool is_trusted(std::optional<gid_t> group) const;
 };
 

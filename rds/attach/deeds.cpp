@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint32_t kMostConnectionRecords = 1 << 20;
 
-// Not through the mapping, which would allocate the file's holes.
+// This uses pread, because reading through a mapping would allocate the file's holes.
 template <typename Record>
 bool read_records(int file, std::size_t offset, std::size_t count, std::vector<Record>& records) {
   records.resize(count);
@@ -77,11 +77,11 @@ Result<LedgerFile> LedgerFile::create(std::uint32_t connections) {
   const std::size_t size = Ledger::size_for(std::min(connections, kMostConnectionRecords));
   Result<UniqueFd> file = create_memory_file();
   if (!file.ok()) return file.status();
-  // Its last byte gives the file its size, and the pages between come as they are used.
+  // Allocating the last byte gives the file its size, and the pages between come as they are used.
   if (Status sized = allocate_pages(file->get(), size - 1, 1); !sized.ok()) return sized;
   Result<Mapping> memory = Mapping::of(file->get(), 0, size);
   if (!memory.ok()) return memory.status();
-  // Before Linux 5.1 there is no such seal, and a ledger is as safe as its clients are.
+  // Before Linux 5.1 there is no F_SEAL_FUTURE_WRITE, and a ledger is as safe as its clients are.
   static_cast<void>(add_seals(file->get(), kSealFutureWrite));
   const Status sealed = add_seals(file->get(), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
   if (!sealed.ok()) return sealed;

@@ -1,4 +1,5 @@
-// What every client of an address holds, so that any process can become its next host.
+// The deeds of an address: two descriptors that each of its clients holds, so that any of them can
+// become its next host. The processes that hold the deeds are the address's heirs.
 #pragma once
 
 #include <memory>
@@ -21,8 +22,9 @@ struct LedgerCopy {
 
 class Deeds : Pinned {
  public:
-  // The ledger's file, and a socket that has the address's heirs_name. That name lasts as long as
-  // any process holds the socket, and so tells a new host that it has to go on from a ledger.
+  // `files` are the ledger's file, and a socket that has the address's heirs_name. That name lasts
+  // as long as any process holds the socket, and so tells a new host that it has to go on from a
+  // ledger.
   static Result<std::shared_ptr<Deeds>> from(PassedDescriptors files);
   Deeds(PassedDescriptors files, Mapping head) : files_(std::move(files)), head_(std::move(head)) {}
 

@@ -23,7 +23,7 @@ using NodeKey = std::pair<std::uint16_t, Address>;
 std::string node_name(std::uint16_t tcp_port, const Address& address);
 // Every name but a daemon's ends with the address that it concerns.
 std::optional<Address> address_in_name(std::string_view name);
-// It is taken while any process holds the deeds of the address.
+// This name is taken while any process holds the deeds of the address (see deeds.hpp).
 Text heirs_name(std::uint16_t tcp_port, const Address& address);
 std::string daemon_name(const Settings& settings, Daemon kind);
 // The names of all the nodes in this network namespace with that port setting.
@@ -35,7 +35,7 @@ struct SocketName {
   Endpoint local;
 
   static std::optional<SocketName> parse(const std::string& text);
-  // The inode makes it unique.
+  // The inode makes the name unique.
   Text to_string(std::uint64_t inode) const;
 };
 

@@ -22,26 +22,25 @@ namespace librds::attach {
 inline constexpr std::uint32_t kVersion = 3;
 
 enum class Operation : std::uint32_t {
-  kHello,     // Does nothing. A connection that stays open is a lease on a daemon.
+  kHello,     // Does nothing. A connection that stays open is a lease: it keeps a daemon running.
   kHost,      // Asks a daemon to host `endpoint`.
   kDescribe,  // `number` is an information option. Replies with a file of `value` bytes.
   kYield,     // A daemon asks for the address. Replies with the socket that has its name.
-  kInherit,   // Passes the deeds from an earlier host.
+  kInherit,   // Passes the deeds (see deeds.hpp) from an earlier host.
 
-  // Each of these makes the connection one of the socket `inode`'s.
+  // Each of these attaches the socket `inode` to this control connection.
   kBind,    // Passes the descriptor's hidden end. Replies with the mailbox.
   kAdopt,   // Passes the application's end. Replies with the mailbox and the hidden end.
   kRejoin,  // Passes the mailbox and the hidden end, from before a fork or a change of host.
 
-  // About the socket `inode`. Each first takes what is in the outbox.
+  // These concern the socket `inode`. For each, the host first takes what is in its outbox.
   kWake,
   kFlush,
   kUnbind,    // The client cannot use the socket that it has just bound.
   kMaySend,   // To `endpoint`, with `cookie`. Replies with a `permit`.
   kTransfer,  // Sends the record at `place`, after `transfer` on `size` bytes of shadow `number`.
   kTakeTransferNotices,
-  kAddShadow,  // `size` bytes that stand in for the client's own. Replies with them and their
-               // number.
+  kAddShadow,  // Replies with a new shadow (client/shadows.hpp) of `size` bytes, and its number.
   kRegister,   // `size` bytes of shadow `number`, from `offset`.
   kFree,
   kReset,  // The connections to `endpoint` with the TOS `number`
@@ -58,7 +57,7 @@ inline constexpr std::uint32_t kFence = 1 << 2;
 inline constexpr std::uint32_t kSilent = 1 << 3;
 inline constexpr std::uint32_t kUseOnce = 1 << 4;
 inline constexpr std::uint32_t kInvalidate = 1 << 5;
-inline constexpr std::uint32_t kHasTransport = 1 << 6;  // It is in `number`.
+inline constexpr std::uint32_t kHasTransport = 1 << 6;  // The transport is in `number`.
 inline constexpr std::uint32_t kAllPeers = 1 << 15;
 
 struct Request {
@@ -86,11 +85,11 @@ struct Request {
   } transfer;
 };
 
-// What a client may send to one peer without asking again.
+// The host's permission for a client to send to one peer without asking before each message.
 struct Permit {
-  std::int64_t bytes = 0;  // Under RDS_PEER_SNDBUF
-  // While the ledger counts no further change, neither this port nor, if the flag is set, any other
-  // is congested there.
+  std::int64_t bytes = 0;  // What is left of RDS_PEER_SNDBUF
+  // While the ledger's `congestion_changes` equals this, `port` is not congested at the peer. With
+  // `covers_all_ports`, no other port is either.
   std::uint64_t congestion_changes = 0;
   std::uint32_t port = 0;
   std::uint32_t covers_all_ports = 0;

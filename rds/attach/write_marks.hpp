@@ -1,6 +1,6 @@
-// One bit for each byte of a shadow, in the same file and after it. The host sets those of the
-// bytes that a peer says it has written, and the client takes them. A comparison alone would miss a
-// write that repeats the bytes which were there.
+// One bit for each byte of a shadow (client/shadows.hpp), in the same file and after it. The host
+// sets the bits of the bytes that a peer says it has written, and the client takes them. A
+// comparison alone would miss a write that repeats the bytes which were there.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@ namespace librds::attach {
 
 class WriteMarks {
  public:
-  // The marks of so many bytes make a word.
+  // One 64-bit word holds the marks of this many bytes.
   static constexpr std::size_t kBlock = 64;
 
   // A shadow's size is a multiple of kBlock.

@@ -31,7 +31,7 @@ struct Address {
     return std::memcmp(bytes.data(), kMappedPrefix.data(), kMappedPrefix.size()) == 0;
   }
   bool is_link_local() const;
-  // Neither a wildcard, the broadcast address nor multicast.
+  // False for a wildcard, the broadcast address and multicast.
   bool is_unicast() const;
   in_addr ipv4() const {
     in_addr ipv4{};

@@ -27,7 +27,7 @@ class Log {
     void (*callback)(int level, const char* line, void* user_data);  // Null for none
     void* user_data;
   };
-  // It needs the lock under which lines are written.
+  // The caller holds the lock under which lines are written.
   static void divert_all(Diversion diversion) { diversion_ = diversion; }
 
   void error(const auto&... pieces) { line(LogLevel::kError, pieces...); }

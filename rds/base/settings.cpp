@@ -30,7 +30,7 @@ struct Escaped {
   }
 };
 
-// Only for a variable that is known to be ours: any other may hold a password.
+// Use this only on a variable that is known to be ours: any other may hold a password.
 Text quoted(const Variable& variable) {
   return concat(variable.name, "='", Escaped{variable.value}, "'");
 }

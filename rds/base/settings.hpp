@@ -76,7 +76,7 @@ struct Settings {
   std::uint64_t max_client_bytes = std::uint64_t{4} << 30;
   Milliseconds forget{600'000};
 
-  // What was probably not meant as it was typed. Whoever opens the log writes these to it.
+  // Warnings about variables that look mistyped. Whoever opens the log writes these to it.
   std::vector<std::string> warnings;
 };
 

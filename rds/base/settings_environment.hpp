@@ -29,7 +29,7 @@ namespace setting {
 // The setting RDS_LOG may also be spelled LIBRDS_LOG.
 inline constexpr std::string_view kLongPrefix = "LIB";
 inline constexpr std::string_view kSpaces = " \t\r\n";
-// In the order of HostMode.
+// The values of RDS_HOST, in the order of HostMode.
 inline constexpr std::array<std::string_view, 3> kHostWords{"auto", "never", "only"};
 
 // Unlike std::toupper, this does not depend on the program's locale.

@@ -20,7 +20,7 @@ constexpr std::array<Unit, 5> kByteUnits{{
     {{"g", "gb", "gi", "gib"}, 1 << 30},
     {{"t", "tb", "ti", "tib"}, std::uint64_t{1} << 40},
 }};
-// In microseconds.
+// Each unit's worth is in microseconds.
 constexpr std::array<Unit, 6> kTimeUnits{{
     {{"us", "usec", "\u00b5s", "\u03bcs"}, 1},
     {{"ms", "msec"}, 1000},

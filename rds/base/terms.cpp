@@ -41,7 +41,7 @@ bool exempts_no_more(const Terms& host, const Terms& demanded) {
                              });
 }
 
-// Another process may change them, so what is checked has to be a copy.
+// Another process may change shared terms, so what is checked has to be a copy.
 Terms snapshot_of(const Terms& shared) {
   Terms terms;
   std::memcpy(&terms, &shared, sizeof terms);

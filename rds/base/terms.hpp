@@ -1,5 +1,6 @@
-// The settings that protect a process from the network. Only the host of an address applies them,
-// so a process uses a host, or is followed by one, only if that meets its own terms.
+// A process's terms are the settings that protect it from the network: RDS_ALLOW and RDS_TLS_*.
+// Only the host of an address applies them, so a process uses a host, or is followed by one, only
+// if that meets its own terms.
 #pragma once
 
 #include <array>
@@ -11,7 +12,7 @@
 
 namespace librds {
 
-// It is passed between processes as it is, so no field can be trusted.
+// This structure is passed between processes as it is, so no field can be trusted.
 struct Terms {
   enum class Lack : std::uint8_t { kNothing, kAllow, kTls };
 

@@ -53,7 +53,7 @@ class BoundedText {
   std::array<char, kCapacity + 1> letters_;
 };
 
-// As long as what rds_last_error can return.
+// A Text is as long as what rds_last_error can return.
 using Text = BoundedText<511>;
 
 inline void append_text(Text& text, std::string_view piece) { text += piece; }

@@ -22,12 +22,12 @@ constexpr int kFirstOrdinaryNumber = STDERR_FILENO + 1;
 constexpr rlim_t kPreferredNumber = 1024;
 
 constinit DescriptorSet marked;
-// The system gave out a number that the library still counted as its own.
+// Set when the system gives out a number that the library still counted as its own.
 constinit std::atomic<bool> has_met_own_number = false;
 // The first high number, once the high numbers have run out. Until then 0.
 constinit std::atomic<int> spilled_below = 0;
 
-// Not fcntl(), which a preloaded wrapper may have replaced.
+// This is a raw system call, because a preloaded wrapper may have replaced fcntl.
 int raw_fcntl(int fd, int command, long argument = 0) {
   return static_cast<int>(::syscall(SYS_fcntl, fd, command, argument));
 }
@@ -114,7 +114,7 @@ StandardNumbersReserved::StandardNumbersReserved() {
   ::syscall(SYS_ppoll, standard.data(), standard.size(), &no_wait, nullptr, 0);
   for (const pollfd& entry : standard) {
     if (entry.revents != POLLNVAL) continue;
-    // Not /dev/null, which a bare container may lack, and which would accept writes.
+    // /dev/null would not do: a bare container may lack it, and it would accept writes.
     const long fd = ::syscall(SYS_openat, AT_FDCWD, "/", O_PATH | O_CLOEXEC);
     if (fd >= kFirstOrdinaryNumber) ::syscall(SYS_close, fd);
     if (fd < 0 || fd >= kFirstOrdinaryNumber) return;
@@ -157,7 +157,8 @@ void abandon_library_descriptors() {
   const int saved = errno;
   ++CloseOnFork::current_generation_;
   marked.drain([](int fd) {
-    // Not close(): a preloaded wrapper could want a lock that a fork left held.
+    // This is a raw system call: a preloaded wrapper of close could want a lock that a fork left
+    // held.
     if (has_tag(fd)) ::syscall(SYS_close, fd);
   });
   has_met_own_number = false;

@@ -96,12 +96,13 @@ bool is_library_descriptor(int fd);
 // The first such descriptor from `first` to `last`, or -1.
 int next_library_descriptor(int first, int last);
 
-// Whether some have low numbers for want of high ones. A bulk close can then take those alone.
+// Whether some of the library's descriptors have low numbers for want of high ones. A bulk close
+// can then take those alone.
 bool library_has_low_descriptors();
 // Whether the program has closed descriptors of the library. It asks the system only about the
 // lowest and the highest, one of which any bulk close takes.
 bool library_descriptors_were_closed();
-// Closes those that are still the library's, and empties all their owners.
+// Closes the descriptors that are still the library's, and empties all their owners.
 void abandon_library_descriptors();
 
 }  // namespace librds

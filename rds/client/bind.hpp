@@ -5,8 +5,8 @@
 
 namespace librds::attach {
 
-// Hosts the address, or attaches to its host, as RDS_HOST allows. It holds the lane's lock, and may
-// release it for a while.
+// Hosts the address, or attaches to its host, as RDS_HOST allows. The caller holds the lane's lock,
+// which this may release for a while.
 Status bind_anywhere(OpenSocket& socket, const BindRequest& request);
 
 }  // namespace librds::attach

@@ -19,14 +19,14 @@ class Binding : Pinned {
   bool is_hosted_here() const { return is_hosted_here_; }
 
   virtual bool has_host() const { return true; }
-  // Until another process can hold it, a socket on this process's own node needs none.
+  // A socket on this process's own node needs no mailbox until another process can hold it.
   virtual bool has_mailbox() const = 0;
   // The socket has been given a mailbox, and with it another binding.
   virtual void retire() {}
 
-  // Keep out the other threads and processes that use a mailbox. They, and any call on such a port,
-  // may release the lane's lock for a while.
-  // The first gives up when it finds that the process which has the lock is stopped.
+  // These two keep out the other threads and processes that use a mailbox. They, and any call on
+  // such a port, may release the lane's lock for a while.
+  // `lock` gives up when it finds that the process which has the lock is stopped.
   [[nodiscard]] virtual bool lock() { return true; }
   virtual void unlock() {}
   // Whether this thread has such a lock or is taking it, so that a signal handler must not try.

@@ -17,7 +17,7 @@ attach::Host& Client::host() {
 
 Status Client::place_address(const Address& address, int socket) {
   const NamespaceId wanted = namespace_of(socket);
-  // Either is unknown on an old kernel, and the second also if descriptors had run out.
+  // Both namespaces are unknown on an old kernel, and the lane's also if descriptors had run out.
   if (wanted == NamespaceId{} || lanes_namespace_ == NamespaceId{}) return {};
   const std::optional<NamespaceId> pinned = pinned_namespace(address);
   const bool is_in_use = lane_->context().find_node(address) != nullptr ||
@@ -36,7 +36,8 @@ Status Client::place_address(const Address& address, int socket) {
 }
 
 bool Client::may_host() const {
-  // rds-run sets that default for the sake of its daemon, which serves one user and one namespace.
+  // rds-run sets LIBRDS_DEFAULT_HOST=never for the sake of its daemon, which serves one user and
+  // one namespace.
   // A program may have left both.
   const Settings& settings = lane_->settings();
   return settings.host != HostMode::kNever || (settings.host_is_default && is_preloaded);

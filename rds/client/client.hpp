@@ -59,7 +59,7 @@ class Client : public attach::HostingProcess {
 
   std::unique_ptr<Lane> lane_;
   void (*release_children_)();
-  NamespaceId lanes_namespace_ = namespace_of_thread();  // That of its background thread
+  NamespaceId lanes_namespace_ = namespace_of_thread();  // The background thread's
   attach::HostLinks links_;
   SocketTable table_;
   attach::SilentHosts silent_hosts_;

@@ -16,7 +16,7 @@ Status check_can_host(Client& client) {
   return {EINVAL, "nothing can attach with RDS_TRANSPORT=loop"};
 }
 
-// The socket that has the address's name. It releases the lock while it asks.
+// Returns the listening socket that has the address's name. This releases the lock while it asks.
 Result<UniqueFd> ask_to_yield(Client& client, const Address& address, std::uint32_t flags) {
   const Settings& settings = client.lane().settings();
   const Request request{

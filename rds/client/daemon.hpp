@@ -1,4 +1,4 @@
-// What rdsd and the programs that start it need. Those that take the library need the lane's
+// What rdsd and the programs that start it need. The functions that take a Client need the lane's
 // lock.
 #pragma once
 
@@ -17,8 +17,8 @@ bool is_in_use(Client& client);
 // For a daemon that has no stderr. A lease that is not being read misses lines.
 void send_log_to_leases(Client& client);
 
-// A connection that keeps the daemon in use while any process holds it. The daemon has answered
-// on it. It is closed on exec, and in a forked child unless it is released.
+// Opens a lease: a connection that keeps the daemon in use while any process holds it. The daemon
+// has answered on it. It is closed on exec, and in a forked child unless it is released.
 Result<UniqueFd> lease_daemon(const Settings& settings, Daemon kind);
 // Writes the lines that have come on a lease to stderr, up to `level`. False if the daemon has
 // gone.

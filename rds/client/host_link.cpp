@@ -1,4 +1,4 @@
-// A link's control connection. host_search.cpp has what happens without a host.
+// A HostLink's control connection. host_search.cpp has what happens without a host.
 #include "rds/client/host_link.hpp"
 
 #include <sys/epoll.h>
@@ -62,7 +62,7 @@ void HostLink::trust_maker_of(int descriptor) {
 }
 
 Status HostLink::connect() {
-  // The end of the last one may not have been reported yet.
+  // The end of the last connection may not have been reported yet.
   if (connection_) handle_events();
   if (connection_) return {};
   Result<HostConnection> opened = HostConnection::open(node_name(tcp_port_, address_), address_);
@@ -78,7 +78,7 @@ Status HostLink::connect() {
 }
 
 void HostLink::replace_deeds(std::shared_ptr<Deeds> deeds) {
-  // A child that was forked during the change of host has the earlier ones.
+  // A child that was forked during the change of host has the earlier deeds.
   if (deeds_ && (!deeds || deeds->head().generation != deeds_->head().generation)) {
     client_.release_children();
   }
@@ -140,7 +140,7 @@ void HostLink::handle_events() {
   send_backlog();
 }
 
-// False if there was none.
+// False if no packet was read, or the connection has ended.
 bool HostLink::read_packet() {
   Answer answer;
   const ssize_t size =
@@ -182,7 +182,7 @@ void HostLink::handle_reply(Answer& answer, const Status& status) {
     answers_.notify();
     lane_.wake_driver(answers_);
   } else if (reply.operation == Operation::kBind && status.ok()) {
-    // Its caller has given up.
+    // The call that asked for this bind has given up waiting.
     send({.operation = Operation::kUnbind, .inode = reply.inode});
   }
 }

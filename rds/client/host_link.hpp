@@ -55,16 +55,16 @@ class HostLink : Pinned, public std::enable_shared_from_this<HostLink> {
   Status connect();
   // The user who made an inherited socket may host it, whoever this process has become since.
   void trust_maker_of(int descriptor);
-  // Releases the lane's lock while it waits. ECONNRESET if there is no host, and ETIMEDOUT if
-  // that does not answer.
+  // Releases the lane's lock while it waits. ECONNRESET if there is no host, and ETIMEDOUT if the
+  // host does not answer.
   Result<Answer> ask(Request request, Patience patience, std::span<const int> passed = {});
 
-  // A port whose socket the present host has just given out, one of this process's own, and one
-  // that has yet to be joined. They allocate nothing.
+  // These add a port that the present host has just given out, one that this process hosts, and one
+  // that has yet to be brought to a host. They allocate nothing.
   void add_joined(MailboxPort& port);
   void add_hosted(MailboxPort& port, Channel& channel);
   void add_to_rejoin(MailboxPort& port);
-  // For ports, which call the first as they are made.
+  // Ports call these. Each calls `reserve` as it is made.
   void reserve(MailboxPort& port);
   void remove(MailboxPort& port);
   void wake(MailboxPort& port);
@@ -72,10 +72,10 @@ class HostLink : Pinned, public std::enable_shared_from_this<HostLink> {
   bool is_hosted_here() const;
   NodeKey node() const { return {tcp_port_, address_}; }
   void handle_host_gone();
-  // Counts those events.
+  // Counts the calls of `handle_host_gone`.
   std::uint64_t hosts_lost() const { return hosts_lost_; }
   std::uint64_t token() const { return token_; }
-  // Null if they have not come.
+  // Null until the address's deeds have come (see attach/deeds.hpp).
   const std::shared_ptr<Deeds>& deeds() const { return deeds_; }
   void inherit(std::shared_ptr<Deeds> deeds);
 
@@ -115,7 +115,7 @@ class HostLink : Pinned, public std::enable_shared_from_this<HostLink> {
 
   std::optional<HostConnection> connection_;
   Watch watch_;
-  Credentials host_;  // The last one's, while there is none.
+  Credentials host_;  // While there is no host, these are the last one's.
   bool host_is_silent_ = false;
   std::uint64_t hosts_lost_ = 0;
   std::uint64_t last_question_ = 0;

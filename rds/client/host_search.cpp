@@ -1,4 +1,4 @@
-// How a link without a host finds the next one or becomes it, and brings its sockets there.
+// How a HostLink without a host finds the next one or becomes it, and brings its sockets there.
 #include <unistd.h>
 
 #include "rds/base/allocation.hpp"
@@ -113,7 +113,7 @@ Status HostLink::check_may_host() const {
 }
 
 // Another holder of a socket may have taken it through a change of host that this process missed.
-// Going on from the ledger before that would deliver messages twice.
+// Going on from this process's older ledger would deliver messages twice.
 void HostLink::drop_stale_deeds() {
   if (!deeds_) return;
   had_stale_deeds_ = std::ranges::any_of(to_rejoin_, [this](const MailboxPort& port) {

@@ -84,7 +84,7 @@ std::uint64_t next_tx_shown(const Connection& connection) {
   return connection.next_tx() + std::ranges::count(connection.unsent(), 0U, &Message::sequence);
 }
 
-// The kernel's name for it.
+// The kernel's name for the connection's transport.
 std::string_view transport_shown(const Connection& connection) {
   const TransportKind kind = connection.key().transport;
   if (kind == TransportKind::kRdma) return "infiniband";
@@ -272,7 +272,7 @@ void add_nodes(Records<rds_info_node>& records) {
   });
 }
 
-// The empty `io` tells it from a node whose host has answered.
+// The empty `io` tells this record from that of a node whose host has answered.
 std::vector<std::byte> describe_silent_node(Client& client, const Address& address) {
   Records<rds_info_node> records(client, false);
   records.add([&](rds_info_node& record) {
@@ -385,7 +385,8 @@ std::span<Record> records_in(std::vector<std::byte>& bytes) {
   return {reinterpret_cast<Record*>(bytes.data()), bytes.size() / sizeof(Record)};
 }
 
-// By name, and only those that this release has, so that the number of counters never changes.
+// Adds another host's counters by name. It skips those that this release lacks, so that the number
+// of counters never changes.
 void add_counts(std::vector<std::byte>& more, std::vector<std::byte>& totals) {
   for (const rds_info_counter& counter : records_in<rds_info_counter>(more)) {
     for (rds_info_counter& total : records_in<rds_info_counter>(totals)) {
@@ -424,7 +425,7 @@ std::vector<std::byte> collect_info(Client& client, int option) {
       add_counts(host.records, all);
       continue;
     }
-    // A host knows only the number that it has in its own PID namespace.
+    // A host knows only the process id that it has in its own PID namespace.
     if (option == RDS_INFO_NODES) {
       for (rds_info_node& node : records_in<rds_info_node>(host.records)) node.pid = host.pid;
     }

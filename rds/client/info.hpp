@@ -12,7 +12,7 @@ class Client;
 std::size_t info_record_size(int option);
 // The records of this process alone.
 std::vector<std::byte> describe_process(Client& client, int option);
-// Those of every process that hosts a node and lets this one ask.
+// The records of every process that hosts a node and lets this one ask.
 std::vector<std::byte> collect_info(Client& client, int option);
 
 }  // namespace librds

@@ -17,10 +17,11 @@ constexpr std::uint64_t kBytesBetweenLooksAtHost = 1 << 20;
 constexpr std::chrono::seconds kOutboxShrinkDelay{2};
 
 constexpr std::chrono::milliseconds kTimeBetweenLooksAtHolder{10};
-// For one that is frozen or in another PID namespace, and so does not show as stopped.
+// Limits the wait for a holder that is frozen or in another PID namespace, and so does not show as
+// stopped.
 constexpr std::chrono::seconds kPatienceForHolder{5};
 
-// The host has not judged the request, and may never have seen it.
+// Whether the host has not judged the request, and may never have seen it.
 bool is_unanswered(const Status& status) {
   return status.code() == ECONNRESET || status.code() == ETIMEDOUT || status.code() == EHOSTDOWN;
 }
@@ -147,7 +148,7 @@ bool MailboxPort::lock() {
 }
 
 [[gnu::noinline]] int MailboxPort::wait_for_mutex() {
-  // Its holder may be waiting for the host, and will want the lane's lock back.
+  // The mutex's holder may be waiting for the host, and will want the lane's lock back.
   const Unlocked unlocked(owner_.client().lane().mutex());
   for (const Time end = clock_now() + kPatienceForHolder;;) {
     const timespec until = to_timespec(wall_clock_now() + kTimeBetweenLooksAtHolder);
@@ -220,7 +221,7 @@ bool MailboxPort::is_drained() const {
   return has_failed() || sent == 0 || (page_.host.taken == sent && page_.host.is_drained != 0);
 }
 
-// Another host sees the descriptor's last holder go by itself.
+// A host in another process sees the descriptor's last holder go by itself.
 void MailboxPort::close() {
   port_ = nullptr;
   if (Channel* own = channel()) own->close();
@@ -248,7 +249,7 @@ void MailboxPort::forget_permits() {
   last_permit_ = nullptr;
 }
 
-// Null if the host has to be asked.
+// The permit (see attach/protocol.hpp) that covers a send. Null if the host has to be asked.
 Permit* MailboxPort::find_permit(const Endpoint& to) {
   if (last_permit_ == nullptr || last_permit_->first != to.address) {
     const auto found = permits_.find(to.address);
@@ -268,7 +269,7 @@ Status MailboxPort::refuse_as_full() const {
   return send_buffer_full();
 }
 
-// A host that is far behind has yet to say whether it has room for so much.
+// Waits for a host that is far behind with the outbox, because it may have no room for more.
 void MailboxPort::keep_pace_with_host(std::uint32_t length) {
   bytes_since_look_ += sizeof(SendRecord) + length;
   if (bytes_since_look_ < kBytesBetweenLooksAtHost) return;
@@ -332,7 +333,8 @@ RDS_HOT Status MailboxPort::send(const Outgoing& outgoing) {
   return {};
 }
 
-// The message goes past the outbox, because it has to end with the host that has its transfer.
+// The message bypasses the outbox's list, because it has to end with the host that has its
+// transfer.
 [[gnu::noinline]] Status MailboxPort::send_with_transfer(const Outgoing& outgoing) {
   if (Channel* own = channel()) return own->send_directly(outgoing);
   if ((page_.host.pending & kTransferNotices) != 0) shadows_.collect_notices();

@@ -17,7 +17,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
  public:
   enum class Standing : std::uint8_t { kWithoutHost, kRejoining, kJoined, kHostedHere, kFailed };
 
-  // The link has to be told of it next.
+  // The caller then passes the port to one of the link's `add_` functions.
   MailboxPort(OpenSocket& owner, std::shared_ptr<HostLink> link, std::shared_ptr<Mailbox> mailbox,
               const Endpoint& local, TransportKind transport);
   ~MailboxPort() override;
@@ -101,7 +101,8 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   InboxReader inbox_{*mailbox_};
   Endpoint local_;
   TransportKind transport_;
-  std::atomic<pid_t> silent_holder_ = -1;  // It has used up the patience, and still has the mutex.
+  // A thread that has kept the mutex for longer than kPatienceForHolder.
+  std::atomic<pid_t> silent_holder_ = -1;
   Standing standing_ = Standing::kWithoutHost;
   std::unordered_map<Address, Permit, AddressHash> permits_;
   std::pair<const Address, Permit>* last_permit_ = nullptr;

@@ -47,14 +47,14 @@ class OpenSocket final : public attach::Resident {
   Status watch_holders();
   void set_binding(std::unique_ptr<Binding> binding);
   void notify(ChangeSignal::Sleepers woken) override;
-  // Notifies when it fires.
+  // Wakes the calls that wait on the socket, at their timeouts.
   Timer& alarm() { return alarm_; }
   void handle_node_gone();
   void close() override;
   void fail(const Status& reason) override;
   Result<attach::Channel*> share(const Address& address) override;
 
-  // A name that has passed the checks of a send.
+  // The last destination that passed the checks of a send, so that the next send can skip them.
   struct LastDestination {
     sockaddr_in6 name{};
     socklen_t length = 0;
@@ -71,10 +71,11 @@ class OpenSocket final : public attach::Resident {
   std::uint32_t blocked_receivers = 0;
   std::uint32_t wakes = 0;
   bool has_kept_wake = false;
-  // For RDS_LOOP_DESCRIPTOR, and whether the last receive found a message after its own round.
+  // Whether RDS_LOOP_DESCRIPTOR has been read, and whether a receive has run a round of the lane
+  // since the last one that found nothing.
   bool has_loop_descriptor = false;
   bool has_just_driven = false;
-  // The numbers under which the table lists it.
+  // The descriptors under which the SocketTable lists the socket.
   boost::container::small_vector<int, 2> listed_descriptors;
   bool was_hosted_before_bulk_close = false;
   bool is_binding = false;

@@ -23,7 +23,7 @@ void Shadows::Region::copy_in() {
         (!differs || std::memcmp(shared + first, &agreed[first - offset], last - first) == 0)) {
       continue;
     }
-    // Whole words, so that the result of an atomic that runs just now is not torn.
+    // Whole words are read, so that the result of an atomic that runs just now is not torn.
     std::array<std::uint64_t, kBlock / sizeof(std::uint64_t)> words{};
     auto* source = reinterpret_cast<std::uint64_t*>(shared + block * kBlock);
     for (std::uint64_t& word : words)
@@ -92,7 +92,8 @@ void Shadows::release(Shadow shadow, bool is_reachable) {
 }
 
 Result<std::uint64_t> Shadows::register_region(const RegionRequest& request) {
-  // At the same offset in its page, so that the cookie is the one the kernel would give.
+  // The copy lies at the same offset in its page, so that the cookie is the one the kernel would
+  // give.
   const std::uint32_t offset =
       reinterpret_cast<std::uintptr_t>(request.memory.data()) % page_size();
   const auto size = static_cast<std::uint32_t>(request.memory.size());
@@ -151,7 +152,7 @@ Status Shadows::free_region(std::uint64_t cookie, bool invalidate) {
 // An atomic and a silent write name no region, so any may have changed.
 [[gnu::noinline]] void Shadows::handle_receive(const Incoming& incoming) {
   for (auto& [key, region] : regions_) {
-    // A server may have thousands of these under way, each with a client of its own.
+    // A server may have thousands of use-once regions under way, each with a client of its own.
     const bool is_for_another = region.given_to && *region.given_to != incoming.from;
     if (key == incoming.rdma_key || !is_for_another) region.copy_in();
   }
@@ -176,7 +177,8 @@ Status Shadows::send_with_transfer(Request request, const Transfer& transfer, bo
   // This comes first, because nothing may fail once the host has accepted the message.
   running_.emplace(request.number, Running{transfer, std::move(*shadow), reports_errors});
   const Result<Answer> sent = ask_(request);
-  // It is missing if its notice has come, or its host has gone, which is reported in the same way.
+  // The entry is missing if its notice has come, or its host has gone, which is reported in the
+  // same way.
   const auto running = running_.find(request.number);
   if (running == running_.end()) return {};
   if (!sent.ok()) release(std::move(running_.extract(running).mapped().shadow), false);
@@ -210,7 +212,7 @@ void Shadows::collect_notices() {
 }
 
 void Shadows::complete(const TransferNotice& notice) {
-  // It can be that of another process which shares the socket.
+  // The notice can be for a transfer of another process which shares the socket.
   auto entry = running_.extract(static_cast<std::uint32_t>(notice.token));
   if (!entry) return;
   Running& running = entry.mapped();

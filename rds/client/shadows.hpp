@@ -1,5 +1,6 @@
 // One-sided operations of an attached socket. The device belongs to the host and cannot reach this
-// process's memory, so each region and transfer works on a shadow in shared memory, and is copied.
+// process's memory, so each region and transfer works on a shadow in shared memory, which is a copy
+// of the program's bytes.
 //
 // A region is copied byte by byte, so that neither side's change undoes the other's: out before
 // each send, and in before each message is delivered. Where both have changed a byte, the peer
@@ -34,7 +35,7 @@ class Shadows : Pinned {
 
   // Transfers that were running are dropped, and every key is revoked.
   void handle_host_gone();
-  // Whether the cookie was that of such a key.
+  // Forgets a region whose key was revoked with its host. False if the cookie names none.
   bool forget_if_revoked(std::uint64_t cookie);
 
   // Sends `request`, a kTransfer, with the transfer.
@@ -50,7 +51,7 @@ class Shadows : Pinned {
 
     std::uint32_t number;
     Mapping mapping;
-    std::uint64_t host;  // How many had gone before the one that made it
+    std::uint64_t host;  // `hosts_gone_` when the shadow was made
   };
   struct Region {
     void copy_in();
@@ -58,7 +59,7 @@ class Shadows : Pinned {
 
     RegionRequest request;
     Shadow shadow;
-    std::size_t offset;  // In the shadow
+    std::size_t offset;  // Where the region begins in the shadow
     // The bytes as both sides last saw them, which tells whose change a difference is.
     std::vector<std::byte> agreed;
     // Where a control message has taken the cookie, if the region is for one use.

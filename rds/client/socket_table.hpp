@@ -17,7 +17,7 @@ class SocketTable : Pinned {
     return static_cast<std::size_t>(fd) < by_descriptor_.size() ? by_descriptor_[fd] : nullptr;
   }
   OpenSocket* find_by_inode(std::uint64_t inode) const;
-  // -1 if it has none here.
+  // -1 if the table lists no open descriptor of the socket.
   static int any_descriptor_of(const OpenSocket& socket);
   const ByInode& sockets() const { return by_inode_; }
 
@@ -39,9 +39,9 @@ bool is_listed_descriptor(int fd);
 int next_listed_descriptor(int first, int last);
 // Looks only among the descriptors that were listed without being added to any table.
 int next_untabled_descriptor(int first, int last);
-// For a socket from another process, which its first use adds to the table.
+// Lists a socket from another process, which its first use adds to the table.
 void list_descriptor(int fd);
-// For a descriptor that only the parent's table has.
+// Works even on a descriptor that only the parent's table has.
 void unlist_descriptor(int fd);
 
 }  // namespace librds

@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kPatienceForInfo = 3s;
-// Not zero, because a traced process counts as stopped at each of its system calls.
+// This is not zero, because a traced process counts as stopped at each of its system calls.
 constexpr Duration kPatienceForStoppedHost = 100ms;
 constexpr std::uint64_t kLargestSnapshot = 1 << 30;
 
@@ -84,7 +84,7 @@ OtherHosts ask_other_hosts(Client& client, int option) {
   if (settings.transport == TransportMode::kLoop) return found;
   // A socket that is bound, and so may hold a lock of its own, has had the group looked up.
   static_cast<void>(client.attach_group());
-  // A copy, because another thread may ask meanwhile.
+  // This works on a copy, because another thread may ask meanwhile.
   SilentHosts silent = client.silent_hosts();
   Survey survey(client.known_attach_group(), option, client.host().identity(), silent);
   {

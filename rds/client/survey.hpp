@@ -41,7 +41,7 @@ struct OtherHosts {
   std::vector<SilentNode> silent;
 };
 
-// Holds the lane's lock when it begins and ends, but not while it asks.
+// The caller holds the lane's lock, which this releases while it asks.
 OtherHosts ask_other_hosts(Client& client, int option);
 
 }  // namespace librds::attach

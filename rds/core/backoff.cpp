@@ -6,7 +6,7 @@
 namespace librds {
 namespace {
 
-// With nothing to say, a connection calls this many times less often.
+// With nothing to send, a connection tries to connect this many times less often.
 constexpr int kIdleBackoffFactor = 16;
 // The mean wait is half of the ceiling. So however many they are, lost peers get 500 attempts a
 // second, and each other crowd 200.

@@ -35,7 +35,7 @@ class Backoff : Pinned {
   // Whether an attempt has failed since the last link that worked.
   bool is_retrying() const { return ceiling_ > settings_.reconnect_min_delay; }
 
-  // The wait before the next attempt. The connection has joined a crowd.
+  // The wait before the next attempt. Call `join` first.
   Duration next_delay(std::uint64_t random);
   // A link has worked, so the next outage starts with short waits again.
   void reset() { ceiling_ = settings_.reconnect_min_delay; }

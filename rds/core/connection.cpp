@@ -38,7 +38,8 @@ Connection::Connection(Node& node, const ConnectionKey& key, const PeerHistory& 
       context_(node.context()),
       key_(key),
       history_(history),
-      // Above every number of an earlier life, so that no peer takes new messages for duplicates.
+      // Numbers start above all those of an earlier life, so that no peer takes new messages for
+      // duplicates.
       next_tx_(std::max<std::int64_t>(context_.wall_time().count(), 1)),
       watch_(*this, context_.timers()),
       backoff_(context_.settings(), context_.crowd_sizes()),
@@ -212,7 +213,8 @@ void Connection::add_claim() {
 
 bool Connection::needs_link() const {
   if (has_user_messages() || claims_ > 0) return true;
-  // After an idle link, a watch calls for each heartbeat, and the peer calls when its ports clear.
+  // A link that was closed while idle can stay down: a PeerWatch reconnects for each heartbeat, and
+  // the peer reconnects when its ports clear.
   if (was_closed_idle_) {
     return notices_.has_changes() || (own_messages_ > 0 && !port_watchers_.empty());
   }

@@ -89,11 +89,11 @@ class Connection : Pinned,
   // Why the present attempt is held up.
   void set_last_error(std::string_view reason) { last_error_ = reason; }
   const Backoff& backoff() const { return backoff_; }
-  // Changes nothing.
+  // Says whether a new stream may replace the link, and changes nothing.
   Welcome judge_first_frame(const wire::Header& header) const;
   // The link has turned away a stream that was judged kAddressTaken.
   void handle_refusal(const wire::Header& header);
-  // The first frames are on their way, so the peer has until then for its own.
+  // Our first frames are still on their way, so the peer has until `deadline` to send its own.
   void extend_greeting(Time deadline);
   // The link waits for memory. Warns, but not at each try.
   void report_shortage();
@@ -112,7 +112,8 @@ class Connection : Pinned,
   // wire::kMaxReceivePayload. False if there is no memory: the frame has not been received, and
   // no later one may be handed in before it.
   [[nodiscard]] bool handle_frame(const wire::Header& header, Bytes payload);
-  // The same, for a payload that the link received straight into a message from the pool.
+  // Like the form above, for a payload that the link received straight into a message from the
+  // pool.
   [[nodiscard]] bool handle_frame(const wire::Header& header, MessageRef payload);
   // Whether both ends offered the feature on this link. False before the peer's first frame.
   bool has_feature(wire::Feature feature) const {
@@ -122,7 +123,7 @@ class Connection : Pinned,
   // ---- For sockets and the node ----
 
   void enqueue(MessageRef message);
-  // Takes back all of these, which are on this connection's queues.
+  // Takes back all of the messages, which are on this connection's queues.
   void cancel(MessagesByPort::Messages& messages);
   // Asks the peer to acknowledge all that is queued now.
   void request_ack();
@@ -141,7 +142,7 @@ class Connection : Pinned,
   PeerWatch& watch() { return watch_; }
   PortWatch& port_watch() { return port_watch_; }
   PortWatchers& port_watchers() { return port_watchers_; }
-  // False if there is no memory, or the peer has not acknowledged too many.
+  // False if there is no memory, or if RDS_MAX_PONGS pings, pongs and events are unacknowledged.
   bool send_port_event(const wire::PortEvent& event);
 
   // Charges a received message to this peer for as long as it is held.
@@ -328,7 +329,7 @@ class Connection : Pinned,
   Timer down_timer_;   // Warns of an unreachable peer, and forgets a long-gone one.
   Timer ack_timer_;
   std::unique_ptr<Link> link_;
-  BoundedText<255> last_error_;  // As long as in rds_info_link.
+  BoundedText<255> last_error_;  // It fits the field in rds_info_link.
 };
 
 }  // namespace librds

@@ -179,8 +179,8 @@ void Connection::note_write(const wire::Extensions& extensions) {
 
 RDS_COLD bool Connection::answer_ping(const wire::Header& header) {
   const bool is_heartbeat = header.source_port == wire::kPingPort;
-  // RDS_PING_ENABLE does not stop the answers to these two. Without them Oracle's kernel would drop
-  // the link, and any kernel's senders could wait for ever.
+  // RDS_PING_ENABLE does not stop the answers to heartbeats and probes. Without them Oracle's
+  // kernel would drop the link, and any kernel's senders could wait for ever.
   const bool wanted = is_heartbeat       ? uses_acks() && (header.flags & wire::kHeartbeatPing) != 0
                       : is_probe(header) ? link_->traits().kernels_use_probes
                                          : context_.settings().ping_enable;

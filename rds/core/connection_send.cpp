@@ -21,7 +21,7 @@ bool is_probe(const Message& message) {
                                         (message.destination_port == wire::kProbePort);
 }
 
-// No socket has port 0, so no other message goes from there to there.
+// No socket has port 0, so no other message goes from port 0 to port 0.
 bool answers_heartbeat(const Message& message) {
   return message.source_port == wire::kPingPort && message.destination_port == wire::kPingPort;
 }
@@ -369,7 +369,7 @@ void Connection::handle_ack_timer() {
 }
 
 void Connection::requeue_unacked() {
-  // Those probes were freed unanswered, so they are not sent again.
+  // If the kernel's pongs were given up on, the probes that it left unanswered are not sent again.
   if (kernel_acks_.end_link()) {
     unacked_.extract_if(
         [](const Message& message) { return is_probe(message) && message.source_port != 0; },

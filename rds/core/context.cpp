@@ -53,7 +53,7 @@ Result<Socket*> Context::bind(const BindRequest& request) {
 }
 
 void Context::remove_node(const Address& address) {
-  // Extracted first, so that nothing its end sets off can find it.
+  // The node leaves the map first, so that nothing its end sets off can find it.
   const Nodes::node_type removed = nodes_.extract(address);
 }
 

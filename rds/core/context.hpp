@@ -85,7 +85,7 @@ class Context : Pinned {
   // Has every connection acknowledge all that it has received, whether asked or not.
   void volunteer_acks();
 
-  // For connections and sockets.
+  // Connections and sockets call these to have their pending work done at the next flush.
   void schedule(Connection& connection);
   void schedule(Socket& socket);
   Backoff::CrowdSizes& crowd_sizes() { return crowd_sizes_; }

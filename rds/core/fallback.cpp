@@ -23,7 +23,8 @@ bool follows(const Flow& flow, const Connection& rdma) {
          flow.socket.options().tos == rdma.key().tos;
 }
 
-// The peer may have such a message already, and only this connection could tell a copy of it.
+// The peer may have a numbered message already, and only the connection that numbered it could tell
+// a copy of it.
 bool has_numbered_messages(const Connection& tcp, const Connection& rdma) {
   const auto is_numbered = [&](const Message& message) {
     return message.sequence != 0 && message.flow != nullptr && follows(*message.flow, rdma);

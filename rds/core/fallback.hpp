@@ -27,7 +27,7 @@ class Fallback : Pinned {
   // The connection for a socket that may fall back, and is about to send.
   Connection& choose();
   void handle_link_up();
-  // While this is so, the RDMA connection must not be forgotten.
+  // Whether sockets have moved to TCP. The RDMA connection must not be forgotten meanwhile.
   bool is_in_use() const { return has_fallen_back_ && find_tcp() != nullptr; }
   bool has_fallen_back() const { return has_fallen_back_; }
   void set_fallen_back(bool has_fallen_back);

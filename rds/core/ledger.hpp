@@ -22,7 +22,7 @@ inline void order_stores() { std::atomic_signal_fence(std::memory_order_seq_cst)
 
 struct Arrival {
   std::uint64_t serial = 0;  // The message's place in the mailbox's count, or 0 if there is none.
-  std::uint64_t inode = 0;   // The socket's
+  std::uint64_t inode = 0;   // The receiving socket's
   std::uint64_t sequence = 0;
 };
 
@@ -64,7 +64,7 @@ struct LedgerHead {
     std::uint32_t first_free = 0;  // An index plus 1, as is each `next_free`.
   };
 
-  std::uint64_t generation = 0;  // One more than that of the ledger which it continues
+  std::uint64_t generation = 0;  // Above that of the ledger which this one continues
   std::uint64_t incarnation = 0;
   Terms terms;  // The host's
   Address address;
@@ -89,7 +89,7 @@ class Ledger : Pinned {
   static constexpr std::size_t size_for(std::uint32_t connections) {
     return kConnectionsOffset + connections * sizeof(ConnectionRecord);
   }
-  // `zeros` has one of those sizes. Only what is used is ever touched.
+  // `zeros` has a size from `size_for`. Only what is used is ever touched.
   explicit Ledger(MutableBytes zeros);
 
   LedgerHead& head() const { return head_; }

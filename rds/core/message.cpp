@@ -95,7 +95,7 @@ void MessagePool::recycle(Message* message) {
   SizeClass& blocks = free_[size_class];
   blocks.first = new (message) FreeBlock{blocks.first};
   ++blocks.count;
-  // The link stays readable, or the leak checker could not follow it.
+  // The pointer to the next block stays readable, or the leak checker could not follow it.
   ASAN_POISON_MEMORY_REGION(blocks.first + 1, size - sizeof(FreeBlock));
   if (cached_bytes_ > kBytesWorthTrimming && trim_timer_ && !trim_timer_->running())
     start_trimming();

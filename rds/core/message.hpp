@@ -13,8 +13,8 @@
 
 namespace librds {
 
-// The first have the values of RDS_PEER_UP and its kin. A port's event has the port as its source,
-// and the number of dropped messages as its RDMA cookie.
+// kUp, kDown and kRestarted have the values of RDS_PEER_UP and its kin. A port's event has the port
+// as its source, and the number of dropped messages as its RDMA cookie.
 enum class PeerEvent : std::uint8_t { kNone, kUp, kDown, kRestarted, kPortClosed, kPortBound };
 
 class Connection;
@@ -64,7 +64,7 @@ class Message : public BareHook<MessageQueue>, public BareHook<Flow> {
   bool is_stamped = false;
   std::uint32_t rdma_key = 0;
   Connection* connection = nullptr;
-  Time arrived;  // At first when it was allocated, then when it was queued on its socket.
+  Time arrived;  // When it was queued on its socket; before that, when it was allocated.
   std::uint32_t reassembly_ns = 0;
 
  private:

@@ -14,7 +14,8 @@ constexpr std::chrono::milliseconds kLastWordsTake{250};
 
 }  // namespace
 
-// A peer that makes no claim is taken to have the address that it is seen at.
+// A claim is the digest of the address that a peer believes it has. A peer that makes none is taken
+// to have the address that it is seen at.
 std::uint16_t NatCheck::claim_of(const wire::Extensions& greeting) const {
   return greeting.origin.value_or(wire::origin_of(connection_.peer()));
 }
@@ -43,7 +44,7 @@ const NatCheck::Outsider* NatCheck::find_outsider(const wire::Extensions& greeti
 
 bool NatCheck::add_outsider(const Outsider& outsider) {
   if (outsiders_.size() == kMostOutsiders) {
-    // One without a duplicate filter is the smaller loss.
+    // An outsider without a duplicate filter is the smaller loss.
     auto leaving = std::ranges::find(outsiders_, 0U, &Outsider::next_rx);
     if (leaving == outsiders_.end() && outsider.next_rx == 0) return true;
     outsiders_.erase(leaving != outsiders_.end() ? leaving : outsiders_.begin());

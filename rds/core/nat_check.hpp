@@ -60,7 +60,7 @@ class NatCheck {
   std::uint16_t claim_of(const wire::Extensions& greeting) const;
 
   Connection& connection_;
-  std::optional<std::uint16_t> claim_;  // That of the last link's peer
+  std::optional<std::uint16_t> claim_;  // The address digest of the last link's peer
   std::vector<Outsider> outsiders_;     // Oldest first
   std::uint8_t frames_due_ = 0;
   bool has_warned_of_mismatch_ = false;

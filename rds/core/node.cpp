@@ -287,7 +287,7 @@ void Node::pass_port(Socket& from, Socket& to) {
   }
 }
 
-// No peer would send it again, so it is delivered even if a peer event has to wait.
+// No peer would send the message again, so it is delivered even if a peer event has to wait.
 void Node::deliver_acknowledged(Socket& socket, MessageRef message) {
   static_cast<void>(socket.prepare_to_hear(*message->connection));
   if (socket.deliver(std::move(message))) return;

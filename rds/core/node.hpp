@@ -39,8 +39,8 @@ class Node : Pinned {
   Status restore(std::uint64_t incarnation, std::span<const ConnectionRecord> connections);
   void resume();
   bool is_suspended() const { return is_suspended_; }
-  // Before this host goes. A kernel on TCP forgets what the system has acknowledged, so its streams
-  // are read to their end, with the node suspended. Returns whether that is done.
+  // Call this before the host goes. A kernel on TCP forgets what the system has acknowledged, so
+  // its streams are read to their end, with the node suspended. Returns whether that is done.
   bool finish_with_kernels();
 
   // Listens on each transport that it does not listen on yet, and returns the one that a socket
@@ -56,9 +56,9 @@ class Node : Pinned {
   Status screen(const ConnectionKey& key);
   // For a peer that has been screened: `open_connection`, with a refusal logged.
   Result<Connection*> admit_screened(const ConnectionKey& key);
-  // Both steps at once.
+  // Does `screen` and then `admit_screened`.
   Result<Connection*> admit(const ConnectionKey& key);
-  // RDMA has no TLS, so such a peer is never reached or accepted there.
+  // RDMA has no TLS, so a peer that needs TLS is never reached or accepted over RDMA.
   bool needs_tls(const Address& peer) const;
   // Finds or creates the connection, within RDS_ALLOW and RDS_MAX_PEERS.
   Result<Connection*> open_connection(const ConnectionKey& key);
@@ -92,7 +92,7 @@ class Node : Pinned {
   bool forget(Connection& connection);
   // A congestion map with no bit set, which all connections share. Null if there is no memory.
   MessageRef empty_map();
-  // The folded ports of one connection's peer have changed.
+  // The congested ports of one connection's peer have changed. Both sets are of wire::folded_bit.
   void handle_folded_change(std::uint64_t before, std::uint64_t after);
   // The ports, modulo 64, that are congested at any peer.
   std::uint64_t congested_at_peers() const { return congested_at_peers_; }
@@ -129,7 +129,7 @@ class Node : Pinned {
   bool has_address_ = true;
   bool is_suspended_ = false;
   Ledger* ledger_ = nullptr;
-  List<Connection, OwesAck> owing_acks_;  // Those that have received since `volunteer_acks`
+  List<Connection, OwesAck> owing_acks_;  // They have received since `volunteer_acks`.
   MessageRef empty_map_;
   std::uint64_t congested_at_peers_ = 0;
   std::array<std::uint32_t, 64> peers_by_folded_bit_{};

@@ -23,7 +23,7 @@ class PeerWatch : Pinned {
     if (flows_await_peer_) report_up();
   }
   void handle_restart();
-  // A flow had no room for its event.
+  // A socket had no room for its event, so it is tried again when the peer is next heard.
   void report_when_heard() { flows_await_peer_ = true; }
 
  private:

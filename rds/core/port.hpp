@@ -117,7 +117,7 @@ inline Status send_buffer_full() {
   return {EAGAIN, "the send buffer is full of unacknowledged messages"};
 }
 
-// Returns how many it moved.
+// Moves the oldest items into `into`, and returns how many.
 template <typename Item>
 std::size_t take_oldest(auto& from, std::span<Item> into) {
   const std::size_t count = std::min(from.size(), into.size());
@@ -150,7 +150,7 @@ class Port {
   // False if the queue is empty.
   virtual bool peek(Incoming& first) = 0;
   virtual void consume() = 0;
-  // The payload of all that is queued. It is asked between `peek` and `consume`.
+  // The payload bytes of all queued messages. It is asked between `peek` and `consume`.
   virtual std::uint64_t unread_bytes() = 0;
   virtual Notices notices() = 0;
   // Each returns how many it took, oldest first.

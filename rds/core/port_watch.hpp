@@ -37,7 +37,7 @@ class PortWatch : Pinned {
   struct Entry : ListHook<> {
     wire::PortPair ports;
     bool is_closed = false;
-    bool was_sent = false;    // Never, to a peer that has no port events.
+    bool was_sent = false;    // It stays false if the peer has no port events.
     bool is_removed = false;  // It stays only until the peer has been told.
     std::uint32_t unreported_drops = 0;
     std::uint32_t socket = 0;

@@ -36,7 +36,8 @@ bool PortWatchers::handle_frame(const wire::Control& control) {
     watcher.was_told_closed |= control.type == wire::Control::Type::kWatchClosedPort;
     if (watch.socket == 0 || !watcher.ListHook<>::is_linked()) watcher.told_socket = watch.socket;
     if (!watcher.ListHook<>::is_linked()) of_port.push_back(watcher);
-    // For an unbound port it waits, as the message that the watch is for is about to be dropped.
+    // The event for an unbound port waits, because the message that the watch is for is about to be
+    // dropped.
     if (connection_.node().find_socket(ports.watched) == nullptr || !tell(watcher))
       tell_soon(watcher);
   });
@@ -63,7 +64,7 @@ void PortWatchers::handle_change(ByPort& all, std::uint16_t port, bool is_bound)
   if (found == all.end()) return;
   for (Watcher& watcher : found->second) {
     watcher.has_missed_close |= !is_bound;
-    // A new socket gets its label only after its port.
+    // A bind is told again later, because a new socket gets its inode only after its port.
     if (!watcher.owner->tell(watcher) || is_bound) watcher.owner->tell_soon(watcher);
   }
   if (found->second.empty()) all.erase(found);

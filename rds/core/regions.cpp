@@ -61,7 +61,8 @@ void Regions::free(std::uint32_t key, bool invalidate) {
   const auto keep_for_grace = [&] {
     freed_.push_back({node_.context().now() + kRegionGrace, std::move(region.registration)});
   };
-  // Without the memory to keep it, a late transfer fails with an error and loses nothing silently.
+  // Without the memory to keep the key, a late transfer fails with an error and loses nothing
+  // silently.
   if (invalidate || region.request.invalidate || !try_allocating(keep_for_grace)) {
     ++node_.context().counters().mr_released;
     return;

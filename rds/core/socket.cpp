@@ -55,7 +55,7 @@ void Socket::close() {
 void Socket::shut() {
   if (std::exchange(closed_, true)) return;
   options_.peer_timeout_ms = 0;
-  // Before its port can congest again as a held one.
+  // This comes first, because the port can congest again once UnboundPorts holds its messages.
   CongestionNotices::tell_clear(told_of_congestion_);
   give_up_port();
   // A peer may be lingering too, and this process may be about to die.

@@ -19,7 +19,7 @@ class SocketObserver : public ListHook<SocketObserver> {
   virtual ~SocketObserver() = default;
   // Comes from Context::flush, once for any number of changes.
   virtual void handle_socket_changed() = 0;
-  // The last chance to send.
+  // The socket is about to close. This is the observer's last chance to send.
   virtual void handle_socket_closing() {}
   // The socket has finished closing, or its node has been removed.
   virtual void handle_socket_gone() = 0;
@@ -33,7 +33,8 @@ class Keeper {
   virtual bool keep_received(Message& message) = 0;
   // The payload of a message that has been kept. It is shorter if it cannot be read.
   virtual Bytes kept_payload(const Message& message) = 0;
-  // These are for sent messages that have a place. The first comes before any goes on the wire.
+  // These are for sent messages that have a place. The first is called before the message goes on
+  // the wire.
   virtual void handle_numbered(const Message& message) = 0;
   virtual void handle_done(const Message& message) = 0;
 };
@@ -96,12 +97,13 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
 
   // For a socket that has a mailbox.
   Keeper* keeper() const { return keeper_; }
-  // From now on the mailbox reports zero-copy cookies. Null leaves it as it is, for the next host.
+  // From now on the mailbox reports zero-copy cookies. Null leaves the mailbox as it is, for the
+  // next host.
   void set_keeper(Keeper* keeper);
   const boost::circular_buffer<std::uint32_t>& unreported_cookies() const {
     return zerocopy_cookies_;
   }
-  // The ports, folded, at whose clearing the program expects a sign.
+  // The congested ports, each as a wire::folded_bit, whose clearing the program expects to hear of.
   std::uint64_t awaited_ports() const {
     return met_congestion_ && options_.monitors_congestion == 0 ? ~std::uint64_t{0} : armed_ports_;
   }
@@ -113,7 +115,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
       }
     }
   }
-  // All that `send` would refuse the message for, but the send budget.
+  // Makes all the checks of `send` except that of the send budget.
   Result<Flow*> check_destination(const Outgoing& outgoing);
   // For a message that a holder has already put in the mailbox: the budget has some slack.
   Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, Checks::kBudget); }
@@ -131,7 +133,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
     std::uint64_t inode = 0;
   };
   Label label;
-  // What an earlier host has told it of its peers' ports is unknown.
+  // If set, the port events that an earlier host has given the socket are unknown.
   bool has_had_other_host = false;
 
   // The rest is for the node and its connections.

@@ -221,7 +221,8 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
     lift_congestion(~std::uint64_t{0});
   }
   if (message.is_zerocopy) {
-    // The link is in the middle of it, and the caller is about to get its buffer back.
+    // The link is in the middle of sending the message, and the caller is about to get its buffer
+    // back.
     if (message.is_shared()) message.own_payload();
     --borrowing_messages_;
     assert(!zerocopy_cookies_.full());

@@ -14,7 +14,7 @@ void TimerQueue::fire_due() {
   while (next_deadline() <= now_) {
     Timer& timer = *timers_.begin();
     timer.stop();
-    // A copy, because the call may destroy the timer.
+    // The callback is copied, because the call may destroy the timer.
     const std::function<void()> callback = timer.callback_;
     callback();
   }

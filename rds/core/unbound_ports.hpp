@@ -39,7 +39,8 @@ class UnboundPorts : Pinned {
  private:
   struct Held : ListHook<> {
     std::uint16_t port = 0;
-    Time until;  // While it is linked. Otherwise it is held because the node has just started.
+    // It counts only on `after_close_`. Any other port is held because the node has just started.
+    Time until;
     std::uint64_t footprint = 0;
     MessageQueue messages;
     CongestionNotices::Audience told_of_congestion;

@@ -42,14 +42,15 @@ class Address {
       scope_ = if_nametoindex(scope.c_str());
     if (scope_ == 0 || is_ipv4()) refuse(host, "is not an IPv6 address on a known interface");
   }
-  // Numeric too, as to_string() writes it: "10.0.0.1:4000" or "[fd00::1]:4000".
+  // Takes a numeric address and a port, as to_string() writes them: "10.0.0.1:4000" or
+  // "[fd00::1]:4000".
   // It is a template because a string_view would also take {"10.0.0.1", 4000}, as 4000 characters.
   template <std::convertible_to<std::string_view> Text>
   explicit Address(const Text& host_and_port) {
     const auto [numeric_host, number] = split(host_and_port);
     *this = Address(numeric_host, number);
   }
-  // As in the information records, where IPv4 is mapped.
+  // Takes an address as the information records have it, where IPv4 is mapped.
   explicit Address(const in6_addr& ip, std::uint16_t port = 0, std::uint32_t scope = 0)
       : scope_(scope), port_(port) {
     std::memcpy(ip_.data(), &ip, sizeof ip);

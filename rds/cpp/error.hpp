@@ -38,7 +38,7 @@ inline std::error_code fail(int code, const char* literal) {
   return {code, std::generic_category()};
 }
 
-// For the result of a C call.
+// The error, if any, that the result of a C call stands for.
 inline std::error_code error_of(long result) {
   if (result >= 0) return {};
   own_failure.words = nullptr;
@@ -50,7 +50,7 @@ inline void check(std::error_code error) {
 }
 inline void check(long result) { check(error_of(result)); }
 
-// So that a value too large for an option never wraps to a small one.
+// Clamps, so that a value too large for an option never wraps to a small one.
 template <typename Number>
 int saturate(Number number) {
   if (std::in_range<int>(number)) return static_cast<int>(number);

@@ -15,10 +15,11 @@
 
 namespace rds {
 
-// Of the library that is loaded, such as "0.2.0".
+// The version of the library that is loaded, such as "0.2.0".
 inline std::string_view version() { return rds_version(); }
 
-// Before the first socket. The value wins over the environment, and std::nullopt takes it back.
+// Call this before the first socket. The value wins over the environment, and std::nullopt takes it
+// back.
 inline void set_setting(const std::string& name, const std::optional<std::string>& value) {
   if (name.find('\0') != std::string::npos || (value && value->find('\0') != std::string::npos)) {
     detail::check(detail::fail(EINVAL, "a setting's name or value contains a NUL"));
@@ -43,7 +44,7 @@ inline void set_log_callback(std::function<void(LogLevel, std::string_view line)
     } catch (...) {  // NOLINT(bugprone-empty-catch): the library is in the middle of its work.
     }
   };
-  // The last one is never destroyed, because the library still logs while the process exits.
+  // The last callback is never destroyed, because the library still logs while the process exits.
   static Callback* installed = nullptr;
   static std::mutex mutex;
   auto next = callback ? std::make_unique<Callback>(std::move(callback)) : nullptr;

@@ -129,7 +129,7 @@ class Socket {
     error = detail::error_of(size);
     return error ? Message() : envelope.received(header, static_cast<std::size_t>(size));
   }
-  // A template, so that receive({}, error) means the default options.
+  // This is a template, so that receive({}, error) means the default options.
   template <std::convertible_to<Buffer> Into>
   Message receive(Into&& into, std::error_code& error) {
     return receive(Buffer(std::forward<Into>(into)), ReceiveOptions(), error);
@@ -171,15 +171,16 @@ class Socket {
   // waiting, the next one that would wait fails.
   void wake_receivers() { set<int>(SOL_RDS, RDS_WAKE_RECEIVERS, 1); }
 
-  // False if the time ran out. Only a signal whose handler lacks SA_RESTART ends them, with EINTR.
+  // False if the time ran out. Only a signal whose handler lacks SA_RESTART ends a wait early, with
+  // EINTR.
   bool wait_readable(std::chrono::milliseconds limit) const {
     return detail::wait_for_events(fd(), POLLIN, limit);
   }
-  // Until the send buffer has room. A destination can still refuse a send.
+  // Waits until the send buffer has room. A destination can still refuse a send.
   bool wait_writable(std::chrono::milliseconds limit) const {
     return detail::wait_for_events(fd(), POLLOUT, limit);
   }
-  // Until a send to that destination would not have to wait. It turns RDS_EXACT_POLLOUT on.
+  // Waits until a send to that destination would not have to wait. It turns RDS_EXACT_POLLOUT on.
   bool wait_writable_to(const Address& to, std::chrono::milliseconds limit) {
     const detail::Deadline deadline(limit);
     set<int>(SOL_RDS, RDS_EXACT_POLLOUT, 1);
@@ -208,7 +209,7 @@ class Socket {
   void cancel(const Address& to, std::error_code& error) {
     error = try_set(SOL_RDS, RDS_CANCEL_SENT_TO, to.native(), to.native_size());
   }
-  // Towards all ports of the peer.
+  // Counts the messages towards all ports of the peer.
   Unacknowledged unacknowledged(const Address& peer) const {
     const auto answer = get(SOL_RDS, RDS_PEER_UNACKED, rds_peer_unacked{peer.native(), 0, 0});
     return {answer.bytes, answer.messages};
@@ -226,7 +227,7 @@ class Socket {
   }
 
   Transport transport() const { return get<Transport>(SOL_RDS, SO_RDS_TRANSPORT); }
-  // Before the first send.
+  // Call this before the first send.
   void set_tos(std::uint8_t tos) { detail::check(rds_ioctl(fd(), SIOCRDSSETTOS, &tos)); }
   std::uint8_t tos() const {
     std::uint8_t tos = 0;
@@ -234,7 +235,7 @@ class Socket {
     return tos;
   }
 
-  // In payload bytes.
+  // The sizes of the buffers are in payload bytes.
   void set_send_buffer(std::size_t size) { set(SOL_SOCKET, SO_SNDBUF, detail::saturate(size)); }
   void set_receive_buffer(std::size_t size) { set(SOL_SOCKET, SO_RCVBUF, detail::saturate(size)); }
   std::size_t send_buffer() const { return get<unsigned>(SOL_SOCKET, SO_SNDBUF) / 2; }
@@ -312,7 +313,8 @@ class Socket {
       const auto port = static_cast<std::uint16_t>(options.first_port + (start + step) % count);
       const std::error_code error = bind(local.with_port(port), options.transport);
       if (error.value() != EADDRINUSE) return error;
-      // The words for a taken port name it. The same words twice are about the whole address.
+      // The error text for a taken port names the port. So the same text twice is about the whole
+      // address, and no other port will do.
       const std::size_t words = detail::hash_of_library_words();
       if (std::exchange(earlier_words, words) == words) return error;
     }
@@ -345,7 +347,7 @@ class Socket {
     return MSG_TRUNC | (options.peek ? MSG_PEEK : 0) | flags(options.wait);
   }
 
-  // Not initialised, so that only the pages that messages reach cost memory.
+  // The buffer is not initialised, so that only the pages that messages reach cost memory.
   static std::span<std::byte> scratch() {
     // Some of Oracle's kernels send a page more than the largest message, and a page can be 64 KiB.
     constexpr std::size_t kSize = kMaxMessage + (64 << 10);

@@ -84,7 +84,7 @@ void Channel::remove_session(Session& session) {
   std::erase(sessions_, &session);
   if (is_closed()) return;
   page_.descriptor.receiver_is_waiting = 0;
-  // The others may all be asleep in poll, and never come to find the mutex abandoned.
+  // The other holders may all be asleep in poll, and never come to find the mutex abandoned.
   if (page_.token_in_call == session.token()) page_.holders.requests |= kWantsRepair;
   wake();
   context_.schedule(socket_);
@@ -100,7 +100,7 @@ RDS_COLD void Channel::close_for_garbage() {
   ++context_.counters().attach_bad_client;
   context_.log().warning("closed ", socket_.local(),
                          ": its process wrote garbage to shared memory");
-  // Not now, because the core may be in the middle of a delivery.
+  // The socket is closed at the next flush, because the core may be in the middle of a delivery.
   context_.schedule(socket_);
 }
 
@@ -197,7 +197,7 @@ void Channel::catch_up() {
   if ((requests & kWantsRepair) != 0) descriptor().reread_state();
 }
 
-// If a holder is changing them just now, the count changes once more.
+// If a holder is changing the settings just now, the count changes once more.
 void Channel::take_settings() {
   const std::uint32_t changes = page_.holders.settings_changes;
   if (std::exchange(settings_changes_, changes) == changes) return;
@@ -232,7 +232,7 @@ Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
     outbox_.set_done(entry.place);
   } else {
     const std::uint64_t sequence = is_restoring ? entry.record.sequence : 0;
-    // One that has a number can only go out in its turn, or not at all.
+    // A message that has a number can only go out in its turn, or not at all.
     const bool may_park = sequence == 0;
     Status queued = may_park && has_parked_for(outgoing.to.address) ? park(outgoing)
                     : is_restoring ? socket_.restore_sent(outgoing, sequence)
@@ -260,8 +260,9 @@ void Channel::retry_soon() {
 }
 
 // All sockets of a connection share its numbers, so a wrong one in this mailbox would make the peer
-// drop or repeat the others' messages. The seal ties a number to one record and one connection. It
-// is no secret from a process that can read the ledger, but such a one could also become the host.
+// drop or repeat the others' messages. The seal is a hash that ties a number to one record and one
+// connection. It is no secret from a process that can read the ledger, but such a one could also
+// become the host.
 std::uint32_t Channel::seal_for(const Message& message) const {
   const ConnectionKey& key = message.flow->connection->key();
   const auto peer = std::bit_cast<std::array<std::uint64_t, 2>>(key.peer.bytes);
@@ -302,7 +303,8 @@ RDS_HOT void Channel::take_consumed() {
   }
 }
 
-// That receiver may have been stopped or killed, and the other holders only watch the descriptor.
+// A receiver that said it waits may have been stopped or killed, and the other holders only watch
+// the descriptor.
 void Channel::handle_receiver_timer() {
   if (!page_.readiness().readable) return;
   page_.descriptor.receiver_is_waiting = 0;

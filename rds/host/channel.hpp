@@ -26,7 +26,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
     }
 
     std::shared_ptr<Mailbox> mailbox;
-    // The first is for a socket that another process has brought, the second for one of this one.
+    // A socket that another process has brought has `hidden_end`. One of this process has `holder`.
     UniqueFd hidden_end;
     boost::intrusive_ptr<Resident> holder;
     std::shared_ptr<Account> account;
@@ -35,8 +35,8 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Channel(Channels& channels, Tenure& tenure, Socket& socket, Parts parts);
   ~Channel() override;
 
-  // One of these two comes first, and then `start`. If any fails, the socket is as it was, apart
-  // from what `restore` has queued on it.
+  // Either `fill` or `restore` comes first, and then `start`. If any fails, the socket is as it
+  // was, apart from what `restore` has queued on it.
   // Fills a new mailbox with what the socket has.
   Status fill();
   // Gives a new socket what an earlier host has left in the mailbox. Without `may_resend`, a
@@ -65,7 +65,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   std::size_t take_transfer_notices(std::span<TransferNotice> into);
   // Looks at what the holders have done, and returns whether there was anything.
   bool poll();
-  // Has a holder wake the host for its next move. False if one has moved already.
+  // Asks the holders to wake the host when they next change the mailbox. False if one already has.
   bool go_to_sleep();
   void wake();
   Time last_active() const { return last_active_; }

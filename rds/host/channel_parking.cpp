@@ -8,7 +8,7 @@ namespace librds::attach {
 namespace {
 
 constexpr std::chrono::milliseconds kTimeBetweenTriesOfParked{100};
-// It bounds the work of each try. Beyond it the whole outbox waits.
+// This bounds the work of each retry. With more destinations the whole outbox waits.
 constexpr std::size_t kMostParkedPeers = 1024;
 
 }  // namespace

@@ -1,4 +1,4 @@
-// How a channel begins: from a socket that has messages, or from a mailbox that has.
+// How a channel begins: from a socket that has messages, or from an earlier host's mailbox.
 #include "rds/base/allocation.hpp"
 #include "rds/host/channel.hpp"
 

@@ -55,7 +55,7 @@ Result<Channel*> Channels::restore(Tenure& tenure, const PortRecord& record,
   const StandardNumbersReserved reserved;
   const Result<TransportKind> transport = node.listen(wanted);
   if (!transport.ok()) return transport.status();
-  // One that only lingers leaves its port to whoever has bound it since.
+  // A socket that only lingers leaves its port to whoever has bound it since.
   const bool is_open = !has_hung_up(parts.hidden_descriptor());
   if (is_open && node.find_socket(record.port) != stand_in) {
     return Status(EADDRINUSE, "it missed the change of host, and another socket has its port now");

@@ -27,11 +27,11 @@ class Channels : Pinned {
   // Leaves every mailbox as it is, for the next host.
   void abandon();
 
-  // As for a PollSource.
+  // These two work as those of a PollSource do.
   bool poll();
   bool prepare_to_sleep();
 
-  // For a channel.
+  // A Channel calls these.
   Reactor& reactor() const { return reactor_; }
   void list_as_awake(Channel& channel);
   void remove(std::uint64_t inode) { const auto removed = by_inode_.extract(inode); }

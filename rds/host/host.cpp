@@ -14,9 +14,10 @@ namespace {
 
 constexpr int kAcceptsPerRound = 16;
 constexpr std::chrono::milliseconds kPauseWithoutDescriptors{100};
-// A process needs one for each address, and a few for leases and questions.
+// A process needs one control connection for each address, and a few for leases and information.
 constexpr std::uint32_t kSpareConnections = 16;
-// Any user may connect to show a socket that it holds. Those that have not done so make room.
+// Any user may connect to show a socket that it holds. Beyond this many strangers, who have shown
+// none yet, the oldest is hung up on.
 constexpr std::ptrdiff_t kMostStrangers = 128;
 
 }  // namespace
@@ -33,7 +34,7 @@ struct Host::Door {
   }
 
   UniqueFd listener;
-  std::optional<Address> address;  // A daemon's own door has none.
+  std::optional<Address> address;  // A daemon's own name has none.
   Watch watch;
   Timer pause;
 };
@@ -263,7 +264,8 @@ void Host::serve_soon(Session& session) {
 }
 
 bool Host::poll() {
-  // Only now, after the round's hang-ups, so that a port is free for a bind that followed a close.
+  // Sessions are served only after the round's hang-ups, so that a port is free for a bind that
+  // followed a close.
   bool worked = !ready_sessions_.empty();
   while (!ready_sessions_.empty()) {
     Session& session = ready_sessions_.front();

@@ -47,11 +47,12 @@ class Host final : PollSource {
   Status prepare_to_bind(const Endpoint& local);
   // Moves the messages of a resident's socket into a new mailbox.
   Result<Channel*> share(Socket& socket, std::shared_ptr<Mailbox> mailbox, Resident& holder);
-  // Goes on with a socket from an earlier host. One that comes late needs `is_trusted`.
+  // Goes on with a socket from an earlier host. One that the host no longer expects, and keeps no
+  // stand-in for (see tenure.hpp), needs `is_trusted`.
   Result<Channel*> restore(const Request& request, Channel::Parts parts, bool is_trusted);
   const std::shared_ptr<Account>& own_account() const { return own_account_; }
 
-  // For sessions.
+  // The calls from here on are for sessions.
   // EPERM unless this process meets a client's terms.
   Status check_terms(const Terms& demanded) const;
   Status refuse_untrusted() const;
@@ -71,7 +72,7 @@ class Host final : PollSource {
   bool prepare_to_sleep() override;
   Status open_door(const std::string& name, std::optional<Address> address, UniqueFd listener);
   void accept_clients(Door& door);
-  // It leaves the connection with the caller if it fails.
+  // Starts a session. If that fails, the connection stays with the caller.
   Status admit(UniqueFd& connection, const Door& door);
   std::shared_ptr<Account> account_of(const Credentials& client);
   Status check_may_yield(const Tenure& tenure, const Request& request) const;

@@ -10,7 +10,7 @@
 namespace librds::attach {
 namespace {
 
-// Anything else could make the host block, or write where the client cannot.
+// Any other kind of descriptor could make the host block, or write where the client cannot.
 bool is_unix_packet_socket(int fd) {
   const auto option = [fd](int name) {
     int value = -1;

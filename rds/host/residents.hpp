@@ -27,7 +27,7 @@ class Resident : Pinned,
   virtual void notify(ChangeSignal::Sleepers woken) = 0;
   // Frees the port, and leaves the rest to linger.
   virtual void close() = 0;
-  // For one that has a mailbox: from now on its calls fail.
+  // For a socket that has a mailbox: from now on its calls fail.
   virtual void fail(const Status& reason) = 0;
   // Gives it a mailbox, so that it can outlive the process. EHOSTDOWN unless it is bound to that
   // address here.
@@ -51,7 +51,7 @@ class HostingProcess : Pinned {
   virtual Resident* find_resident(std::uint64_t inode) const = 0;
   // RDS_ATTACH_GROUP as a number, if this process or its parent has looked that up.
   virtual std::optional<gid_t> known_attach_group() const = 0;
-  // Its records for an information option.
+  // The process's records for an information option.
   virtual std::vector<std::byte> describe(int option) = 0;
   // The address is going to another process, which the residents have to join.
   virtual void handle_yield(const Address& address) = 0;

@@ -9,7 +9,7 @@
 namespace librds::attach {
 namespace {
 
-// So that a client which floods its connection delays nobody.
+// With this limit, a client that floods its connection delays nobody.
 constexpr int kRequestsPerRound = 16;
 
 bool attaches(Operation operation) {
@@ -61,7 +61,7 @@ void Session::tell(const LogLine& line) const {
 
 void Session::tell_ended(std::uint64_t inode) {
   Reply notice{.operation = Operation::kEnded, .inode = inode};
-  // A client that has to come back finds out then.
+  // A client that is hung up on rejoins its sockets, and finds out then.
   if (!send_reply(connection_.get(), notice, {})) hang_up();
 }
 

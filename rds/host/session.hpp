@@ -34,7 +34,7 @@ class Session : Pinned, public ListHook<>, public ListHook<Lease>, public ListHo
     kFull,
   };
 
-  // `address` is that of the door, unless it is a daemon's.
+  // `address` is the one whose name the client has connected to. A daemon's own name has none.
   Session(Host& host, UniqueFd&& connection, std::shared_ptr<Account> account, Trust trust,
           std::optional<Address> address);
   ~Session();
@@ -48,7 +48,7 @@ class Session : Pinned, public ListHook<>, public ListHook<Lease>, public ListHo
   void tell(const LogLine& line) const;
 
   const std::optional<Address>& address() const { return address_; }
-  // For channels.
+  // A Channel calls these.
   std::uint64_t token() const { return token_; }
   void tell_ended(std::uint64_t inode);
   void forget(std::uint64_t inode);
@@ -70,7 +70,7 @@ class Session : Pinned, public ListHook<>, public ListHook<Lease>, public ListHo
   std::uint64_t token_ = 1;
   bool has_deeds_ = false;
   bool has_hung_up_ = false;
-  std::unordered_set<std::uint64_t> inodes_;  // Of its sockets
+  std::unordered_set<std::uint64_t> inodes_;  // The sockets that are attached through it
 };
 
 // False if the reply could not be sent.

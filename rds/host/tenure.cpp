@@ -21,8 +21,8 @@ bool is_same_socket(const PortRecord& a, const PortRecord& b) {
   return a.inode == b.inode && a.port == b.port && a.mailbox_inode == b.mailbox_inode;
 }
 
-// All deeds of an address share one heirs' socket, which never sends. So its pacing rate is free to
-// hold the generation of the newest ledger under which a host has served.
+// All deeds of an address share the socket that has its heirs_name, and that never sends. So its
+// pacing rate is free to hold the generation of the newest ledger under which a host has served.
 void note_as_newest(Deeds& deeds, std::uint64_t generation) {
   ::syscall(SYS_setsockopt, deeds.files()[1].get(), SOL_SOCKET, SO_MAX_PACING_RATE, &generation,
             sizeof generation);
@@ -69,7 +69,8 @@ Status Tenure::open_ledger(UniqueFd heirs) {
   deeds_ = std::move(*deeds);
   memory_ = std::move(created->memory);
   LedgerHead& head = ledger_.emplace(memory_.bytes()).head();
-  // Above that of any ledger which a process that was stopped may still hold.
+  // The clock gives a generation above that of any ledger which a process that was stopped may
+  // still hold.
   head.generation = context_.now().time_since_epoch().count();
   head.terms = context_.terms();
   head.belongs_to_daemon = belongs_to_daemon_ ? 1 : 0;
@@ -126,7 +127,7 @@ Result<PortRecord*> Tenure::enter(const PortRecord& socket, std::uint64_t pushed
       connection->restore_arrival(arrival_.sequence);
     }
   }
-  // Slow sockets are given up on, and not a long line of them.
+  // Each socket that comes back restarts the wait, so that a long line of them does not time out.
   waited_ = {};
   if (expected_.size() == 1) timer_.start(Duration::zero());
   return expected_.extract(socket.inode).mapped();
@@ -179,7 +180,7 @@ void Tenure::check_stand_ins() {
 void Tenure::look() {
   if (!is_recovering()) return check_stand_ins();
   timer_.start(kTimeBetweenRollCalls);
-  // One that has a holder is reason enough to wait, so the others need no look yet.
+  // One missing socket that has a holder is reason enough to wait, so the others need no look yet.
   while (!expected_.empty() && !has_holder(*expected_.begin()->second)) {
     ledger_->remove(*expected_.extract(expected_.begin()).mapped());
   }

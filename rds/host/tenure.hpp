@@ -1,14 +1,15 @@
-// This process's time as the host of one address: the ledger that it keeps, and how it goes on from
-// the host before it.
+// A tenure is this process's time as the host of one address: the ledger that it keeps, and how it
+// goes on from the host before it.
 //
-// A host may be killed at any moment, so a crash is the only way to go. Invariants:
+// A host may be killed at any moment, so every change of host is handled like a crash. Invariants:
 // - While the address's heirs_name is taken, some process holds a ledger. A new host then has no
 //   links and binds no port until it has that ledger, and until each socket in it is back or has no
 //   holder left. Otherwise it might resend one socket's number 10 before another's number 9.
 // - Until then its own ledger says the same as the earlier one, so it can be killed too.
 // - It goes on from no ledger that a later host has served after, as a stopped process may bring.
-// - The wait is bounded. After it, a stand-in keeps a missing socket's port and its messages, and
-//   that socket can come back only if it had no message on the wire.
+// - The wait is bounded. After it, a stand-in, which is a socket that nobody reads, keeps a missing
+//   socket's port and its messages, and that socket can come back only if it had no message on the
+//   wire.
 #pragma once
 
 #include <map>
@@ -27,21 +28,22 @@ class Tenure : Pinned {
   bool is_recovering() const { return stage_ != Stage::kServing; }
   bool awaits_ledger() const { return stage_ == Stage::kAwaitingLedger; }
   bool belongs_to_daemon() const { return belongs_to_daemon_; }
-  // Null until the first socket has a mailbox.
+  // See attach/deeds.hpp. Null until the first socket has a mailbox.
   const std::shared_ptr<Deeds>& deeds() const { return deeds_; }
 
   // Does nothing unless a ledger is awaited.
   Status inherit(Deeds& earlier);
   // Whether the earlier host had this socket, and it is still being waited for.
   bool expects(const PortRecord& socket) const;
-  // Null unless the socket has one.
+  // Null unless the socket has a stand-in.
   Socket* stand_in_for(const PortRecord& socket) const;
   void dismiss_stand_in(std::uint64_t inode);
-  // That of the ledger which this host goes on from
+  // The generation of the ledger that this host goes on from.
   std::uint64_t inherited_generation() const { return inherited_generation_; }
   // Enters a socket in the ledger. `pushed` is the number of messages that its inbox has had.
   Result<PortRecord*> enter(const PortRecord& socket, std::uint64_t pushed);
-  // Node::finish_with_kernels. If this process then stays the host after all, the node resumes.
+  // Calls Node::finish_with_kernels. If this process then stays the host after all, the node
+  // resumes.
   bool wind_down();
   void remove(PortRecord& record) { ledger_->remove(record); }
 

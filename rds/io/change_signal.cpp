@@ -14,7 +14,7 @@ namespace {
 
 constexpr auto kReceiverBit = static_cast<std::uint32_t>(ChangeSignal::Sleepers::kReceivers);
 
-// The sleep may end with the thread's cancellation.
+// Counts a sleeper until its sleep ends, even if that is by the thread's cancellation.
 class CountedSleep : Pinned {
  public:
   CountedSleep(std::atomic<std::uint32_t>& count, std::uint32_t weight)
@@ -40,7 +40,8 @@ void ChangeSignal::notify(Sleepers woken) {
   }
   const auto bits = static_cast<std::uint32_t>(woken);
   if ((sleepers_.load() & bits) == 0 || (sleepers_.fetch_and(~bits) & bits) == 0) return;
-  // One that has seen the new count, and whose flag has just been cleared, must not go to sleep.
+  // A sleeper that has seen the new count, and whose flag has just been cleared, must not go to
+  // sleep.
   count_.fetch_add(1);
   ::syscall(SYS_futex, &count_, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, bits);
 }

@@ -25,7 +25,7 @@ class ChangeSignal {
   void notify(Sleepers woken = Sleepers::kAll);
   // A receiver that leaves something to read passes its wake on with this.
   bool has_sleeping_receivers() const { return sleeping_receivers_.load() != 0; }
-  // For when a process may have died in the middle of `notify`.
+  // Wakes every sleeper, even if a process has died in the middle of `notify`.
   void wake_all() {
     sleepers_ = static_cast<std::uint32_t>(Sleepers::kAll);
     notify();
@@ -40,7 +40,7 @@ class ChangeSignal {
   // `notify` writes the count and then reads the flags, and `sleep` does the reverse.
   std::atomic<std::uint32_t> count_ = 0;
   std::atomic<std::uint32_t> sleepers_ = 0;
-  // It stays too high after a sleeper has been killed, which only costs system calls.
+  // This count stays too high after a sleeper has been killed, which only costs system calls.
   std::atomic<std::uint32_t> sleeping_receivers_ = 0;
 };
 

@@ -49,7 +49,7 @@ Status run_in(const UniqueFd& space, const std::function<void()>& open) {
   if (!space) return cannot_enter();
   const UniqueFd probe = open_any_socket();
   const UniqueFd own = probe ? open_namespace_of(probe.get()) : UniqueFd();
-  // The program's signal handlers must not run there.
+  // The program's signal handlers must not run in the other namespace.
   const BlockedSignals blocked;
   // The first call makes sure that the thread will be let back.
   if (!own || ::setns(own.get(), CLONE_NEWNET) != 0 || ::setns(space.get(), CLONE_NEWNET) != 0) {
@@ -76,7 +76,8 @@ NamespaceId namespace_of(int socket) {
 NamespaceId namespace_of_thread() { return namespace_of(open_any_socket().get()); }
 
 Status run_in_namespace_of(int socket, const std::function<void()>& open) {
-  // Without a free descriptor the thread's is unknown, and `open` reports that shortage itself.
+  // Without a free descriptor the thread's namespace is unknown, and `open` reports that shortage
+  // itself.
   const NamespaceId own = namespace_of_thread();
   if (own != NamespaceId{} && own != namespace_of(socket)) {
     return run_in(open_namespace_of(socket), open);

@@ -68,7 +68,7 @@ bool Reactor::dispatch() {
   for (const Event& event : fetched_) {
     if (event.watch == nullptr) continue;
     had_shortage_ |= !try_allocating([&] {
-      // A copy, because the call may destroy the watch.
+      // The callback is copied, because the call may destroy the watch.
       const std::function<void(std::uint32_t)> callback = event.watch->callback_;
       callback(event.events);
     });

@@ -28,7 +28,7 @@ class Watch : Pinned {
   // Starts watching, or changes the events.
   Status start(int fd, std::uint32_t events);
   void stop();
-  // Says that an EPOLLIN which turns out to be untrue does no harm.
+  // Lets the reactor report EPOLLIN without asking the system. A false one has to be harmless.
   void allow_guesses() { allows_guesses_ = true; }
 
  private:

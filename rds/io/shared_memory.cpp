@@ -35,7 +35,7 @@ Status allocate_pages(int file, std::uint64_t offset, std::uint64_t size) {
   return {};
 }
 
-// Not fcntl(), which a preloaded wrapper may have replaced.
+// This is a raw system call, because a preloaded wrapper may have replaced fcntl.
 Status add_seals(int file, int seals) {
   if (::syscall(SYS_fcntl, file, F_ADD_SEALS, seals) == 0) return {};
   return system_failure("cannot seal shared memory");

@@ -14,7 +14,7 @@ Result<UniqueFd> create_memory_file();
 Status allocate_pages(int file, std::uint64_t offset, std::uint64_t size);
 inline constexpr int kSealFutureWrite = 0x10;  // glibc 2.28 has no name for it.
 Status add_seals(int file, int seals);
-// 0 for a file that cannot have any.
+// The file's F_SEAL_* bits, or 0 for a file that cannot have any.
 int seals_of(int file);
 // A memfd whose pages are allocated, and whose size is sealed.
 Result<UniqueFd> create_shared_file(std::size_t size);
@@ -25,7 +25,7 @@ class Mapping {
  public:
   enum class Access : std::uint8_t { kRead, kWrite };
 
-  // A forked child does not inherit it.
+  // A forked child does not inherit the mapping.
   static Result<Mapping> of(int file, std::uint64_t offset, std::size_t size,
                             Access access = Access::kWrite,
                             UnforkedMemory::Repair repair = nullptr);

@@ -24,8 +24,9 @@ class UnforkedMemory {
 
   MutableBytes bytes() const { return bytes_; }
 
-  // For the child of a signal handler, which may return into a call that uses such memory. Puts
-  // private zeros in its place, so that the call ends without a crash and without any effect.
+  // For a child that a signal handler has forked, which may return into a call that uses such
+  // memory. Puts private zeros in its place, so that the call ends without a crash and without any
+  // effect.
   static void replace_all_in_child();
 
  private:

@@ -93,8 +93,8 @@ Status AddressWatch::start() {
   return watch_.start(netlink_.get(), EPOLLIN);
 }
 
-// What changed is not read. One address can stand for many, as 127.0.0.1/8 does, and an overrun
-// loses changes anyway.
+// The notices are discarded, and every node is checked. One address can stand for many, as
+// 127.0.0.1/8 does, and an overrun loses changes anyway.
 void AddressWatch::handle_changes() {
   for (int count = 0; count < kChangesPerRound; ++count) {
     if (::recv(netlink_.get(), nullptr, 0, 0) < 0 && errno != ENOBUFS) break;

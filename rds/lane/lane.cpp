@@ -209,7 +209,8 @@ void Lane::flush_now() {
 }
 
 RDS_HOT bool Lane::drive(unsigned retries) {
-  // A round can be long, and the background thread would only queue up for the lock.
+  // The round gets the longest shift: it can be long, and the background thread would only queue up
+  // for the lock meanwhile.
   update_time();
   extend_shift();
   shift_end_.store(context_.now() + longest_shift_.load(std::memory_order_relaxed),
@@ -284,7 +285,7 @@ void Lane::choose_longest_shift(Time now) {
   const Duration before = longest_shift_.load(std::memory_order_relaxed);
   if (longest == before) return;
   longest_shift_ = longest;
-  // The background thread may be sleeping out the longer one.
+  // The background thread may be sleeping out the longer shift.
   if (2 * longest < before) shift_ended_.notify();
 }
 

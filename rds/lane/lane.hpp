@@ -1,9 +1,10 @@
 // Drives the core: gives it the time and the transports' events, and decides when to flush.
 //
 // A hand-off between threads costs more than a round trip, so a caller that waits drives the lane
-// itself. Each of its rounds extends a short shift. The background thread stays off the descriptors
-// while the shift runs, and takes over when it lapses; so nothing ever waits for the application's
-// next call. One lock guards everything, and every method needs it unless it says otherwise.
+// itself. Each of its rounds extends a short shift: a time for which the driving is left to
+// callers. The background thread stays off the descriptors while the shift runs, and takes over
+// when it lapses; so nothing ever waits for the application's next call. One lock guards
+// everything, and every method needs it unless it says otherwise.
 //
 // Invariants:
 // - At most one waiting caller drives, and only while it holds the lock does anything run.
@@ -127,7 +128,7 @@ class Lane : Pinned {
   Status start_background();
   void run_background();
   void check_low_descriptors();
-  // Returns whether the tripwire has fired.
+  // The background thread's pause between rounds. Returns whether the tripwire has fired.
   bool rest(bool may_sleep, bool spins);
   void leave_as_last_thread();
   void stand_by();
@@ -172,7 +173,7 @@ class Lane : Pinned {
   std::atomic<bool> background_sleeps_ = false;
   Time driving_since_;
   ChangeSignal shift_ended_;
-  Duration last_yield_{};  // How long it took. Only the background thread uses this.
+  Duration last_yield_{};  // How long the last yield took. Only the background thread uses this.
   bool stopping_ = false;
   bool is_short_of_memory_ = false;
   sigset_t programs_signal_mask_{};

@@ -87,7 +87,7 @@ class Unlocked : Pinned {
 
  private:
   LaneLock& lock_;
-  bool was_set_aside_;  // By a call that a signal handler has interrupted.
+  bool was_set_aside_;  // True inside a signal handler that has interrupted a call's sleep.
 };
 
 }  // namespace librds

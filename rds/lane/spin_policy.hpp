@@ -33,7 +33,7 @@ class SpinPolicy {
   static constexpr unsigned kSlowWaitsBeforeNoSpin = 4;
   // A shorter gap is an interrupt, or a peer's turn on the same core. This is a time slice.
   static constexpr Duration kShortestLoss = std::chrono::microseconds(700);
-  // A longer one is a stop, such as a debugger's.
+  // A longer gap is a stop, such as a debugger's.
   static constexpr Duration kLongestLoss = std::chrono::milliseconds(100);
   // A quiet machine loses this much now and then, which must not end the spinning.
   static constexpr Duration kLossAtOnce = std::chrono::milliseconds(10);

@@ -13,7 +13,8 @@
 namespace librds {
 namespace {
 
-// The second stage holds signals back, and keeps the background thread checking the shift.
+// A nap is short, because it holds signals back and keeps the background thread checking the shift
+// (see lane.hpp).
 constexpr std::chrono::milliseconds kNapLength{5};
 // Reading a stream again costs a third of a whole round, so a message is found that much sooner.
 constexpr unsigned kRetriesInSpin = 15;
@@ -37,7 +38,8 @@ class AnnouncedSleep : Pinned {
   SignalSleep outer_;
 };
 
-// False if a signal handler ran. Not ppoll(), which a preloaded wrapper may have replaced.
+// False if a signal handler ran. This is a raw system call, because a preloaded wrapper may have
+// replaced ppoll.
 bool poll_until(std::span<pollfd> fds, Time deadline, Cancellable cancellable = Cancellable::kNo,
                 const sigset_t* mask = nullptr) {
   timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));

@@ -1,5 +1,6 @@
-// One blocking call's wait, in three stages: it spins and drives the lane; then it sleeps on the
-// lane's descriptors and still drives; then it leaves the driving to the background thread.
+// One blocking call's wait, in three stages: it spins and drives the lane; then it naps, which is
+// to sleep on the lane's descriptors and still drive; then it leaves the driving to the background
+// thread.
 #pragma once
 
 #include <poll.h>
@@ -36,7 +37,8 @@ class Waiter : Pinned {
   // It sleeps under `mask`.
   Outcome wait(std::span<pollfd> fds, const sigset_t& mask);
 
-  // For the child of a signal handler: ends the wait that the handler has interrupted, if any.
+  // For a child that a signal handler has forked: ends the wait that the handler has interrupted,
+  // if any.
   static void interrupt_in_child();
 
   static constexpr Duration kForever = Duration::max();

@@ -1,4 +1,5 @@
 // The real descriptor behind a socket: one end of a Unix socket pair, whose other end is ours.
+// Other files call ours the hidden end.
 //
 // A byte from our end makes the application's end readable. A datagram from its end that we leave
 // unread makes it unwritable. We keep no copy of its end, so ours hangs up when its last holder has
@@ -18,8 +19,9 @@
 
 namespace librds {
 
-// In shared memory if several processes use the socket. Whoever changes the port writes the port's
-// state and then reads these flags; whoever clears a flag then reads the port's state again.
+// This lies in shared memory if several processes use the socket. Whoever changes the port writes
+// the port's state and then reads these flags; whoever clears a flag then reads the port's state
+// again.
 struct DescriptorState {
   ChangeSignal changes;
   std::atomic<std::uint32_t> shows_readable = 0;  // 2 stands for several bytes.
@@ -52,7 +54,8 @@ class Descriptor {
 
   // Makes the application's end at least as ready as the port.
   void raise(const Readiness& of_port, bool has_arrivals = false);
-  // Makes it exactly as ready as the port, which is anything that has a `readiness`.
+  // Makes the application's end exactly as ready as the port, which is anything that has a
+  // `readiness`.
   void update(int their_end, const auto& port) {
     const Readiness readiness = as_shown(port.readiness());
     if (std::uint32_t{wants_readable(readiness)} != state_->shows_readable.load() ||

@@ -17,7 +17,7 @@ class InboxWriter {
   // For a new host, before it writes: visits the unread records, oldest first.
   Status restore(const Visit& visit);
 
-  // Its serial is one more than `pushed` was.
+  // Appends a record, whose serial is one more than `pushed` was.
   Result<Place> push(const Message& message, const ConnectionKey& key);
   // Holders have consumed the oldest record, which is this one.
   void pop(Place place, std::uint32_t length);
@@ -42,10 +42,11 @@ class InboxReader {
  public:
   explicit InboxReader(Mailbox& mailbox) : page_(mailbox.page()), arena_(mailbox.inbox()) {}
 
-  // False if there is none. Throws std::bad_alloc if it cannot be mapped.
+  // False if no message is unread. Throws std::bad_alloc if the record cannot be mapped.
   bool peek(Incoming& first);
   void consume();
-  // For a queue that is not empty. While this holder alone reads, each record is visited once.
+  // Call this only after a successful `peek`. While this holder alone reads, each record is visited
+  // once.
   std::uint64_t unread_bytes();
 
  private:

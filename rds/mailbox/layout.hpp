@@ -38,13 +38,13 @@ struct SendRecord {
   Place next;
   std::uint32_t length;
   std::uint64_t serial;
-  std::uint64_t sequence;  // The host's. It is 0 until the message is first sent.
+  std::uint64_t sequence;  // The host writes it. It is 0 until the message is first sent.
   std::uint64_t rdma_cookie;
   std::uint32_t zerocopy_cookie;
   std::uint16_t port;
   Kind kind;
   std::uint8_t has_zerocopy_cookie;  // Cleared when the cookie has been reported.
-  // The host's: its seal on `sequence`, and later kDone.
+  // The host writes it: first a hash that vouches for `sequence` (Channel::seal_for), later kDone.
   std::uint32_t mark;
   Address to;
 };
@@ -52,7 +52,7 @@ struct SendRecord {
 struct ReceiveRecord {
   Place next;
   std::uint32_t length;
-  std::uint32_t serial;  // Its low half.
+  std::uint32_t serial;  // Only the low 32 bits
   std::uint16_t port;
   PeerEvent peer_event;
   std::uint8_t is_stamped;
@@ -92,7 +92,7 @@ inline constexpr std::uint32_t kTransferNotices = 1 << 0;
 struct MailboxPage {
   struct Tail {
     Shared<Place> last;
-    Shared<std::uint64_t> bytes;  // Of all that has ever been sent
+    Shared<std::uint64_t> bytes;  // The payload of all that has ever been sent
   };
 
   struct alignas(64) Holders {
@@ -102,7 +102,8 @@ struct MailboxPage {
     Shared<std::uint32_t> settings_changes;
     Shared<std::uint32_t> requests;  // kWantsAcks and kWantsRepair
 
-    // The count's lowest bit picks one of each, so that a single store commits a step.
+    // The lowest bit of `sent` picks the current tail, and that of `consumed` the current place, so
+    // that a single store commits a step.
     std::array<Tail, 2> tails;
     std::array<Shared<Place>, 2> last_consumed;
 
@@ -122,7 +123,7 @@ struct MailboxPage {
 
   struct alignas(64) Host {
     Shared<std::uint64_t> taken;   // The serial up to which it has read the outbox
-    Shared<std::uint64_t> pushed;  // `stored`, as holders have been told it
+    Shared<std::uint64_t> pushed;  // `stored`, as far as it has been published to holders
     // What has been sent, less these, is on the send budget.
     Shared<std::uint64_t> released_bytes;
     Shared<std::uint64_t> released_messages;
@@ -139,11 +140,11 @@ struct MailboxPage {
     alignas(64) Shared<std::uint64_t> stored;  // The inbox's count
     // The host is changing the descriptor and its flags, so its death may leave them apart.
     Shared<std::uint32_t> is_raising;
-    // The ports, folded, whose congestion has refused a sender that now waits for a sign.
+    // The congested ports, each as a wire::folded_bit, whose clearing a refused sender waits for.
     Shared<std::uint64_t> awaited_ports;
-    // That of the newest ledger under which the socket has had traffic.
+    // The generation of the newest ledger under which the socket has had traffic.
     Shared<std::uint64_t> generation;
-    Shared<std::uint64_t> identity;     // That of the process which serves it
+    Shared<std::uint64_t> identity;     // Channels::identity of the present host
     Shared<std::uint32_t> noted_peers;  // See peer_notes.hpp.
     ArenaState arena;
   } host;

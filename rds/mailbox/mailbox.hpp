@@ -9,11 +9,11 @@ namespace librds {
 
 class Mailbox : Pinned {
  public:
-  // What an idle one takes at most: its page, and the first of each arena.
+  // What an idle mailbox takes at most: its page of state, and the first page of each arena.
   static constexpr std::size_t kIdleSize = 12 << 10;
 
   static Result<std::shared_ptr<Mailbox>> create(const PortOptions& options);
-  // For a file from another process. It is left with the caller if this fails.
+  // Maps a file from another process. The file is left with the caller if this fails.
   static Result<std::shared_ptr<Mailbox>> open(UniqueFd& file);
   Mailbox(UniqueFd&& file, Mapping page, std::uint64_t inode);
 
@@ -23,7 +23,7 @@ class Mailbox : Pinned {
   Arena& outbox() { return outbox_; }
   Arena& inbox() { return inbox_; }
 
-  // For a holder, with the mutex.
+  // A holder calls this, with the mutex, to pass the socket's settings to the host.
   void show_settings(const PortOptions& options, const Endpoint& connected);
 
  private:
@@ -35,7 +35,7 @@ class Mailbox : Pinned {
   Arena inbox_{file_, Arena::Side::kInbox, page_.host.arena};
 };
 
-// It keeps the mailbox mapped.
+// The returned pointer keeps the mailbox mapped.
 inline std::shared_ptr<DescriptorState> descriptor_state_in(const std::shared_ptr<Mailbox>& box) {
   return {box, &box->page().descriptor};
 }

@@ -13,7 +13,7 @@ bool is_done(SendRecord& record) {
   return shared(record.mark).load(std::memory_order_acquire) == SendRecord::kDone;
 }
 
-// While one lives, no new host begins to read the list.
+// While this object lives, no new host begins to read the list.
 class Reclaiming : Pinned {
  public:
   explicit Reclaiming(MailboxPage& page) : page_(page) { page.holders.is_reclaiming = 1; }

@@ -44,17 +44,18 @@ class OutboxReader {
   // For a new host, before it reads. Returns the serial up to which holders had sent; EAGAIN while
   // one of them is reusing blocks.
   Result<std::uint64_t> rewind();
-  // It has read up to there. The bytes of reclaimed records count as taken from now on.
+  // Call this after reading up to the serial that `rewind` gave. The bytes of reclaimed records
+  // count as taken from now on.
   void finish_rewind() { taken_bytes_ = bytes_at_rewind_; }
 
   bool has_news() const { return page_.holders.sent != taken_; }
   // The next record up to the serial `last`. It is read again until it has been taken.
   Status peek(std::uint64_t last, Entry& entry);
   void take(const Entry& entry);
-  // For one that has been written and not appended.
+  // Reads the record at a known place, even one that has been written and not appended.
   Status read(Place place, Entry& entry);
 
-  // The seal must not be SendRecord::kDone.
+  // The seal (see Channel::seal_for) must not be SendRecord::kDone.
   void set_sequence(Place place, std::uint64_t sequence, std::uint32_t seal);
   bool has_seal(Place place, std::uint32_t seal);
   void set_done(Place place);

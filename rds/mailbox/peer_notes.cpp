@@ -6,7 +6,7 @@
 namespace librds {
 namespace {
 
-// It is also their offset in the file, because the first arena begins at twice that.
+// The notes' size is also their offset in the file, because the first arena begins at twice that.
 constexpr std::size_t kNotesSize = Arena::kFirstSegmentSize;
 constexpr std::uint32_t kMostNotes = kNotesSize / sizeof(PeerNotes::Note);
 

@@ -12,7 +12,8 @@ namespace librds::wire {
 inline constexpr std::size_t kCongestionMapSize = 8192;
 static_assert(kCongestionMapSize * 8 == UINT16_MAX + 1);
 
-// The bit that stands for a port among 64, as in RDS_CONG_MONITOR_MASK.
+// The bit that stands for a port among 64, as in RDS_CONG_MONITOR_MASK. A set of ports is "folded"
+// when it is given as these bits.
 constexpr std::uint64_t folded_bit(std::uint16_t port) { return std::uint64_t{1} << port % 64; }
 
 // Sets the port's bit in kCongestionMapSize bytes.

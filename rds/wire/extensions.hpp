@@ -44,7 +44,8 @@ struct Extensions {
   std::optional<Greeting> greeting;
   std::optional<std::uint16_t> origin;  // With a greeting: `origin_of` the sender's own address
   std::optional<Written> written;       // With `rdma_key`
-  // Oracle's. It is only ever sent, because librds needs nothing that a peer could say in it.
+  // An extension of Oracle's. It is only ever sent, because librds needs nothing that a peer could
+  // say in it.
   std::optional<std::uint32_t> capabilities;
 
   friend bool operator==(const Extensions&, const Extensions&) = default;

@@ -12,9 +12,9 @@
 namespace librds::wire {
 
 inline constexpr std::size_t kHeaderSize = 48;
-// Linux's limit on a message and on a transfer. RDS_MAX_SEND_BYTES can raise that on a message.
+// Linux's limit on a message and on a transfer. RDS_MAX_SEND_BYTES can raise it by a page.
 inline constexpr std::uint32_t kMaxSendPayload = 1 << 20;
-// Oracle's kernels send one page more, and theirs can have 64 KiB.
+// Oracle's kernels send one page more, and their pages can have 64 KiB.
 inline constexpr std::uint32_t kMaxReceivePayload = kMaxSendPayload + (64 << 10);
 
 inline constexpr std::uint16_t kPingPort = 0;

@@ -2,7 +2,7 @@
 //
 // A watch is a control frame, so it goes ahead of the messages that it concerns, and is repeated on
 // each link. An event is an ordinary message from the probe port to the probe port, so it outlasts
-// a link and comes in order with the data. Only a peer that has sent a watch is sent one.
+// a link and comes in order with the data. Only a peer that has sent a watch is sent events.
 #pragma once
 
 #include <optional>
