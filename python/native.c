@@ -28,7 +28,7 @@
     outcome;                                     \
   })
 
-// Also counts the call, so that no other thread closes the descriptor under it.
+// Like WITHOUT_GIL, but counts the call, so that no other thread closes the descriptor under it.
 #define ON_SOCKET(fd, call)                 \
   __extension__({                           \
     ++calls_under_way[fd];                  \
@@ -42,7 +42,7 @@ typedef struct {
   socklen_t length;
 } Address;
 
-// More than the largest message that a peer can send. Only the pages that get used take memory.
+// A receive buffer, larger than any message that a peer can send. Only used pages take memory.
 typedef struct Scratch {
   struct Scratch* next;
   char bytes[2 << 20];
@@ -50,8 +50,8 @@ typedef struct Scratch {
 
 static unsigned* calls_under_way;  // By descriptor
 static int descriptor_limit;
-static Scratch* spare_scratch;  // A list, with one for each receive that has run at the same time.
-static Address last_sender;     // Most messages come from where the last one came.
+static Scratch* spare_scratch;  // A free list, as long as the most receives that ran at once
+static Address last_sender;  // Cached, because most messages come from the same sender as the last.
 static PyObject* last_sender_tuple;
 static PyObject* messages_module;
 static PyObject* message_type;
@@ -82,7 +82,7 @@ static bool is_worth_retrying(int code) {
          code == ECANCELED;
 }
 
-// ---- Conversions. Those for arguments return 0 after raising, as "O&" wants. ----
+// ---- Conversions. Argument converters return 0 after raising, as "O&" wants. ----
 
 static int to_descriptor(PyObject* object, int* fd) {
   *fd = (int)PyLong_AsLong(object);
@@ -159,7 +159,8 @@ static PyObject* from_sender(const Address* sender) {
 static PyObject* from_datagram(const char* bytes, Py_ssize_t size, const Address* sender) {
   PyObject* arguments = Py_BuildValue("((y#N))", bytes, size, from_sender(sender));
   if (arguments == NULL) return NULL;
-  // Calling the class would run Python code for each message.
+  // This makes the tuple directly, because calling the class would run Python code for each
+  // message.
   PyObject* message = new_tuple((PyTypeObject*)message_type, arguments, NULL);
   Py_DECREF(arguments);
   return message;
@@ -326,9 +327,9 @@ static int wake_and_pause(int fd) {
   return usleep(1000);
 }
 
-// A call that has let go of the GIL may not have reached the library yet, and would find whichever
-// socket gets the number next. Every call is short, and no new one begins. The bound is for daemon
-// threads at exit, which never come back.
+// Runs before a close. A call that has let go of the GIL may not have reached the library yet, and
+// would find whichever socket gets the number next. Every call is short, and no new one begins. The
+// time limit is for daemon threads at exit, which never come back.
 static void wait_for_calls(int fd) {
   for (int waited_ms = 0; calls_under_way[fd] > 0 && waited_ms < 2000; ++waited_ms) {
     WITHOUT_GIL(wake_and_pause(fd));
@@ -342,8 +343,9 @@ static PyObject* native_close(PyObject* Py_UNUSED(module), PyObject* socket) {
   return none_or_error(WITHOUT_GIL(rds_close(fd)));
 }
 
-// rds_close waits only if it closes the last descriptor. When the system's close does that, the
-// library's thread notices and lets the messages linger. rds-run would replace libc's wrappers.
+// rds_close waits only if it closes the socket's last descriptor. So a duplicate outlives it, and
+// the system closes that. The library's thread then notices, and lets the messages linger. These
+// are raw system calls, because rds-run replaces libc's wrappers.
 static int close_without_waiting(int fd) {
   const long last = syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3);
   const int result = rds_close(fd);

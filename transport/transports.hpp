@@ -1,4 +1,4 @@
-// The transports that reach other hosts, as the lane creates them. Each is defined in its own
+// The transports that reach other machines, as the lane creates them. Each is defined in its own
 // folder under transport/.
 #pragma once
 
@@ -16,15 +16,15 @@ struct TcpParts {
   std::string io_reason;  // Why not io_uring, or empty.
 };
 
-// For the library's start: refuses RDS_TLS_* settings that are blank, do not fit together, name a
-// bad file, or cannot be met by this build. It loads OpenSSL only if they ask for TLS, and reads no
-// file in a process that never hosts.
+// Runs as the library starts. It refuses RDS_TLS_* settings that are blank, do not fit together,
+// name a bad file, or cannot be met by this build. It loads OpenSSL only if they ask for TLS, and
+// reads no file in a process that never hosts.
 Status check_tls_settings(const Settings& settings,
                           Environment environment = process_environment());
 
-// If the program uses OpenSSL too, that may clean up at exit before the last messages have gone.
-// Links that are up go on after it, but no new one can be made. So `handler` is called just before,
-// without the lock, to wait for the messages that are queued.
+// If the program uses OpenSSL too, OpenSSL may clean up at exit before the last messages have gone.
+// Links that are up go on after that, but no new one can be made. So `handler` is called just
+// before, without the lock, to wait for the messages that are queued.
 void call_before_tls_ends(void (*handler)());
 
 // Fails if RDS_IO=uring or the TLS settings cannot be met.

@@ -22,8 +22,8 @@ set_source_files_properties(command_line.cpp PROPERTIES
 # Optimising these two takes longer than compiling all the rest, and neither is on a hot path.
 set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-# The same and what calls the C API. It does not link that, so that the tests can put the kernel's
-# AF_RDS behind the same code.
+# rds_tool_base, plus the code that calls the C API. It does not link librds, so that the tests can
+# put the kernel's AF_RDS behind the same code.
 add_library(rds_tool_common STATIC info.cpp rds_socket.cpp)
 target_link_libraries(rds_tool_common PUBLIC rds_tool_base)
 

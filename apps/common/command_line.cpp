@@ -8,7 +8,7 @@
 namespace librds::tools {
 namespace {
 
-// "-t,--tasks" as a message names it: "-t/--tasks".
+// Turns "-t,--tasks" into "-t/--tasks", the form for error messages.
 std::string spoken(std::string names) {
   std::replace(names.begin(), names.end(), ',', '/');
   return names;
@@ -27,7 +27,8 @@ CommandLine::CommandLine(const std::string& name, const std::string& summary,
   app_->footer("Examples:\n" + examples);
   app_->get_formatter()->column_width(34);
   app_->option_defaults()->take_last();
-  // Left to parse(), so that a typo is reported ahead of the missing operand that it may cause.
+  // parse() reports unknown words itself, so that a typo comes ahead of the missing operand that it
+  // may cause.
   app_->allow_extras();
 }
 

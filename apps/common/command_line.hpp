@@ -56,10 +56,10 @@ class CommandLine {
               Range range = {0, std::numeric_limits<Field>::max()}) {
     add_number(option, range, [&field](std::uint64_t value) { field = static_cast<Field>(value); });
   }
-  // An option of another tool of this name, refused with the reason.
+  // Refuses, with the reason, an option that only Oracle's tool of this name has.
   void unsupported(const std::string& names, const std::string& reason);
 
-  // False if it printed the help or the version, and the tool is done. Throws UsageError.
+  // Returns false if it printed the help or the version, so the tool is done. Throws UsageError.
   bool parse(Arguments arguments);
   // The long name of an option of that section that was given, or "".
   std::string given_in(const std::string& section) const;

@@ -27,7 +27,7 @@ class Endpoint {
   int family() const { return storage_.ipv4.sin_family; }
   bool is_ipv6() const { return family() == AF_INET6; }
   in_addr ipv4() const { return storage_.ipv4.sin_addr; }
-  // Mapped for IPv4.
+  // An IPv4 address is returned in its IPv4-mapped form.
   in6_addr ipv6() const;
   std::uint32_t scope() const { return is_ipv6() ? storage_.ipv6.sin6_scope_id : 0; }
   std::uint16_t port() const { return ntohs(storage_.ipv4.sin_port); }
@@ -41,7 +41,7 @@ class Endpoint {
   std::string to_string() const;  // "192.0.2.1:4000", "[2001:db8::1]:4000"
 
  private:
-  // The two begin alike, with the family and the port.
+  // Both members begin with the family and the port, so those can be read through either.
   union {
     sockaddr_in6 ipv6;
     sockaddr_in ipv4;

@@ -13,7 +13,7 @@ void fail_system_call(std::string_view action) {
 }
 
 int run_tool(std::string_view name, const std::function<int()>& main) {
-  // Each line is news, also to a reader at the end of a pipe.
+  // Line buffering lets a reader at the end of a pipe see each line at once.
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
     const int status = main();

@@ -15,7 +15,7 @@ class Histogram {
   Histogram& operator+=(const Histogram& other);
 
   std::uint64_t count() const { return count_; }
-  // These four are 0 while it is empty.
+  // These four are 0 while the histogram is empty.
   Duration least() const { return count_ == 0 ? Duration() : least_; }
   Duration most() const { return most_; }
   Duration mean() const;
@@ -27,7 +27,7 @@ class Histogram {
   Json to_json() const;
 
  private:
-  // Each power of two is cut into this many equal buckets.
+  // Each power of two is cut into 2^kStepBits equal buckets.
   static constexpr int kStepBits = 5;
   static constexpr int kTickBits = 40;
 

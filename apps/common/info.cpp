@@ -20,7 +20,7 @@ InfoBytes read_info_bytes(const RdsSocket& socket, int option) {
     }
     if (errno == ENOPROTOOPT) return {};
     if (errno != ENOSPC) fail_rds_call(fmt::format("cannot read information option {}", option));
-    // With room to spare, since a busy queue grows between the two calls.
+    // The buffer gets room to spare, since a busy queue grows between the two calls.
     info.bytes.resize(std::max<std::size_t>(size, info.bytes.size()) * 3 / 2 + 4096);
   }
 }

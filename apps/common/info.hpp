@@ -16,7 +16,7 @@ struct InfoBytes {
   std::size_t record_size = 0;
 };
 
-// Empty if the option does not exist, as on a kernel for librds's own options.
+// The result is empty if the option does not exist, as librds's own do not on the kernel's RDS.
 InfoBytes read_info_bytes(const RdsSocket& socket, int option);
 
 // Each record is cut or zero-filled to fit, since another release may have another size.

@@ -10,7 +10,7 @@
 
 namespace librds::tools {
 
-// Non-blocking.
+// The socket is non-blocking.
 class RdsSocket {
  public:
   RdsSocket();
@@ -25,7 +25,7 @@ class RdsSocket {
 
   int fd() const { return fd_; }
 
-  // False with errno set.
+  // Returns false, with errno set, on failure.
   bool set_option(int level, int name, const auto& value) const {
     return rds_setsockopt(fd_, level, name, &value, sizeof value) == 0;
   }

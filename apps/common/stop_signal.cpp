@@ -30,7 +30,7 @@ bool StopSignal::wait_for(Duration time) const {
 }
 
 void exit_if_stuck_after_signal(std::string_view tool, Duration time_to_finish) {
-  // Longer than the library waits for another host's information.
+  // This is longer than the library waits for another host to answer an RDS_INFO_* request.
   constexpr std::chrono::seconds kGrace{4};
   const Duration patience = time_to_finish + kGrace;
   std::string last_words = fmt::format(

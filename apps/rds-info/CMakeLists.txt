@@ -1,4 +1,4 @@
-# All that needs only the C API, for the unit tests.
+# The parts that need only the C API are a library, so that the unit tests can link them.
 add_library(rds_info_parts STATIC check_report.cpp counter_meanings.cpp devices.cpp options.cpp
                                   prometheus.cpp readiness.cpp sections.cpp snapshot.cpp table.cpp)
 target_link_libraries(rds_info_parts PUBLIC rds_tool_common)

@@ -7,7 +7,7 @@ namespace librds::tools::info {
 
 std::string check_as_text(const Readiness& readiness);
 
-// It adds all that is known about the machine, for a bug report.
+// The JSON form adds all that is known about the machine, for a bug report.
 std::string check_as_json(const Readiness& readiness, const Machine& machine);
 
 }  // namespace librds::tools::info

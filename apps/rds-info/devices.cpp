@@ -26,21 +26,21 @@ std::string first_line(const Path& file) {
   return printable(line.data(), line.size());
 }
 
-// Of a line such as "4: ACTIVE".
+// Returns "ACTIVE" for a file that says "4: ACTIVE".
 std::string word_after_number(const Path& file) {
   const std::string line = first_line(file);
   const std::size_t colon = line.find(": ");
   return colon == std::string::npos ? line : line.substr(colon + 2);
 }
 
-// Sorted, and empty if the folder is missing.
+// The result is empty if the folder is missing.
 std::set<Path> entries_of(const Path& folder) {
   std::error_code ignored;
   return {std::filesystem::directory_iterator(folder, ignored), {}};
 }
 
-// On RoCE the GID table names them, VLANs and bonds included. On InfiniBand they are the adapter's
-// IPoIB interfaces, which count its ports from 0.
+// Finds a port's network interfaces. On RoCE the GID table names them, VLANs and bonds included. On
+// InfiniBand they are the adapter's IPoIB interfaces, which count its ports from 0.
 std::set<std::string> interfaces_of(const Path& device, const Path& folder,
                                     const DevicePort& port) {
   std::set<std::string> names;

@@ -129,15 +129,16 @@ bool has_module(const std::string& name) {
   return ::access(("/sys/module/" + name).c_str(), F_OK) == 0;
 }
 
-// librds listens on single addresses. So whatever has the port on this one has it on all of them,
-// and is something else. The socket never listens, and so is in nobody's way.
+// Tries the port on an address that nobody uses. librds listens on single addresses, so a conflict
+// here means that something else holds the port on all of them. The socket never listens, and so is
+// in nobody's way.
 int tcp_port_error(std::uint16_t port) {
   const Endpoint unused = Endpoint::resolve("127.255.255.254").with_port(port);
   const Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!socket) return errno;
   const int on = 1;
   ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  // The loopback interface may be down.
+  // IP_FREEBIND lets the bind work even if the loopback interface is down.
   ::setsockopt(socket.get(), IPPROTO_IP, IP_FREEBIND, &on, sizeof on);
   return ::bind(socket.get(), unused.data(), unused.size()) == 0 ? 0 : errno;
 }

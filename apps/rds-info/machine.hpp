@@ -16,7 +16,7 @@ struct DevicePort {
   std::string link_layer;  // "InfiniBand" or "Ethernet"
   std::string rate;
   std::vector<std::string> interfaces;
-  std::vector<std::string> addresses;  // Of those interfaces. A link-local one has a '%'.
+  std::vector<std::string> addresses;  // The interfaces' addresses. A link-local one has a '%'.
 };
 
 struct Device {
@@ -26,8 +26,8 @@ struct Device {
   std::string board;
   bool is_iwarp = false;
   std::vector<DevicePort> ports;
-  std::string file;           // In /dev/infiniband. Empty without the module ib_uverbs.
-  int file_error = 0;         // The errno of reading and writing it
+  std::string file;           // Its file in /dev/infiniband; empty without the module ib_uverbs
+  int file_error = 0;         // The errno of opening `file` to read and write
   bool has_provider = false;  // Whether libibverbs can open it
   std::vector<std::pair<std::string, std::uint64_t>> limits;
 };
@@ -68,7 +68,7 @@ struct Machine {
 
   bool is_built_with_rdma = false;
   std::vector<Device> devices;
-  int cm_file_error = 0;  // The errno of reading and writing /dev/infiniband/rdma_cm
+  int cm_file_error = 0;  // The errno of opening /dev/infiniband/rdma_cm to read and write
   bool has_rds_rdma_module = false;
   std::optional<std::uint64_t> lockable_bytes;  // Empty if there is no limit.
 

@@ -23,7 +23,7 @@ void print(const Snapshot& snapshot, const Options& options) {
   }
 }
 
-// False if a host is missing from the output.
+// Returns false if a host is missing from the output.
 bool print_once(const RdsSocket& socket, const Options& options) {
   const Snapshot snapshot = take_snapshot(socket, options);
   print(snapshot, options);
@@ -47,7 +47,7 @@ int run(Arguments arguments) {
   const std::optional<Options> options = parse_options(arguments);
   if (!options) return 0;
   if (options->check) return check(*options);
-  // It is never bound, so asking creates no node.
+  // This socket is never bound, so rds-info hosts no address.
   const RdsSocket socket;
   const bool is_complete = print_once(socket, *options);
   if (options->watch == Duration()) return is_complete ? 0 : 1;

@@ -38,7 +38,7 @@ struct Options {
   Duration watch{};  // 0 prints once.
 };
 
-// Empty after --help or --version.
+// Returns nothing after --help or --version.
 std::optional<Options> parse_options(Arguments arguments);
 
 }  // namespace librds::tools::info

@@ -21,7 +21,8 @@ std::string label(std::string_view name, std::string_view value) {
   return text + '"';
 }
 
-// Collects samples by family. Those with equal labels add up, since a series may appear only once.
+// Collects samples by metric name. Samples with equal labels are added up, since a series may
+// appear only once.
 class Metrics {
  public:
   void add(const std::string& name, std::string_view help, const std::string& labels,

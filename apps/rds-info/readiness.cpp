@@ -30,7 +30,7 @@ void append(Findings& findings, const Findings& more) {
   findings.insert(findings.end(), more.begin(), more.end());
 }
 
-// For failures that librds can get around.
+// Turns failures into warnings, for the cases that librds can get around.
 Findings as_warnings(Findings findings) {
   for (Finding& finding : findings) finding.verdict = std::min(finding.verdict, kWarning);
   return findings;
@@ -158,7 +158,7 @@ Findings judge_device(const Device& device) {
   return findings;
 }
 
-// Where one of these fails, an address counts as being on no device.
+// If one of these checks fails, the library treats every address as being on no RDMA device.
 Findings judge_devices(const Machine& machine) {
   if (!machine.is_built_with_rdma) {
     return {{"rdma_build", kFailed, "librds was built without rdma-core",
@@ -212,7 +212,8 @@ bool judge_rdma(const Machine& machine, Findings& findings) {
   const bool has_device = !has_failure(devices);
   Findings rest{judge_rdma_module(machine), judge_locked_memory(machine)};
   if (!has_device && machine.allows_tcp) {
-    // Every address gets TCP. On a machine without a card, nobody expected anything else.
+    // Every address falls back to TCP, so these are no failures. On a machine without a card they
+    // are not even warnings.
     devices = as_warnings(devices);
     rest = as_warnings(rest);
     if (machine.devices.empty()) devices.back().verdict = kSkipped;

@@ -7,7 +7,7 @@ namespace librds::tools::info {
 
 enum class Verdict : std::uint8_t {
   kOk,
-  kSkipped,  // It does not apply, or cannot be seen from here.
+  kSkipped,  // The check does not apply, or cannot be made from here.
   kWarning,  // librds works, but less well than it could.
   kFailed,   // With these settings a program cannot use librds.
 };
@@ -21,7 +21,7 @@ struct Finding {
 
 struct Readiness {
   std::vector<Finding> findings;
-  std::vector<std::string> transports;  // Those that will work. Empty if anything failed.
+  std::vector<std::string> transports;  // The transports that will work; none if a check failed
 
   bool is_ready() const { return !transports.empty(); }
 };

@@ -1,5 +1,6 @@
-// The sections and their columns. Those that rds-tools has keep its titles, order and widths, and
-// librds's own come after them, so that scripts which count columns still work.
+// The sections and their columns. A section that Oracle's rds-tools also has keeps its title and
+// its columns' order and widths. What librds adds comes after those, so that scripts which count
+// columns still work.
 #pragma once
 
 #include <string>

@@ -28,8 +28,9 @@ struct Snapshot {
   std::vector<rds6_info_message> send_queue;
   std::vector<rds6_info_message> retransmit_queue;
   std::vector<rds_info_port> ports;
-  std::vector<rds_info_node> nodes;         // Whether selected or not
-  std::vector<rds_info_node> silent_nodes;  // Their hosts did not answer, and are in no other list.
+  std::vector<rds_info_node> nodes;  // Filled even if its section is not selected
+  // Nodes whose hosts did not answer. They are in no other list.
+  std::vector<rds_info_node> silent_nodes;
 };
 
 Snapshot take_snapshot(const RdsSocket& socket, const Options& options);

@@ -21,7 +21,7 @@ struct Column {
   };
 
   std::string heading;
-  std::string key;  // In JSON, which leaves out a column that has none.
+  std::string key;  // The column's name in JSON. Without one, JSON leaves the column out.
   // The least width, except in a brief table. A column grows to fit its widest cell.
   std::size_t width = 0;
   Style style = Style::kRight;
@@ -40,7 +40,7 @@ struct Table {
   static constexpr std::size_t kBriefWidth = 120;
 
   std::string title;
-  std::string key;  // In JSON
+  std::string key;  // The table's name in JSON
   std::vector<Column> columns;
   std::vector<Row> rows;
 

@@ -1,4 +1,4 @@
-# All but main, for the unit tests.
+# Everything but main is a library, so that the unit tests can link it.
 add_library(rds_ping_parts STATIC options.cpp pinger.cpp report.cpp)
 target_link_libraries(rds_ping_parts PUBLIC rds_tool_common)
 

@@ -21,7 +21,7 @@ struct Options {
   bool json = false;
 };
 
-// Empty after --help or --version.
+// Returns nothing after --help or --version.
 std::optional<Options> parse_options(Arguments arguments);
 
 }  // namespace librds::tools::ping

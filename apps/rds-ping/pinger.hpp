@@ -14,14 +14,14 @@ class Pinger {
  public:
   Pinger(const Options& options, Report& report);
 
-  // Until every ping is answered or lost, or a signal comes. Ends with the summary, also if it
+  // Runs until every ping is answered or lost, or a signal comes. It prints the summary even if it
   // throws.
   void run(const StopSignal& stop);
 
  private:
   struct Slot {
     RdsSocket socket;
-    std::uint64_t number = 0;  // Of its latest ping; 0 before the first
+    std::uint64_t number = 0;  // The number of its latest ping; 0 before the first
     Clock::time_point sent_at;
     bool waiting = false;
   };
@@ -35,13 +35,13 @@ class Pinger {
   void give_up(Slot& slot);
   // When something is next due; empty if nothing ever will be.
   std::optional<Clock::time_point> next_deadline();
-  // False if a signal came.
+  // Returns false if a signal came.
   bool wait_until(Clock::time_point deadline, const StopSignal& stop);
   std::string trouble() const;
 
   const Options& options_;
   Report& report_;
-  // An interval can be shorter than the millisecond that poll counts in.
+  // A timerfd, because an interval can be shorter than the millisecond that poll counts in.
   Descriptor timer_;
   std::vector<Slot> slots_;
   std::uint64_t sent_ = 0;

@@ -82,7 +82,7 @@ void Report::summary(std::uint64_t sent, const std::string& trouble) {
                waiting == 0 ? "" : fmt::format(", {} still waiting", waiting),
                duplicates_ == 0 ? "" : fmt::format(", {} duplicates", duplicates_));
     if (any_reply()) {
-      // "us", so that a script that picks out reply lines by "usec" does not take this one.
+      // This line says "us", so that a script that picks out reply lines by "usec" skips it.
       fmt::print("rtt us: min {}  median {}  mean {}  max {}\n",
                  whole_microseconds(round_trips_.least()),
                  whole_microseconds(round_trips_.percentile(50)),

@@ -17,7 +17,7 @@ class Report {
   // `reason` may be empty.
   void lost(std::uint64_t number, const std::string& reason);
   void send_failed(std::uint64_t number, const std::string& error);
-  // `trouble` is the connection's, or the failure that ended the run.
+  // `trouble` is why the connection is not up, or the failure that ended the run.
   void summary(std::uint64_t sent, const std::string& trouble);
 
   bool any_reply() const { return round_trips_.count() > 0; }

@@ -1,5 +1,5 @@
-# It has its own copy of the library, and exports the rds_* calls, so that a program which is also
-# linked with librds has one engine.
+# The preload library has its own copy of librds, and exports the rds_* calls, so that a program
+# which is also linked with librds uses only that copy.
 set(preload_folder ${CMAKE_INSTALL_LIBDIR}/rds)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map)
 add_library(rds-preload MODULE
@@ -10,7 +10,8 @@ add_library(rds-preload MODULE
   preload/rds_tools_calls.cpp
   preload/socket_calls.cpp)
 target_link_libraries(rds-preload PRIVATE rds_objects ${CMAKE_DL_LIBS})
-# now: binding a symbol on first use is not safe in a signal handler.
+# -z now binds every symbol at load time, because doing so on first use is not safe in a signal
+# handler.
 target_link_options(rds-preload PRIVATE LINKER:--version-script=${exports} LINKER:-z,now)
 set_target_properties(rds-preload PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH "")
 install(TARGETS rds-preload LIBRARY DESTINATION ${preload_folder})

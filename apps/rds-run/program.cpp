@@ -85,7 +85,7 @@ bool gains_privileges(const std::string& path) {
          (::getuid() != 0 && ::getxattr(path.c_str(), "security.capability", nullptr, 0) > 0);
 }
 
-// Null if the library will be loaded, or there is no telling.
+// Returns null if the library will be loaded, or there is no telling.
 const char* why_no_preload(const std::string& path, const std::string& library) {
   if (gains_privileges(path)) return "is set-user-ID or set-group-ID, or has file capabilities";
   const auto header = elf_header(path);

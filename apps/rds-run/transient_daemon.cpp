@@ -21,7 +21,7 @@
 namespace librds::tools::run {
 namespace {
 
-// Clear of the numbers that programs and shell scripts choose for themselves.
+// The lease's descriptor is kept clear of the numbers that programs and shell scripts choose.
 constexpr int kLeaseNumber = 117;
 
 // Whether the user, or an rds-run further up, has said if this process hosts or attaches.
@@ -64,7 +64,7 @@ void name_as_lease(const Descriptor& end) {
   }
 }
 
-// The process that this starts leaves a child behind and ends, so the caller never meets either.
+// The process that this starts forks and ends at once, so the program inherits no child.
 void launch(const std::string& program, Descriptor input) {
   std::string name = "rdsd";
   std::string option(kTransientOption);

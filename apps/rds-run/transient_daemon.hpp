@@ -8,8 +8,9 @@
 namespace librds::tools::run {
 
 // Makes sure that an rdsd will host whatever this process and its children bind, and sets
-// LIBRDS_DEFAULT_HOST=never. The result is the lease, which stays open across exec. A transient
-// rdsd stays while any process holds it, and warns on this process's stderr while this one lives.
+// LIBRDS_DEFAULT_HOST=never. It returns the lease (see transient_host.hpp), which stays open across
+// exec. A transient rdsd stays while any process holds the lease, and warns on this process's
+// stderr while this process lives.
 //
 // It does nothing if RDS_TRANSPORT is loop or the user has set RDS_HOST. Throws Failure.
 [[nodiscard]] Descriptor use_transient_daemon();

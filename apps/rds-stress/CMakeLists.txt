@@ -1,4 +1,4 @@
-# All but main, for the unit tests and the build on the kernel's AF_RDS.
+# Everything but main is a library, for the unit tests and the build on the kernel's AF_RDS.
 add_library(rds_stress_parts STATIC
   control.cpp
   cpu.cpp

@@ -13,7 +13,7 @@
 namespace librds::tools::stress {
 namespace {
 
-// For each step of the set-up, which includes starting thousands of tasks.
+// The time limit for each step of the set-up. One step may start thousands of tasks.
 constexpr timeval kPatience{.tv_sec = 120};
 // In place of the start signal, this tells Oracle's active side to send its JSON.
 constexpr std::byte kSendJson{97};
@@ -83,7 +83,7 @@ Control Control::call(const Options& options) {
   const Parameters& run = options.parameters;
   print_note(options, "connecting to " + run.passive.with_port(run.base_port).to_string());
   Control control(connect_with_retries(run));
-  // In one write, because Oracle's tool takes the version in one read.
+  // The block goes in one write, because Oracle's tool takes the version in one read.
   control.write(encode_options_block(run, options.peer_version), "the parameters");
   return control;
 }

@@ -1,5 +1,5 @@
-// Packed big-endian fields. A layout is written once, as a function that hands each field to either
-// of these two.
+// Packed big-endian fields. A layout is written once, as a function that hands each field to a
+// FieldWriter or a FieldReader.
 #pragma once
 
 #include <netinet/in.h>
@@ -16,7 +16,7 @@ namespace librds::tools::stress {
 template <typename Field>
 concept NumberField = std::is_integral_v<Field> || std::is_enum_v<Field>;
 
-// Neither checks bounds: the caller knows the layout's size.
+// Neither class checks bounds: the caller knows the layout's size.
 class FieldWriter {
  public:
   explicit FieldWriter(std::span<std::byte> bytes) : next_(bytes.data()) {}

@@ -13,7 +13,7 @@
 namespace librds::tools::stress {
 
 enum class Operation : std::uint8_t { kRequest = 1, kAck = 2 };
-// As performed by the side that acks.
+// What the side that acks does to the offered buffer.
 enum class RdmaOperation : std::uint8_t { kNone, kRead, kWrite };
 
 // The buffer that a request offers. The ack echoes it, with the key filled in.
@@ -28,7 +28,7 @@ struct Offer {
 };
 
 struct MessageHeader {
-  std::uint32_t sequence = 0;  // For each pair and direction; requests and acks both count.
+  std::uint32_t sequence = 0;  // Counts requests and acks, for each pair and direction.
   Endpoint from;
   Endpoint to;
   std::uint16_t index = 0;  // The request's number modulo the depth

@@ -20,7 +20,7 @@ constexpr const char* kExamples =
     "  rds-stress --both-sides -v -T 3          on this machine alone\n"
     "Sizes take k and m, such as 8k. The other side may be Oracle's rds-stress.";
 
-// What needs more work after parsing, or is accepted and has no effect.
+// The options that need more work after parsing, or are accepted and have no effect.
 struct Words {
   std::string local;
   std::string peer;
@@ -178,7 +178,7 @@ std::optional<Options> parse_options(Arguments arguments) {
     throw UsageError("--reset needs the peer's address in -s, and no --both-sides");
   }
   if (options.role == Role::kPassive) {
-    // No error, because scripts often pass one set of flags to both sides.
+    // This is only a warning, because scripts often pass one set of flags to both sides.
     std::string flag = line.given_in(kRunSection);
     if (flag.empty()) flag = line.given_in(kRdmaSection);
     if (!flag.empty()) {

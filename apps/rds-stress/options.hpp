@@ -14,10 +14,10 @@ enum class Role : std::uint8_t { kPassive, kActive, kBoth };
 struct Options {
   Role role = Role::kPassive;
   std::optional<Endpoint> local;
-  // Complete once the control connection has given the addresses, or on the passive side all of it.
+  // On the passive side, the control connection fills these in.
   Parameters parameters;
 
-  // The rest stays on this side.
+  // The fields below are not sent to the other side.
   std::string peer_version = "2.0.7";  // What the configure script of every 2.3 release says
   Duration start_timeout = std::chrono::seconds(10);
   Duration abort_after{};                  // 0 is never.
@@ -30,7 +30,7 @@ struct Options {
   bool only_resets = false;
 };
 
-// Empty after --help or --version.
+// Returns nothing after --help or --version.
 std::optional<Options> parse_options(Arguments arguments);
 
 // Prints a line about the run's progress: on stdout, unless that carries JSON.

@@ -26,10 +26,10 @@ void lay_out_block(auto fields, Block& block, std::size_t size) {
   fields(run.summary_only, run.realtime, run.trace, run.verify, run.show_parameters,
          run.show_perfdata, run.congestion_monitor);
   fields(rdma.use_once, rdma.use_get_mr, rdma.use_fence, rdma.cache_regions, rdma.key_meter);
-  fields.skip(1);  // Suppress warnings
+  fields.skip(1);  // Oracle's flag to suppress warnings
   fields(run.one_way, rdma.mode, rdma.vectors, rdma.alignment, run.connect_retries);
   if (size >= kVersionedSize) fields(run.tos, run.confirms_sends);
-  // The scope comes last. It means nothing on another host.
+  // The IPv6 scope comes last. It is left out, because it means nothing on another machine.
   if (size >= kIpv6Size) fields(block.passive_ipv6, block.active_ipv6);
 }
 
@@ -62,7 +62,7 @@ std::size_t options_block_size(std::byte first, bool ipv6) {
 }
 
 bool asks_for_json(std::span<const std::byte> block) {
-  // The word follows the version in its field, so its place depends on the version's length.
+  // The word "json" follows the version in its field, so its place depends on the version's length.
   return block.size() >= kVersionedSize &&
          std::string_view(reinterpret_cast<const char*>(block.data()), kVersionFieldSize)
                  .find("json") != std::string_view::npos;

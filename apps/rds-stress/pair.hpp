@@ -29,16 +29,17 @@ class Pair {
   std::size_t outstanding() const { return sent_at_.size(); }
   std::deque<Due>& due() { return due_; }
 
-  // Nothing advances until the matching call says that the send succeeded.
+  // next_request and next_ack change nothing. Call request_sent or ack_sent once the send succeeds.
   MessageHeader next_request() const;
   void request_sent(Clock::time_point time);
   MessageHeader next_ack() const;
   void ack_sent();
 
-  // Throws unless this is the next message, intact. `size` is the datagram's own, and exceeds that
-  // of `bytes` if it was cut. A request joins due(). Empty for a repeat that is marked as one.
+  // Throws unless this is the next message, intact. `size` is the datagram's full size, which
+  // exceeds that of `bytes` if it was truncated. A request joins due(). Returns nothing for a
+  // repeat that is marked as a retry.
   std::optional<MessageHeader> receive(std::span<const std::byte> bytes, std::size_t size);
-  // After an ack: when its request was sent.
+  // Call this after an ack, to get the time at which its request was sent.
   Clock::time_point take_send_time();
 
  private:

@@ -16,7 +16,7 @@ inline constexpr std::uint32_t kMaxAlignment = 4096;
 enum class RdmaMode : std::uint8_t { kAlternate, kRead, kWrite };
 
 struct RdmaParameters {
-  std::uint32_t size = 0;  // Of one vector; 0 is no RDMA.
+  std::uint32_t size = 0;  // The size of one vector; 0 means no RDMA.
   std::uint32_t vectors = 1;
   std::uint32_t alignment = 0;
   RdmaMode mode = RdmaMode::kAlternate;

@@ -33,7 +33,7 @@ void Perfdata::print_row(const Period& period) {
     const auto found = std::ranges::find_if(latest, [&](const rds_info_counter& other) {
       return std::memcmp(other.name, counter.name, sizeof counter.name) == 0;
     });
-    // A sum over the machine's hosts falls when one of them ends.
+    // A counter is summed over the machine's hosts, so it falls when one of them ends.
     const std::uint64_t value = found == latest.end() ? 0 : found->value;
     row +=
         fmt::format(",{:f}", period.per_second(value > counter.value ? value - counter.value : 0));

@@ -12,7 +12,7 @@ struct Bucket {
   std::uint64_t count;
 };
 
-// From 0, 2, 4 and so on; the last has no end.
+// The buckets start at 0, 2, 4, 8 microseconds and so on. The last has no upper end.
 std::array<Bucket, 16> powers_of_two(const Histogram& histogram) {
   std::array<Bucket, 16> buckets{};
   std::uint64_t below = 0;

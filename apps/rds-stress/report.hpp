@@ -18,7 +18,7 @@ class Report {
 
   // Measuring starts now.
   void begin();
-  // Takes what happened since the last call. The stub of a second gets no row of its own.
+  // Takes what happened since the last call. A last part of a second gets no row of its own.
   void add(const Tally& tally, bool whole_second);
   // `failure` is "" for a run that passed.
   void summary(const std::string& failure);

@@ -15,7 +15,7 @@
 namespace librds::tools::stress {
 namespace {
 
-// A run that ends in this much silence has failed. At depth 1 that is all that shows of a loss.
+// A run that ends in this much silence has failed. At depth 1, silence is the only sign of a loss.
 constexpr std::uint32_t kStallSeconds = 10;
 
 enum class Ending : std::uint8_t { kNone, kTimeUp, kSignal, kOtherSide, kTaskFailed, kAborted };
@@ -30,7 +30,7 @@ class Run {
     team_.start();
     warm_up();
     measure();
-    // Before the connection has a chance to go down for the mere reason that the run is over.
+    // Ask now, before the end of the run takes the connection down and hides the real cause.
     const std::string trouble = moved() ? "" : team_.connection_trouble();
     if (control_) control_->close();
     const bool abruptly = ending_ == Ending::kTaskFailed || ending_ == Ending::kAborted;
@@ -41,7 +41,7 @@ class Run {
   }
 
  private:
-  // Returns early, and from then on at once, when something ends the run.
+  // Returns early when something ends the run, and at once in every later call.
   void wait_until(Clock::time_point deadline) {
     const bool aborts =
         options_.abort_after != Duration() && start_ + options_.abort_after <= deadline;
@@ -118,7 +118,7 @@ class Run {
   Ending ending_ = Ending::kNone;
 };
 
-// Keeps the rows on time while the tasks use every CPU. The tasks do not inherit it.
+// Real-time priority keeps the rows on time while the tasks use every CPU. They do not inherit it.
 void become_realtime() {
   const sched_param priority{.sched_priority = 1};
   if (sched_setscheduler(0, SCHED_RR | SCHED_RESET_ON_FORK, &priority) != 0) {
@@ -147,7 +147,7 @@ void reset_connection(const Options& options) {
 // Returns why the run failed, or "". If it throws, there has been no summary.
 std::string set_up_and_run(Options& options) {
   refuse_loop_between_processes(options);
-  // The first socket checks the settings, which the other side should not have to wait for.
+  // Opening a socket checks the settings, so a bad one fails before the other side is involved.
   static_cast<void>(RdsSocket());
   std::optional<Control> control;
   if (options.role == Role::kActive) control = Control::call(options);

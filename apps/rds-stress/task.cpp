@@ -30,7 +30,7 @@ RdsSocket open_socket(const Endpoint& local, const Parameters& run) {
   try {
     return {local, run.tos, RDS_TRANS_IB};
   } catch (const Failure& failure) {
-    // The library's advice does not hold here, since TCP has no one-sided operations.
+    // The library's advice to use TCP is cut off, since TCP has no one-sided operations.
     std::string words = failure.what();
     words = words.substr(0, words.find(", or set RDS_TRANSPORT=tcp"));
     if (words.find("SO_RDS_TRANSPORT") != std::string::npos) {
@@ -64,7 +64,7 @@ Task::Task(Shared& shared, Role role, std::size_t number)
   if (parameters_.congestion_monitor && !socket_.set_option(SOL_RDS, RDS_CONG_MONITOR, 1)) {
     fail_rds_call("cannot set RDS_CONG_MONITOR");
   }
-  // The drain does the waiting.
+  // Task::drain waits for outstanding messages, so closing need not.
   socket_.never_linger();
   if (parameters_.rdma.size != 0) transfers_.emplace(parameters_, socket_, shared.key_meter);
   outgoing_.insert(outgoing_.end(), shared.payload.begin(), shared.payload.end());
@@ -75,7 +75,7 @@ Task::Task(Shared& shared, Role role, std::size_t number)
   }
 }
 
-// Room for twice what can be outstanding, and never less than the default.
+// Makes room for twice what can be outstanding, and never less than the default.
 void Task::size_buffer(int option) const {
   const std::uint64_t outstanding = std::uint64_t{parameters_.tasks} * parameters_.depth *
                                     (parameters_.request_size + parameters_.ack_size);
@@ -216,7 +216,7 @@ bool Task::transmit(std::size_t peer, const MessageHeader* header, Attachment at
                  .msg_namelen = to.size(),
                  .msg_iov = &bytes,
                  .msg_iovlen = 1};
-  // A transfer is notified anyway.
+  // A transfer gets a notification anyway, so --async adds none.
   const bool is_confirmed = parameters_.confirms_sends && !attachment.has_transfer();
   if (is_confirmed) {
     attachment.add(RDS_CMSG_ASYNC_SEND, rds_asend_args{next_token_, RDS_SEND_NOTIFY_ME});
@@ -242,8 +242,8 @@ bool Task::transmit(std::size_t peer, const MessageHeader* header, Attachment at
 }
 
 void Task::wait(bool made_progress) {
-  // EAGAIN also means that a region cannot be registered yet, and then POLLOUT is set all along. A
-  // short sleep replaces it, as it does the news of congestion when the monitor is off.
+  // EAGAIN can also mean that a region cannot be registered yet, and then POLLOUT is always set. So
+  // a short sleep replaces the wait for it. The same goes for congestion when the monitor is off.
   const bool room_was_no_help = buffer_full_ && room_reported_ && !made_progress;
   const bool awaits_room = buffer_full_ && !room_was_no_help;
   const bool retries_soon =
@@ -273,7 +273,7 @@ bool Task::receive_one() {
   }
   last_arrival_ = Clock::now();
   const rds_rdma_cookie_t cookie = take_control_messages(message);
-  // The rest are notifications, and the carriers of unfenced reads.
+  // A size of 0 is a notification, or the empty message that carries an unfenced read.
   if (size > 0) take_message(Endpoint(reinterpret_cast<sockaddr*>(&from)), size, cookie);
   return true;
 }

@@ -29,7 +29,8 @@ struct Shared {
   explicit Shared(const Options& options);
 
   const Options& options;
-  std::vector<std::byte> payload;  // Of the larger message
+  // As long as the payload of a request or an ack, whichever is larger.
+  std::vector<std::byte> payload;
   std::atomic<Phase> phase = Phase::kRunning;
   KeyMeter key_meter;
   std::optional<std::barrier<>> turns;  // With --sync-always-bursty
@@ -40,7 +41,7 @@ class Task {
   // Binds the port. `role` is active or passive.
   Task(Shared& shared, Role role, std::size_t number);
 
-  // Until the phase says to end. Throws when a check or a call fails.
+  // Runs until the phase says to end. Throws when a check or a call fails.
   void run();
 
   // These two may be called from any thread.
@@ -61,7 +62,7 @@ class Task {
   bool transmit(std::size_t peer, const MessageHeader* header, Attachment attachment);
 
   void wait(bool made_progress);
-  // False once nothing is queued.
+  // Returns false once nothing is queued.
   bool receive_one();
   // Returns the cookie among the control messages, or 0.
   rds_rdma_cookie_t take_control_messages(msghdr& message);
@@ -89,7 +90,7 @@ class Task {
   const bool sends_requests_;
   const Endpoint local_;
   const Endpoint remote_host_;
-  // Ahead of the socket, so that the socket has let go of its memory before that is unmapped.
+  // It is declared before the socket, so that the socket closes before the buffers are unmapped.
   std::optional<Transfers> transfers_;
   RdsSocket socket_;
   std::vector<Pair> pairs_;
@@ -98,8 +99,8 @@ class Task {
   std::size_t first_peer_ = 0;
   bool buffer_full_ = false;
   bool room_reported_ = false;
-  std::uint64_t congested_ports_ = 0;  // By RDS_CONG_MONITOR_MASK
-  // The tokens of --async. They start above those of transfers, which are slots.
+  std::uint64_t congested_ports_ = 0;  // Bits as in RDS_CONG_MONITOR_MASK
+  // The tokens of --async start above those of transfers, which are slot numbers.
   std::uint64_t next_token_ = std::uint64_t{1} << 32;
   std::unordered_set<std::uint64_t> unconfirmed_;
   Clock::time_point last_arrival_;

@@ -19,7 +19,7 @@ class Team {
   // Returns once every task has ended.
   void finish(Phase phase);
 
-  // Since the last call. With both sides in the process, that of the active one.
+  // The tally since the last call. With both sides in this process, it is the active side's.
   Tally take_tally();
   KeyMeter& key_meter() { return shared_.key_meter; }
   std::string connection_trouble() const { return tasks_.front().connection_trouble(); }

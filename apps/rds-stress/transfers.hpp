@@ -14,7 +14,7 @@
 
 namespace librds::tools::stress {
 
-// One control message for sendmsg, or none.
+// The control messages for one sendmsg, if any.
 class Attachment {
  public:
   Attachment() = default;
@@ -52,12 +52,12 @@ class Transfers {
   Transfers(const Transfers&) = delete;
   ~Transfers();
 
-  // The requester. `offer` may be repeated until the send succeeds.
+  // The requester calls these three. `offer` may be repeated until the send succeeds.
   Attachment offer(std::size_t slot, MessageHeader& request);
   void offer_sent(std::size_t slot, const Offer& offer);
   Direction offer_answered(std::size_t slot, const MessageHeader& ack);
 
-  // The other side. A slot is busy from the send until its notification.
+  // The side that acks calls these. A slot is busy from the send until its notification.
   bool is_busy(std::size_t slot) const { return begun_[slot].operation != RdmaOperation::kNone; }
   bool any_busy() const { return busy_count_ > 0; }
   Attachment perform(std::size_t slot, const Offer& offer);
@@ -68,7 +68,7 @@ class Transfers {
   struct Slot {
     RdmaOperation operation = RdmaOperation::kNone;
     std::uint64_t pattern = 0;
-    rds_rdma_cookie_t cookie = 0;  // Only of an offer
+    rds_rdma_cookie_t cookie = 0;  // Set only in `offered_`
   };
 
   std::byte* offered_buffer(std::size_t slot) const;

@@ -16,10 +16,10 @@
 namespace librds::tools::rdsd {
 namespace {
 
-// It ends after two looks in a row, so that the commands of a script share one daemon.
+// The daemon ends when two looks in a row find it unused, so a script's commands can share it.
 constexpr std::chrono::milliseconds kTimeBetweenLooks{250};
 
-// Needs the lock.
+// The caller holds the library's lock.
 Library& start_library() {
   // Each attached socket costs its host three descriptors.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -45,7 +45,7 @@ void start_hosting(std::span<const Endpoint> addresses) {
   if (!offered.ok()) throw Failure(offered.text());
 }
 
-// So that the services which systemd starts next find their host, and do not become it.
+// systemd holds later services back until this notice, so they find a host and do not become it.
 void tell_service_manager() {
   const char* setting = std::getenv("NOTIFY_SOCKET");
   sockaddr_un name{AF_UNIX};
@@ -63,7 +63,7 @@ void tell_service_manager() {
 // Unlike fmt::print, it does not throw if nobody reads the log any more.
 void announce(const std::string& line) { std::fprintf(stderr, "rdsd: %s\n", line.c_str()); }
 
-// False if another has won the race, which serves the starter as well.
+// Returns false if another transient daemon got there first. That one serves the starter too.
 bool offer_transiently() {
   const std::lock_guard lock(Library::mutex());
   Library& library = start_library();
@@ -96,7 +96,7 @@ void serve(std::span<const Endpoint> addresses) {
   tell_service_manager();
   while (!stop.wait_for(std::chrono::hours(24))) {
   }
-  // The library does so as the process exits.
+  // The library delivers the queues as the process exits.
   announce("delivering what is queued, then exiting");
 }
 

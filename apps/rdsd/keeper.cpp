@@ -28,7 +28,7 @@ constexpr int kMostStarts = 100;
 constexpr auto kPauseBetweenStarts = 20ms;
 
 void point_at_nothing(std::initializer_list<int> descriptors) {
-  // Not /dev/null, which a bare container may lack.
+  // "/" stands in for /dev/null, which a bare container may lack.
   const Descriptor nothing(
       ::fcntl(Descriptor(::open("/", O_PATH)).get(), F_DUPFD, STDERR_FILENO + 1));
   for (const int fd : descriptors) ::dup2(nothing.get(), fd);
@@ -49,7 +49,8 @@ void make_tls_paths_absolute() {
   }
 }
 
-// False in the parent. Ctrl-C is for the launcher, and no file system stays busy.
+// Forks, and returns false in the parent. The child starts a session, so that Ctrl-C reaches only
+// the launcher, and moves to /, so that it keeps no file system busy.
 bool detach(const char* name) {
   const pid_t child = ::fork();
   if (child < 0) fail_system_call("cannot start a process for rdsd");
@@ -60,7 +61,7 @@ bool detach(const char* name) {
   return true;
 }
 
-// The daemon stays until the result is closed.
+// The daemon stays for at least as long as the returned descriptor is open.
 Descriptor start_daemon() {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) {
@@ -85,7 +86,7 @@ UniqueFd lease_transient_daemon(const Settings& settings) {
   for (int starts = 0;; ++starts) {
     Result<UniqueFd> lease = attach::lease_daemon(settings, attach::Daemon::kTransient);
     if (lease.ok()) return std::move(*lease);
-    // There is none, or it was just exiting.
+    // These two errors mean that there is no daemon, or that it was just exiting.
     const int code = lease.status().code();
     if ((code != ECONNREFUSED && code != ECONNRESET) || starts == kMostStarts) {
       throw Failure(concat("cannot use the transient rdsd: ", lease.status().text()));
@@ -106,7 +107,7 @@ class Keeper {
         launcher_(static_cast<int>(
             ::syscall(SYS_pidfd_open, attach::Credentials::of_peer(STDIN_FILENO).pid, 0))),
         daemon_(lease_transient_daemon(settings_)) {
-    // There is no telling when to let go of it.
+    // Without a pidfd the launcher's exit cannot be seen, so let go of its stderr now.
     if (!launcher_) point_at_nothing({STDERR_FILENO});
   }
 
@@ -120,7 +121,7 @@ class Keeper {
       const bool daemon_lives = attach::copy_log(daemon_, settings_.log);
       if (fds[1].revents != 0) forget_launcher();
       if (fds[2].revents != 0) return;
-      // At the end of a container the daemon is stopping too, and may have last words.
+      // When a container ends the daemon is stopping too, so stay to copy its last log lines.
       is_stopping_ |= stop_.wait_for(0s);
       if (is_stopping_ && (!daemon_lives || !daemon_is_visible())) return;
       if (!daemon_lives) replace_daemon();
@@ -145,7 +146,7 @@ class Keeper {
   Settings settings_;
   StopSignal stop_;
   bool is_stopping_ = false;
-  Descriptor launcher_;  // Readable once it has exited.
+  Descriptor launcher_;  // A pidfd, which is readable once the launcher has exited
   UniqueFd daemon_;
 };
 
@@ -164,7 +165,7 @@ int keep_transient_host() {
   try {
     Result<Settings> settings = read_settings();
     if (!settings.ok()) throw Failure(settings.status().text());
-    // An operator's daemon comes first, and has a log and a supervisor of its own.
+    // An rdsd that runs as a service is preferred. It has a log and a supervisor of its own.
     if (!attach::lease_daemon(*settings, attach::Daemon::kService).ok()) {
       make_tls_paths_absolute();
       if (!detach("rdsd-lease")) return 0;

@@ -251,7 +251,7 @@ local function set_columns(pinfo, notes)
   local more = #notes > 1 and (" (and %d more)"):format(#notes - 1) or ""
   pinfo.cols.protocol = "RDS"
   pinfo.cols.info = notes[1] .. more .. " "
-  -- TCP calls again for the rest of a segment that completed a frame.
+  -- TCP calls again for the rest of a segment that completed a frame, so keep this text.
   pinfo.cols.info:fence()
 end
 
@@ -332,7 +332,7 @@ local function starts_with_header(tvb, size)
       and has_checksum(tvb(0, HEADER_SIZE))
 end
 
--- RC goes back and sends again from a lost packet on, so the stream's position goes back too.
+-- RDMA resends everything from a lost packet on, so the stream's position goes back too.
 local function position_for(flow, number)
   local step = flow.last_psn and (number - flow.last_psn) % PSN_RANGE or 1
   if step == 0 or step > PSN_RANGE / 2 then
@@ -363,8 +363,8 @@ local function walk_send(tvb, size, starts_send, position, root, notes)
       tree, at = add_header(root, tvb(0, HEADER_SIZE), first), HEADER_SIZE
       notes[1] = describe(first) .. (is_fragment and " fragment" or "")
     elseif tvb(26, 4):uint() == 0 then
-      -- librds, which fills in these bytes, never leaves a frame unfinished. So if they are not 0
-      -- and more payload is due, this only looks like a header.
+      -- librds fills in the frame check, and never leaves a frame unfinished. So if the check is
+      -- not 0 and more payload is due, this only looks like a header.
       due = 0
     end
     carry, lost = nil, nil
@@ -406,7 +406,7 @@ local function walk_send(tvb, size, starts_send, position, root, notes)
   return { frame = frame, due = due, carry = carry, lost = lost }
 end
 
--- Takes every payload of an RDS queue pair, or other heuristics would guess at them.
+-- Claims every payload of an RDS queue pair, so that other heuristics do not guess at them.
 local function dissect_payload(tvb, pinfo, root)
   if not opcode() then
     -- The first of tshark's two passes has no fields, so the work is left to the second.
@@ -482,7 +482,7 @@ local CONSUMER_REJECT = 28
 local function add_reject_data(tree, data)
   local reason = reject.reason().value
   if reason ~= CONSUMER_REJECT then return REJECT_REASONS[reason] or "reason " .. reason end
-  -- It is in the sender's byte order.
+  -- The reject value is in the sender's byte order.
   local value = data(0, 4):int() == 1 and 1 or data(0, 4):le_int()
   local meaning = value == 1 and "another version, a lost race or a stale connection"
       or value == 0 and "no reason given" or value < 0 and "refused, or out of resources"

@@ -21,5 +21,5 @@ __version__ = _native.version()
 
 
 def set_setting(name: str, value: str | None) -> None:
-    """Overrides an RDS_* environment variable, before the first socket. None takes it back."""
+    """Overrides an RDS_* environment variable, before the first socket. None undoes that."""
     _native.set_setting(name, value)

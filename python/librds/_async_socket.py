@@ -13,8 +13,8 @@ from ._messages import Address, Bytes, Message, PeerEvent, PortEvent
 
 # Calls that never have to wait would starve the loop's other tasks, so one in this many yields.
 CALLS_PER_YIELD = 64
-# The library takes a destination that is not retried promptly for one that has been given up, and
-# then does not signal for it. So in case the loop was held up, senders also retry at this interval.
+# The library stops signalling for a destination that is not retried promptly. So in case the loop
+# was held up, senders also retry at this interval.
 SECONDS_BETWEEN_RETRIES = 1
 
 
@@ -32,7 +32,7 @@ class Waiters:
         self._futures: set[asyncio.Future[None]] = set()
 
     async def wait(self, has_news: Callable[[], bool] = lambda: True) -> None:
-        """Waits until the descriptor is ready and `has_news`, which every caller passes alike."""
+        """Waits until the descriptor is ready and `has_news()`. All callers pass the same one."""
         loop = asyncio.get_running_loop()
         if loop is not self._loop:
             self._stop_watching()
@@ -82,7 +82,7 @@ class AsyncSocket(BoundSocket):
     A cancelled send has sent nothing, and a cancelled receive has taken nothing.
     """
 
-    _calls: int  # Since one last let the loop run
+    _calls: int  # Calls since the loop last had a chance to run
     _lines: dict[Address, Line]
     _fetched: Message | PeerEvent | PortEvent | None
     _senders: Waiters
@@ -136,7 +136,7 @@ class AsyncSocket(BoundSocket):
         """
         if (fd := self._detach()) < 0:
             return
-        # A thread of its own, since a few dead peers would use up those of the loop's executor.
+        # Closing gets its own thread, since a few dead peers would use up the loop's executor.
         executor = ThreadPoolExecutor(1, "librds-close")
         try:
             closing = executor.submit(_native.close, fd)

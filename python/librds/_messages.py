@@ -1,4 +1,4 @@
-"""What sockets send and receive. The extension makes the received ones."""
+"""What sockets send and receive. The C extension makes the objects that are received."""
 
 import enum
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Message(NamedTuple):
 class PeerState(enum.Enum):
     UP = 1
     DOWN = 2
-    RESTARTED = 3  # It is up, and what was sent to its earlier life is gone.
+    RESTARTED = 3  # The peer is up, and what was sent to it before the restart is gone.
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class Socket(BoundSocket):
         while (refusal := _native.send(self._fd, to, data, left >= LONGEST_CALL)) is not None:
             if left <= 0:
                 raise TimeoutError(errno.ETIMEDOUT, f"not sent within {timeout} s: {refusal}")
-            # A send has only the socket's timeout, which could outlast this deadline.
+            # A blocking send uses the socket's timeout, which could outlast this deadline.
             if 0 < (left := seconds_until(deadline)) < LONGEST_CALL:
                 milliseconds = math.ceil(left * 1000)
                 _native.wait_writable(self._fd, milliseconds)

@@ -81,5 +81,5 @@ def crash(host: str) -> None:
 
 
 def restart(host: str) -> None:
-    """Starts a host's next life, with no sockets. One that is running crashes first."""
+    """Starts a host afresh, with no sockets. One that is running crashes first."""
     _native.restart(host)

@@ -31,7 +31,7 @@ class FramesInFlight {
     bytes_ += bytes;
   }
 
-  // kNever if there is no frame.
+  // Returns kNever if there is no frame.
   Time next_arrival(const LoopFaults& faults) const {
     if (empty()) return kNever;
     const Entry& next = frames_.front();
@@ -55,7 +55,7 @@ class FramesInFlight {
   struct Entry {
     Frame frame;
     Time departure;
-    std::uint64_t bytes = 0;  // The program's own; headers and maps take no bandwidth.
+    std::uint64_t bytes = 0;  // Only the program's data; headers and maps take no bandwidth.
   };
 
   // A timer that fires this late costs no bandwidth.

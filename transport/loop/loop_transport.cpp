@@ -100,7 +100,7 @@ class LoopLink final : public Link {
   const Address& address() const { return connection_.node().address(); }
   LoopFaults faults() const { return transport_.faults(address(), connection_.peer()); }
 
-  // False if the link has failed.
+  // Returns false if the link has failed.
   bool hand_over(const Frame& frame) {
     if (frame.transfer != nullptr) {
       const bool silent = frame.transfer->silent;
@@ -118,7 +118,7 @@ class LoopLink final : public Link {
     return false;
   }
 
-  // False if the link is held or has failed.
+  // Returns false if the link is held or has failed.
   [[gnu::noinline]] bool transmit_with_faults() {
     const LoopFaults present = faults();
     if (present.is_held) return false;
@@ -178,7 +178,7 @@ class LoopListener final : public Listener {
   Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
                                                         std::uint32_t) override {
     if (!is_writable(memory)) return Status(EFAULT, "the region is not mapped writable");
-    // Odd, so never 0; and far apart, so that a key that is slightly wrong is no other region's.
+    // Keys are odd, so never 0. They are far apart, so a slightly wrong key is no other region's.
     last_key_ += 0x102;
     return std::unique_ptr<Registration>(std::make_unique<LoopRegistration>(last_key_));
   }

@@ -51,7 +51,7 @@ Result<Conduit*> Adapter::create_conduit(CmId& id, EventTarget& owner) {
 void Adapter::handle_queue_pair_error(const Event& event) {
   for (QueueGroup& group : groups_) {
     if (group.find_conduit(event.queue_pair) == nullptr) continue;
-    // A completion may name the cause.
+    // Handle the completions first, because one of them may name the cause.
     group.drain();
     if (Conduit* conduit = group.find_conduit(event.queue_pair)) {
       conduit->fail(concat("the queue pair failed: ", event.words));

@@ -21,7 +21,7 @@ class Adapter : Pinned, public ListHook<>, public std::enable_shared_from_this<A
   Result<Conduit*> create_conduit(CmId& id, EventTarget& owner);
   void handle_queue_pair_error(const Event& event);
 
-  // As in QueueGroup. Only `drain` visits the groups that have been idle.
+  // These call the QueueGroup functions of the same names. Only `drain` visits idle groups too.
   bool poll();
   void drain();
   bool prepare_to_sleep();

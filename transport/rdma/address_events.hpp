@@ -16,7 +16,7 @@ class AddressEvents : Pinned {
   // Does nothing if it is open.
   Status open();
 
-  // As in Fabric.
+  // These work like Fabric's functions of the same names.
   bool has_events() const { return is_readable_; }
   bool next_event(Event& event);
 

@@ -1,5 +1,6 @@
-// One CM id's life, from the first step of connecting or accepting until its disconnect is
-// answered. Its behaviour is the table in cm_handler.cpp.
+// One attempt at an RDMA connection: the life of a connection manager (CM) id, from the first step
+// of connecting or accepting until its disconnect is answered. Its behaviour is the table in
+// cm_handler.cpp.
 #pragma once
 
 #include <memory>
@@ -21,7 +22,7 @@ class RdmaListener;
 
 struct Disconnecting;  // Tags the list of attempts in that state.
 
-// The listener owns it, so that it can outlive its link, and it has itself removed once closed.
+// The listener owns an attempt, so that it can outlive its link. A closed one has itself removed.
 class Attempt final : Pinned,
                       public EventTarget,
                       public ListHook<>,
@@ -30,7 +31,7 @@ class Attempt final : Pinned,
   enum class State : std::uint8_t {
     kResolvingAddress,
     kResolvingRoute,
-    kResolvingAgain,  // The address, on a second id that can take another service level
+    kResolvingAgain,  // Resolving the address on a second id, for another service level
     kCopyingRoute,
     kRequesting,
     kAccepting,
@@ -90,8 +91,8 @@ class Attempt final : Pinned,
   Conduit* conduit_ = nullptr;
   std::uint32_t retries_ = 0;
   Time try_ends_;
-  Time slice_ends_;             // A try at resolving an address is made in slices.
-  bool waited_longer_ = false;  // For a slow peer's answer
+  Time slice_ends_;             // When the current slice of a try ends; see kResolveSlice.
+  bool waited_longer_ = false;  // The wait for a slow peer's answer has been extended.
   LinkInfo info_;
   Timer timer_;
 };

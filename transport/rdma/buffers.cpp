@@ -13,8 +13,8 @@ namespace {
 constexpr std::uint32_t kSendSlabBuffers = 64;
 constexpr std::chrono::seconds kGrowthPause{1};
 constexpr std::chrono::seconds kTrimInterval{1};
-// A burst leaves this much of the locked-memory limit, for new connections and the largest
-// transfer.
+// Growth for a burst leaves this much of the locked-memory limit, for new connections and the
+// largest transfer.
 constexpr std::size_t kLeftByBursts = 3 << 19;
 
 }  // namespace
@@ -28,7 +28,8 @@ Result<std::unique_ptr<Slab>> Slab::create(Device& device, std::uint32_t wanted)
     if (!status.ok() && (status.code() != ENOMEM || count == kFewestBuffers)) return status;
     if (status.ok()) {
       if (!just_refused || left_room || count == kFewestBuffers) return slab;
-      // The largest that fits could leave nothing for the queues or the program's own regions.
+      // Halve once more: the largest slab that fits could leave nothing for the queues or the
+      // program's own regions.
       left_room = true;
     }
     just_refused = !status.ok();
@@ -40,7 +41,7 @@ Status Slab::map_and_register(Device& device) {
   void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return system_failure("cannot allocate RDMA buffers");
   start_ = static_cast<std::byte*>(start);
-  // A fork would copy every pinned page, or on an old kernel part them from the device.
+  // A fork would copy every pinned page, or on an old kernel cut them off from the device.
   ::madvise(start, size, MADV_DONTFORK);
   auto region = device.register_memory({start_, size}, MemoryRegion::Access::kLocalWrite, 0);
   if (!region.ok()) return region.status();

@@ -18,7 +18,7 @@ struct Buffer {
 
   std::byte* start = nullptr;
   LocalKey key;
-  std::uint32_t slab = 0;  // Its place in the send pool
+  std::uint32_t slab = 0;  // The index of its slab in the send pool
 };
 
 // Buffers that share one registration.
@@ -26,7 +26,7 @@ class Slab : Pinned {
  public:
   static constexpr std::size_t kStride = (kMaxSendSize + 63) / 64 * 64;
 
-  // Has fewer buffers than `wanted` if the locked-memory limit does not allow that many.
+  // The slab has fewer buffers than `wanted` if the locked-memory limit does not allow that many.
   static Result<std::unique_ptr<Slab>> create(Device& device, std::uint32_t wanted);
 
   explicit Slab(std::uint32_t count) : count_(count) {}
@@ -53,7 +53,7 @@ class SendPool : Pinned {
 
   // Sees to it that `count` buffers are free.
   Status reserve(std::size_t count);
-  // False if none is free and the pool cannot grow now.
+  // Returns false if no buffer is free and the pool cannot grow now.
   bool take(Buffer& buffer);
   void give_back(const Buffer& buffer);
   std::size_t in_use() const { return total_ - free_; }
@@ -64,7 +64,7 @@ class SendPool : Pinned {
 
     std::unique_ptr<Slab> slab;  // Null once it has been released
     std::vector<Buffer> free;    // Has room for all the slab's buffers.
-    bool was_used = false;       // Since the last trim
+    bool was_used = false;       // A buffer has been taken since the last trim.
   };
 
   bool grow_for_burst();

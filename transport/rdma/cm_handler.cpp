@@ -1,8 +1,8 @@
-// The connection manager's events, and what librds does about each.
+// The events of the RDMA connection manager (CM), and what librds does about each.
 //
 // Every CM id has its own Attempt, so an event for an old id cannot reach the current connection.
-// An attempt that fails only ends: the core decides when the next one starts. The first table says
-// what an attempt does with an event; the second, what a link does with a peer's request.
+// An attempt that fails only ends: the core decides when the next one starts. kActions says what an
+// attempt does with an event, and answer_to_request what a link does with a peer's request.
 #include <array>
 #include <utility>
 
@@ -22,10 +22,10 @@ using State = Attempt::State;
 // The CM's own timeouts run to over a minute.
 constexpr Duration kHandshakeLimit = 2s;
 // The CM repeats a lost request only after 4 s. With the core's pause of under 1 s, this limit has
-// a new one sent within 2 s. A peer that has answered later than this gets the whole limit above.
+// a new one sent within 2 s. A peer that has answered later than this gets all of kHandshakeLimit.
 constexpr Duration kPromptAnswerLimit = 800ms;
-// Linux asks for a neighbour three times, a second apart, and a resolution that is still waiting
-// does not make it ask again. A new one does.
+// Address resolution restarts at this interval. Linux asks for a neighbour three times, a second
+// apart, and only a new resolution makes it ask again.
 constexpr Duration kResolveSlice = 1100ms;
 constexpr Duration kDisconnectLimit = 5min;
 
@@ -79,8 +79,9 @@ constexpr std::array<std::array<Action, kStates>, Event::kKinds> kActions{{
 enum class Answer : std::uint8_t {
   kYield,     // Abandon our own attempt, if any, and accept.
   kTieBreak,  // The requests have crossed: the smaller address's wins.
-  // Accept it beside the current attempt, which gives way only once this one is established. The
-  // peer may have restarted, but the request may also be a late one that it has since abandoned.
+  // Accept the request beside the current attempt, which gives way only once the new one is
+  // established. The peer may have restarted, but the request may also be a late one that it has
+  // since abandoned.
   kChallenge,
 };
 
@@ -154,7 +155,7 @@ Attempt::Attempt(RdmaListener& listener, RdmaLink& link)
       tos_(link.connection().key().tos),
       timer_(context_.timers(), [this] { handle_timer(); }) {}
 
-// A peer's last frames, or the cause of a failure, go before the event that they led to.
+// A peer's last frames, or the cause of a failure, are handled before the event that they led to.
 void Attempt::catch_up() {
   if (conduit_ != nullptr) conduit_->group().drain();
 }
@@ -165,7 +166,7 @@ void Attempt::handle_event(Event& event) {
   const auto kind = static_cast<std::size_t>(event.kind);
   switch (state_ == State::kClosed ? kIgnore : kActions[kind][static_cast<std::size_t>(state_)]) {
     case kIgnore:
-      // ESTABLISHED is expected after the first data.
+      // ESTABLISHED normally follows the first data, so it does not count as stale.
       if (event.kind != Event::Kind::kEstablished) ++context_.counters().ib_stale_event;
       return;
     case kGetRoute: return handle_address(State::kResolvingRoute);
@@ -254,7 +255,7 @@ void Attempt::retry_step(const Event& event) {
 }
 
 void Attempt::handle_address(State next) {
-  // Without this call, RoCE uses the port's default.
+  // The service type is set even for TOS 0, because RoCE would otherwise use the port's default.
   if ((tos_ != 0 || !context_.settings().ib_fabric_qos) && !check(id_->set_service_type(tos_)))
     return;
   id_->set_ack_timeout(context_.settings().ib_ack_timeout);
@@ -266,7 +267,8 @@ void Attempt::handle_route() {
   if (context_.settings().ib_fabric_qos || id_->route().service_level == service_level_of(tos_)) {
     return send_request();
   }
-  // The kernel takes a path from us only for an id that has not resolved one.
+  // Another service level needs a second id: the kernel takes a path from us only for an id that
+  // has not resolved one.
   first_id_ = std::move(id_);
   first_id_->target = nullptr;
   start_id(State::kResolvingAgain);
@@ -396,7 +398,7 @@ void Attempt::abandon() {
   if (link_ == nullptr) return;
   leave_link();
   if (state_ != State::kEstablished || !id_->disconnect().ok()) return close();
-  // Only to learn how it ends. The link reconnects meanwhile.
+  // The id is kept only to learn how the disconnect ends. The link reconnects meanwhile.
   enter(State::kDisconnecting);
   listener_.handle_disconnecting(*this);
 }

@@ -14,7 +14,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Long enough to share the doorbell, and short enough that the device starts while we build.
+// A chain of requests is long enough to share one doorbell, and short enough that the device starts
+// while we build the next.
 constexpr std::size_t kLongestChain = 32;
 // A kernel wakes, and posts more receives, only for a solicited fragment. It may have fewer
 // receives than a message has fragments.
@@ -57,12 +58,13 @@ bool can_be_copied(const Transfer& transfer) {
   return transfer.size() <= kFragmentSize && std::ranges::all_of(transfer.local, is_accessible);
 }
 
-// The message of a transfer that could not be made would tell the peer that it had been. This takes
-// its number, so that it is acknowledged, to a port that nobody can bind.
+// If a transfer cannot be made, its message would tell the peer that it had been. So this empty
+// frame goes in its place, to a port that nobody can bind. It has the same sequence number, so that
+// the message is acknowledged.
 wire::Header stand_in_for(const wire::Header& header, Bytes payload, const Connection& connection) {
   wire::Header stand_in{header.sequence,  header.ack,       0,
                         wire::kProbePort, wire::kProbePort, wire::kAckRequired};
-  // Checking with the same payload again takes it out, and leaves the frame's number.
+  // Applying frame_check to the same payload again cancels it out, and leaves the frame's number.
   if (connection.has_feature(wire::Feature::kControlFrames)) {
     stand_in.check = wire::frame_check(header.check, payload);
   }
@@ -101,8 +103,8 @@ void Conduit::transmit() {
   }
 }
 
-// A queue that completes nothing gets no more. They could not overtake, and on Soft-RoCE each post
-// restarts the retransmission timer, so that a trickle of them would keep the link silent.
+// A queue that completes nothing gets no more requests. They could not overtake, and on Soft-RoCE
+// each post restarts the retransmission timer, so that a trickle would keep the link silent.
 bool Conduit::is_stalled() {
   if (!queue_.awaits_completion()) last_progress_ = context_.now();
   return context_.now() - last_progress_ > kStallLimit;
@@ -132,7 +134,8 @@ bool Conduit::build() {
 }
 
 bool Conduit::take_frame() {
-  // The greeting is always plain, and the two greetings decide the framing of all that follows.
+  // Our first frame, the greeting, is always plain. Later ones wait for the peer's greeting,
+  // because the two decide their framing.
   if (greeting_taken_ && !heard_) return false;
   Frame frame;
   if (!connection_->poll_frame(frame)) return false;
@@ -228,7 +231,7 @@ void Conduit::finish_building_transfer() {
   transfer_ = nullptr;
 }
 
-// All at once, so that a transfer which cannot be made has no effect.
+// All pieces are registered before any is posted, so a transfer that cannot be made has no effect.
 Status Conduit::register_pieces() {
   Device& device = group_.device();
   const auto access = transfer_->kind == Transfer::Kind::kWrite ? MemoryRegion::Access::kLocalRead
@@ -321,7 +324,8 @@ void Conduit::fail(std::string_view reason) {
   owner_->handle_event(event);
 }
 
-// For a mere symptom: the completion that names the cause, such as a bad key, may be just behind.
+// Reports a symptom after a pause, because the completion that names the cause, such as a bad key,
+// may be just behind.
 void Conduit::fail_soon(std::string_view reason) {
   if (!failure_.empty()) return;
   failure_ = reason;

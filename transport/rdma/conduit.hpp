@@ -1,5 +1,6 @@
 // One queue pair's data path: frames from a connection into work requests, and completions back.
-// It outlives its use by the time that it takes to drain, and then never touches the connection.
+// After `close` a conduit lives on until its queue pair has drained, without touching the
+// connection.
 #pragma once
 
 #include <memory>
@@ -40,7 +41,7 @@ class Conduit : Pinned, public ListHook<> {
   void close();
   bool is_closed() const { return owner_ == nullptr; }
 
-  // For the group.
+  // QueueGroup calls these.
   void handle_receive(const Completion& completion, Bytes buffer);
   void handle_send(const Completion& completion);
   void fail(std::string_view reason);
@@ -48,7 +49,8 @@ class Conduit : Pinned, public ListHook<> {
  private:
   struct Piece {
     LocalKey key;
-    std::unique_ptr<MemoryRegion> region;  // Unless it is empty, or lies in one of the program's
+    // Null if the piece is empty, or lies in a region that the program has registered.
+    std::unique_ptr<MemoryRegion> region;
   };
 
   bool is_stalled();
@@ -76,7 +78,7 @@ class Conduit : Pinned, public ListHook<> {
   SendQueue queue_;
   FrameWriter writer_;
   Framing outgoing_ = Framing::kPlain;
-  std::uint32_t fragments_ = 0;  // Written of the current plain frame
+  std::uint32_t fragments_ = 0;  // How many fragments of the current plain frame have been written
   bool greeting_taken_ = false;
   bool fence_due_ = false;
   bool waits_for_room_ = false;
@@ -90,8 +92,10 @@ class Conduit : Pinned, public ListHook<> {
   FrameReader reader_;
   bool heard_ = false;
 
-  Text failure_;  // To be reported when the timer fires.
-  Timer timer_;   // Or else a pause after a refused post, or the limit on draining.
+  Text failure_;  // The failure to report when the timer fires, if any
+  // Times `failure_`, the pause after a refused post, the check for a stall, or the limit on
+  // draining.
+  Timer timer_;
 };
 
 }  // namespace librds::rdma

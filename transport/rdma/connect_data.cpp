@@ -8,7 +8,8 @@
 namespace librds::rdma {
 namespace {
 
-// After the two addresses. The rest, an ack sequence and credits, is sent as 0 and never read.
+// The offsets count from the end of the two addresses. The remaining fields, an ack sequence and
+// credits, are sent as 0 and never read.
 constexpr std::size_t kVersionOffset = 0;
 constexpr std::size_t kMinorsOffset = 2;
 constexpr std::size_t kTosOffset = 4;

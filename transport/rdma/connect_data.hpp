@@ -24,7 +24,7 @@ inline std::uint16_t service_port(const Address& address) {
 }
 
 struct ConnectData {
-  Address source;  // The sender's own, in a request and in a reply. Neither has a scope.
+  Address source;  // The sender's own address, also in a reply. Neither address has a scope.
   Address destination;
   std::uint16_t version = 0;
   std::uint16_t minors = 0;  // Bit n is set if minor version n is supported.
@@ -46,7 +46,7 @@ struct EncodedConnectData {
 ConnectData make_connect_data(const Address& source, const Address& destination,
                               std::uint16_t version, std::uint8_t tos);
 EncodedConnectData encode(const ConnectData& data);
-// Data that is too short to hold a version and a TOS is absent.
+// The result `is_absent` if the data is too short to hold a version and a TOS.
 ConnectData decode_connect_data(Bytes bytes, bool is_ipv4);
 
 // The version to reply with, or nothing if the request has to be rejected.
@@ -60,7 +60,7 @@ enum class Refusal : std::int32_t {
 };
 
 std::array<std::byte, 4> encode(Refusal refusal);
-// Nothing if the data is too short to hold a value.
+// Returns nothing if the data is too short to hold a value.
 std::optional<std::int32_t> decode_reject_value(Bytes bytes);
 // Whether a consumer reject with this data may mean that the peer speaks only 3.1.
 bool suggests_older_version(Bytes bytes);

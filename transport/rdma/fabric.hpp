@@ -1,5 +1,5 @@
-// The seam over librdmacm, and the one source of events. Everything above it and verbs.hpp takes
-// time and randomness from the Context alone, so a simulator can run it.
+// The interface that hides librdmacm, and the one source of events. All code above it and verbs.hpp
+// takes time and randomness from the Context alone, so a simulator can run it.
 #pragma once
 
 #include <array>
@@ -50,10 +50,11 @@ struct Event {
 
   Kind kind = Kind::kOther;
   int status = 0;                 // A negative errno, or the reason for a reject.
-  CmId* id = nullptr;             // For a request, the listener's.
+  CmId* id = nullptr;             // For a request, this is the listener's id.
   std::unique_ptr<CmId> request;  // The new id of a request
   const Device* device = nullptr;
-  std::optional<Address> removed;  // From its interface, for a change without an id
+  // For kAddressChange without an id: the address that has left its interface, if known.
+  std::optional<Address> removed;
   std::uint32_t queue_pair = 0;
   Text words;  // What happened to a device or a queue pair
   std::uint8_t data_size = 0;
@@ -88,12 +89,12 @@ class CmId : Pinned {
 
   virtual ~CmId() = default;
 
-  // EADDRINUSE, whoever has the port.
+  // Fails with EADDRINUSE if the port is taken, whoever has it.
   virtual Status listen(const Endpoint& local) = 0;
 
   virtual Status resolve_address(const Address& local, const Endpoint& peer, Duration limit) = 0;
   virtual Status set_service_type(std::uint8_t tos) = 0;
-  // Before resolving a route, or accepting. Zero asks for the default.
+  // Call it before resolving a route, or before accepting. Zero asks for the default.
   virtual void set_ack_timeout(Duration timeout) = 0;
   virtual Status resolve_route(Duration limit) = 0;
   // In place of resolve_route: takes the path of another id, with a new service level.
@@ -130,12 +131,13 @@ class Fabric : Pinned {
  public:
   virtual ~Fabric() = default;
 
-  // The port that has the address, or else EADDRNOTAVAIL.
+  // The device port that has the address. Fails with EADDRNOTAVAIL if none has.
   virtual Result<DevicePort> find_port(const Address& address) = 0;
   virtual Result<std::unique_ptr<Device>> open_device(const Address& address) = 0;
   virtual Result<std::unique_ptr<CmId>> create_id() = 0;
 
-  // False if there is none. It does not throw: a request that there is no memory for is rejected.
+  // Returns false if there is no event. It does not throw: a request that there is no memory for is
+  // rejected.
   virtual bool next_event(Event& event) = 0;
   // Whether next_event is worth calling. It makes no system call.
   virtual bool has_events() const = 0;

@@ -40,7 +40,8 @@ class FrameWriter {
   bool header_written_ = false;
 };
 
-// Takes any bytes at all. After an outcome other than the first two, the link has to be dropped.
+// It is safe on any input. After an outcome other than kFrame and kNeedMore, the link has to be
+// dropped.
 class FrameReader {
  public:
   enum class Outcome : std::uint8_t {
@@ -56,8 +57,8 @@ class FrameReader {
 
   struct Received {
     wire::Header header;
-    Bytes payload;       // Inside the SEND, if the frame came in one.
-    MessageRef message;  // Otherwise
+    Bytes payload;       // Points into the SEND, if the frame came in a single one.
+    MessageRef message;  // Holds the payload of a frame that took several SENDs.
   };
 
   explicit FrameReader(MessagePool& pool) : pool_(pool) {}

@@ -23,10 +23,10 @@ class RdmaLink final : public Link {
   LinkTraits traits() const override;
   LinkInfo info() const override;
 
-  // Settles a request against what the link is doing. It is in cm_handler.cpp.
+  // Accepts or rejects a peer's request, by what the link is doing. It is in cm_handler.cpp.
   void handle_request(std::unique_ptr<CmId> request, std::uint16_t version);
 
-  // For attempts.
+  // Attempts call these.
   void handle_established(Attempt& attempt);
   void handle_ended(Attempt& attempt, std::string_view reason);
   // Proposes 3.1 until the next connection is established.

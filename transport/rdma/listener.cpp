@@ -12,7 +12,7 @@ namespace librds::rdma {
 namespace {
 
 constexpr std::chrono::milliseconds kListenPause{250};
-// One move raises several events.
+// One move of an address raises several events, so the check of its port waits this long.
 constexpr std::chrono::milliseconds kSettlingTime{20};
 // An unanswered disconnect holds its id for over a minute, and a peer could cause any number.
 constexpr std::size_t kMostDisconnecting = 256;
@@ -21,7 +21,7 @@ constexpr int kRegionsTried = 8;
 
 }  // namespace
 
-// Keeps its key when the device goes, but reaches nothing from then on.
+// When the device goes, a region keeps its key, but the key reaches no memory from then on.
 class RdmaListener::Region final : public Registration {
  public:
   Region(RdmaListener& listener, std::unique_ptr<MemoryRegion> memory, const std::byte* start)

@@ -32,7 +32,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   Result<std::unique_ptr<Registration>> register_memory(MutableBytes memory,
                                                         std::uint32_t offset) override;
 
-  // The listening id's events. It is in cm_handler.cpp.
+  // Handles the listening id's events. It is in cm_handler.cpp.
   void handle_event(Event& event) override;
   void handle_address_change(const std::optional<Address>& removed);
   void handle_device_lost(std::string_view reason);
@@ -40,7 +40,7 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   // The key of a live region that holds all of `memory`, with RDS_IB_REUSE_KEYS.
   std::optional<LocalKey> find_local_key(MutableBytes memory) const;
 
-  // For links and attempts.
+  // Links and attempts call these.
   Attempt* add_attempt(RdmaLink& link);  // Null if there is no memory.
   void remove_attempt(Attempt& attempt);
   void handle_disconnecting(Attempt& attempt);
@@ -63,7 +63,8 @@ class RdmaListener final : public Listener, public EventTarget, public ListHook<
   List<Attempt> attempts_;                      // Owns its members.
   List<Attempt, Disconnecting> disconnecting_;  // Oldest first
   std::map<std::uint32_t, Region*> regions_;
-  std::set<std::pair<const std::byte*, std::uint32_t>> keys_by_start_;  // With RDS_IB_REUSE_KEYS
+  // Filled only with RDS_IB_REUSE_KEYS.
+  std::set<std::pair<const std::byte*, std::uint32_t>> keys_by_start_;
   Timer listen_timer_;  // Until the next try at listening, or else the next check of the port
 };
 

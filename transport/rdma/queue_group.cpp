@@ -18,7 +18,7 @@ constexpr std::size_t kCompletionBytes = 64;
 constexpr std::size_t kRequestBytes = 512 + kCompletionBytes;
 constexpr std::chrono::milliseconds kRepostPause{10};
 
-// A power of two if it is less than `wanted`, because devices round up to one.
+// The depth that fits in `bytes`. Below `wanted` it is a power of two, because devices round up.
 std::uint32_t depth_within(std::size_t bytes, std::size_t each, std::uint32_t wanted) {
   return std::min<std::size_t>(
       wanted, std::max<std::size_t>(std::bit_floor(bytes / each), kShallowestQueue));
@@ -38,7 +38,8 @@ Status QueueGroup::open(std::size_t share) {
   const Device::Limits& limits = device_.limits();
   const std::uint32_t most = std::min(context_.settings().ib_max_recv_wr, limits.completions / 2);
   std::uint32_t wanted = std::min(most, limits.shared_queue_depth);
-  // The rest of the limit is for queues, send buffers and the program's regions.
+  // Receive buffers get 5/8 of what can be locked. The rest is for queues, send buffers and the
+  // program's regions.
   const std::size_t affordable =
       std::max<std::size_t>(device_.lockable_bytes() / 8 * 5 / Slab::kStride, kFewestBuffers);
   if (wanted > 0) {
@@ -73,7 +74,7 @@ Status QueueGroup::open(std::size_t share) {
   return error == 0 ? Status() : Status(error, concat("cannot post receives: ", errno_text(error)));
 }
 
-// Each queue has one more slot, for the drain marker.
+// Each queue needs one slot besides this depth, for the drain marker; see SendQueue::begin_drain.
 std::uint32_t QueueGroup::send_depth_within(std::size_t share) const {
   const Device::Limits& limits = device_.limits();
   return depth_within(share, kRequestBytes,
@@ -88,7 +89,7 @@ Result<QueueGroup::Completions*> QueueGroup::find_place(std::uint32_t sends) {
       return completions.get();
     reserved += completions->reserved;
   }
-  // Each is as big as all before it together, so that there are few to poll.
+  // A new completion queue is as big as all before it together, so that there are few to poll.
   const std::size_t wanted = std::min(std::max(std::size_t{kFirstPlaces} * sends, reserved),
                                       std::size_t{admissions_left_} * sends);
   // A device rounds up to a power of two, and keeps one entry for itself.
@@ -200,7 +201,7 @@ bool QueueGroup::prepare_to_sleep() {
   for (const auto& completions : completions_) {
     if (completions->fetched == 0) {
       completions->queue->arm();
-      // One that came before the queue was armed raises no event.
+      // A completion that came before the queue was armed raises no event.
       completions->fetched = completions->queue->poll(completions->batch);
     }
     may_sleep &= completions->fetched == 0;

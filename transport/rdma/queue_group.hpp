@@ -55,7 +55,8 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   struct Completions {
     std::unique_ptr<CompletionQueue> queue;
     std::uint32_t size = 0;
-    std::uint32_t reserved = 0;  // For its queue pairs' sends. The receives need room too.
+    // Entries kept for its queue pairs' sends. The receives need room too.
+    std::uint32_t reserved = 0;
     std::size_t fetched = 0;
     std::array<Completion, kBatch> batch;
   };

@@ -101,7 +101,8 @@ int SendQueue::post() {
     pool_.give_back(spare_.front());
     spare_.erase(spare_.begin());
   }
-  // Or the buffers that are this queue's own could all wait for a completion that never comes.
+  // Ask for a completion now. Otherwise all of this queue's own buffers could wait for one that
+  // never comes.
   if (unposted() > 0 && unsignaled_buffers_ >= kFewestBuffers) signal_last();
   while (unposted() > 0) {
     const std::size_t first = posted_ & mask_;

@@ -1,7 +1,7 @@
 // A queue pair's outgoing work, from when it is built until the device has finished with it.
 //
 // Only a completion frees a slot: the peer's ack says nothing about our own queue. Most requests
-// ask for none, and are covered by that of a later one.
+// ask for no completion, and are freed by a later request's.
 #pragma once
 
 #include <array>
@@ -26,13 +26,14 @@ class SendQueue : Pinned {
   // Where to build the next SEND.
   MutableBytes buffer() const { return spare_.back().bytes(); }
   void add_send(std::size_t size, bool solicited, bool fenced);
-  // For a transfer that fits a buffer: its bytes are copied, so that none has to be registered.
+  // Adds a transfer that fits a buffer. Its bytes are copied, so that no memory has to be
+  // registered.
   void add_copied(WorkRequest request, const Transfer& transfer);
   void add_piece(const WorkRequest& request, std::unique_ptr<MemoryRegion> region,
                  const Transfer& transfer, bool is_last);
 
   std::size_t unposted() const { return added_ - posted_; }
-  // Returns a positive errno. What a full queue did not take stays for the next call.
+  // Returns 0 or a positive errno. What a full queue did not take stays for the next call.
   int post();
 
   // Whether a completion is on its way.
@@ -46,8 +47,8 @@ class SendQueue : Pinned {
   // neither of them is copied.
   bool has_to_wait_for_fence(const Transfer& next, bool is_copied) const;
 
-  // For a stopped queue pair: lets go of the callers' memory, and posts a marker that is flushed
-  // after all else. Returns whether there is anything to wait for.
+  // Call it once the queue pair is stopped. It lets go of the program's memory, and posts a marker
+  // that is flushed after all else. Returns whether there is anything to wait for.
   bool begin_drain();
   bool is_marker(std::uint64_t id) const { return id == posted_; }
 
@@ -78,14 +79,15 @@ class SendQueue : Pinned {
   std::uint64_t completed_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t added_ = 0;
-  std::uint64_t signaled_ = 0;  // Up to the last that asks for a completion
-  std::uint64_t fenced_ = 0;    // Up to the last fenced read or atomic
+  std::uint64_t signaled_ = 0;  // The count up to the last request that asks for a completion
+  std::uint64_t fenced_ = 0;    // The count up to the last fenced read or atomic
   bool fenced_is_copied_ = false;
   std::uint32_t unsignaled_ = 0;
   std::uint32_t unsignaled_buffers_ = 0;
   std::uint32_t transfers_ = 0;
   std::array<Buffer, kFewestBuffers> own_;
-  // Own buffers that are not in use, or else one that is borrowed until the next post.
+  // The buffers of `own_` that are not in use, or else one borrowed from the pool until the next
+  // post.
   std::vector<Buffer> spare_;
 };
 

@@ -63,7 +63,7 @@ bool CmChannel::take_over() {
   if (status.ok()) return true;
   context_.log().warning("no RDMA connection can be made since the process changed its user: ",
                          status.text());
-  // Events that cannot be read would keep the driver awake.
+  // Events that cannot be read would keep waking the thread that polls.
   watch_.stop();
   refusal_timer_.start(kRefusalPause);
   errno = EACCES;
@@ -78,7 +78,8 @@ bool CmChannel::next_event(Event& event) {
   return is_readable_;
 }
 
-// Its owner answers this event by listening again.
+// A deaf listener is an id that stopped listening as it moved to a new channel. Its owner answers
+// this event by listening again.
 bool CmChannel::next_deaf_listener(Event& event) {
   for (SystemId& id : ids_) {
     if (!id.take_deafness()) continue;
@@ -99,7 +100,7 @@ void CmChannel::translate(rdma_cm_event& from, Event& to) {
     to.data_size = connection.private_data_len;
     std::memcpy(to.data.data(), connection.private_data, to.data_size);
   }
-  // At once, because destroying or moving an id waits for this.
+  // The event is acknowledged at once, because destroying or moving an id waits for that.
   rdma_ack_cm_event(&from);
 
   if (request == nullptr) return;

@@ -29,7 +29,7 @@ class CmChannel : Pinned {
     return result != 0 && errno == EACCES && take_over() ? command() : result;
   }
 
-  // As in Fabric.
+  // These work like Fabric's functions of the same names.
   bool has_events() const { return is_readable_ || has_deaf_listeners_; }
   bool next_event(Event& event);
 
@@ -43,7 +43,7 @@ class CmChannel : Pinned {
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   CloseOnFork mark_;
   Watch watch_;
-  Timer refusal_timer_;  // Runs while the channel is of no use, and is not watched.
+  Timer refusal_timer_;  // Runs while the kernel refuses the channel, which is then not watched.
   List<SystemId> ids_;
   bool is_readable_ = false;
   bool has_deaf_listeners_ = false;

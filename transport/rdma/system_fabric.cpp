@@ -22,7 +22,7 @@ bool is_loopback(const Address& address) {
   return address == Address::from(in6addr_loopback);
 }
 
-// Asked before libibverbs is, which on its first call loads drivers and may write to stderr.
+// This asks sysfs, because the first call of libibverbs loads drivers and may write to stderr.
 bool machine_has_devices() {
   DIR* folder = ::opendir("/sys/class/infiniband_verbs");
   if (folder == nullptr) return false;
@@ -35,11 +35,11 @@ bool machine_has_devices() {
   return found;
 }
 
-// Unless the kernel copies pinned pages at a fork, the parent's next write parts a page from the
+// Unless the kernel copies pinned pages at a fork, the parent's next write cuts a page off from the
 // device. libibverbs can keep such pages from the child instead, if it is told before its first
 // use.
 bool make_forks_safe() {
-  // It came with rdma-core 35.
+  // This function is looked up at run time, because it came only with rdma-core 35.
   const auto ask = reinterpret_cast<int (*)()>(::dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized"));
   constexpr int kForkIsUnsafe = 0;
   return (ask != nullptr && ask() != kForkIsUnsafe) || ibv_fork_init() == 0;
@@ -67,7 +67,8 @@ class AnchoredDevice final : public VerbsDevice, public ListHook<> {
   ~AnchoredDevice() override {
     if (!removed_) return;
     // The removal of a software device waits until every context is closed, and librdmacm never
-    // closes that of the machine's only device. It does close these numbers later, so they stay.
+    // closes that of the machine's only device. So this closes the context's files. It puts
+    // /dev/null at their numbers, because librdmacm may close those later.
     const UniqueFd nothing =
         open_descriptor([] { return ::open("/dev/null", O_RDWR | O_CLOEXEC); });
     for (const int fd : {cm_context().cmd_fd, cm_context().async_fd}) {

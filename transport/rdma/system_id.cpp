@@ -13,7 +13,7 @@ constexpr std::uint8_t kRetryForEver = 7;
 // 0.32 ms, as in the kernel's RDS. The CM's default is 655 ms.
 constexpr std::uint8_t kShortRnrTimer = 10;
 constexpr std::chrono::nanoseconds kAckTimeUnit{4096};
-// This becomes 0.54 s, which is the CM's choice on RoCE in Linux 6.12. In 6.1 it is 2.1 s.
+// This rounds up to 0.54 s, which is the CM's choice on RoCE in Linux 6.12. In 6.1 it is 2.1 s.
 constexpr std::chrono::milliseconds kRoceAckTimeout{500};
 constexpr std::uint8_t kPriorities = 8;
 
@@ -37,7 +37,8 @@ rdma_conn_param parameters_for(QueuePair& queue_pair, Bytes private_data,
           .qp_num = queue_pair.number()};
 }
 
-// In the subnet administrator's wire format, where each limit comes with the selector "exactly".
+// Puts a path in the subnet administrator's wire format, where each limit comes with the selector
+// "exactly".
 ibv_path_record record_of(const ibv_sa_path_rec& path, std::uint8_t service_level) {
   constexpr std::uint8_t kExactly = 2 << 6;
   ibv_path_record record{};
@@ -136,7 +137,7 @@ bool SystemId::is_roce() const {
 // A kernel that lacks the option keeps its default.
 void SystemId::set_ack_timeout(Duration timeout) {
   if (timeout == Duration::zero()) {
-    // On InfiniBand the subnet manager knows better.
+    // On InfiniBand the subnet manager's value is better than any default of ours.
     if (!is_roce()) return;
     timeout = kRoceAckTimeout;
   }
@@ -210,7 +211,7 @@ Status SystemId::advance(ibv_qp_state state, QueuePair& queue_pair, std::uint8_t
 }
 
 Status SystemId::make_ready(QueuePair& queue_pair, std::uint8_t retry_count) {
-  // INIT again, because the access rights are known only now.
+  // INIT is repeated, because the access rights are known only now.
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
     if (Status status = advance(state, queue_pair, retry_count); !status.ok()) return status;
   }

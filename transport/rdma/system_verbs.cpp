@@ -126,7 +126,7 @@ struct VerbsCompletionQueue final : CompletionQueue {
 
   void arm() override {
     if (armed) return;
-    // For any completion: fragments that are not solicited could use up every buffer.
+    // Any completion has to wake us, because unsolicited fragments could use up every buffer.
     armed = ibv_req_notify_cq(queue.get(), 0) == 0;
     if (!armed) fail("a completion queue cannot be armed");
   }
@@ -235,7 +235,7 @@ Result<std::unique_ptr<MemoryRegion>> VerbsDevice::register_memory(MutableBytes 
   if (access == MemoryRegion::Access::kRemote) {
     flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     if (limits_.has_atomics) flags |= IBV_ACCESS_REMOTE_ATOMIC;
-    // A cookie has only 32 bits for it.
+    // A cookie has only 32 bits for the address, so peers cannot use the real pointer.
     address = remote_address;
   }
   auto made = std::make_unique<VerbsRegion>();

@@ -1,4 +1,4 @@
-// The verbs seam on libibverbs.
+// The interfaces of verbs.hpp, implemented on libibverbs.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -30,10 +30,10 @@ template <typename Object, auto destroy>
 using Owned = std::unique_ptr<Object, Destroyer<destroy>>;
 
 Status make_nonblocking(int fd);
-// Of a queue pair that a VerbsDevice made.
+// The queue pair has to be one that a VerbsDevice made.
 ibv_qp& native(QueuePair& queue_pair);
 
-// It opens a context of its own. The one that librdmacm keeps is shared with the program, which
+// A device opens a verbs context of its own. librdmacm's context is shared with the program, which
 // may want that one's events for itself.
 class VerbsDevice : public Device {
  public:
@@ -50,7 +50,8 @@ class VerbsDevice : public Device {
   Result<std::unique_ptr<SharedReceiveQueue>> create_shared_queue(std::uint32_t depth) override;
   Result<std::unique_ptr<QueuePair>> create_queue_pair(const QueuePair::Shape& shape) override;
 
-  // As in Fabric. Events wait in the kernel until they are asked for, so none needs memory here.
+  // These work like Fabric's functions of the same names. Events wait in the kernel until they are
+  // asked for, so none needs memory here.
   bool has_events() const { return has_async_events_ || !loss_.empty(); }
   bool next_event(Event& event);
   void report_loss(std::string_view words);

@@ -57,7 +57,7 @@ bool RdmaTransport::prepare_to_sleep() {
 }
 
 void RdmaTransport::dispatch(Event& event) {
-  // Attempts and listeners outlive this call, but an attempt's id may not outlive catching up.
+  // catch_up may destroy an attempt's id, so the target is read first. The target itself stays.
   if (EventTarget* target = event.id != nullptr ? event.id->target : nullptr) {
     target->catch_up();
     return target->handle_event(event);
@@ -75,7 +75,7 @@ void RdmaTransport::dispatch(Event& event) {
 }
 
 void RdmaTransport::handle_device_removal(Adapter& adapter, std::string_view words) {
-  const auto leaving = adapter.shared_from_this();  // Until every listener has let go.
+  const auto leaving = adapter.shared_from_this();  // Keeps it until every listener has let go.
   adapter.drain();
   const Text reason = concat("the RDMA device ", adapter.device().name(), " ",
                              words.empty() ? "was removed" : words);

@@ -20,7 +20,7 @@ class RdmaTransport final : public Transport, public PollSource {
   bool poll() override;
   bool prepare_to_sleep() override;
 
-  // For listeners and attempts.
+  // Listeners and attempts call these.
   Fabric& fabric() const { return *fabric_; }
   // An adapter lasts for as long as a listener holds it.
   Result<std::shared_ptr<Adapter>> open_adapter(const Address& address, const DeviceName& name);

@@ -1,5 +1,5 @@
-// The seam over libibverbs. Each object is one verbs object, and is destroyed before those that it
-// was made from. Only the calls that make an object allocate.
+// The interfaces that hide libibverbs. Each object is one verbs object, and is destroyed before
+// those that it was made from. Only the calls that make an object allocate.
 #pragma once
 
 #include <cstdint>
@@ -61,9 +61,9 @@ struct Completion {
 
   std::uint64_t id = 0;
   std::uint32_t queue_pair = 0;
-  std::uint32_t length = 0;  // Of a receive
+  std::uint32_t length = 0;  // The bytes received, for a receive
   Outcome outcome = Outcome::kSuccess;
-  const char* words = "";  // Unless it is a success
+  const char* words = "";  // The reason for a failure
 };
 
 // The device touches the memory no more once this is destroyed.
@@ -79,7 +79,7 @@ class MemoryRegion : Pinned {
 // A queue that several queue pairs use. It can fail while its device works on.
 class SharedQueue {
  public:
-  // Null, or the words for its failure, after which it has called its `wake`.
+  // Why the queue has failed, or null. A failure also calls `wake`.
   const char* failure() const { return failure_; }
   void fail(const char* words) {
     if (std::exchange(failure_, words) == nullptr) wake();
@@ -95,7 +95,7 @@ class CompletionQueue : Pinned, public SharedQueue {
  public:
   virtual ~CompletionQueue() = default;
   virtual std::size_t poll(std::span<Completion> into) = 0;
-  // Makes the next completion wake the driver and call `wake`. Cheap if that is so already.
+  // Makes the next completion wake the polling thread and call `wake`. It is cheap to repeat.
   virtual void arm() = 0;
 };
 
@@ -112,7 +112,7 @@ class QueuePair : public ReceiveQueue {
  public:
   struct Shape {
     CompletionQueue* completions = nullptr;
-    SharedReceiveQueue* shared_receives = nullptr;  // Or null for a receive queue of its own.
+    SharedReceiveQueue* shared_receives = nullptr;  // Null for a receive queue of its own
     std::uint32_t send_depth = 0;
     std::uint32_t receive_depth = 0;
   };
@@ -124,7 +124,7 @@ class QueuePair : public ReceiveQueue {
   virtual Posted post_sends(std::span<const WorkRequest> requests) = 0;
   // Enters the error state, in which all work is flushed.
   virtual void stop() = 0;
-  // Asks the device whether it is in that state, which costs a system call.
+  // Asks the device whether the queue pair is in the error state, which costs a system call.
   virtual bool is_stopped() const = 0;
 };
 

@@ -13,10 +13,10 @@ class Backlog {
  public:
   Bytes bytes() const { return {start_ != nullptr ? start_ : &tiny_[kTinyRead - size_], size_}; }
 
-  // The backlog is empty, and `input` is at most kTinyRead bytes or lies in `buffer`. In that case
-  // the backlog borrows the buffer, which slows every other read.
+  // The backlog has to be empty, and `input` at most kTinyRead bytes or inside `buffer`. For a
+  // longer input the backlog borrows the buffer, which slows every other read.
   void keep(Bytes input, const std::shared_ptr<std::byte[]>& buffer);
-  // Moves borrowed bytes to memory of their own. False if there is none, so try again later.
+  // Moves borrowed bytes to memory of their own. Returns false if there is none; try again later.
   bool return_loan();
   // Forgets all but the last `count` bytes.
   void keep_last(std::size_t count);
@@ -31,7 +31,7 @@ class Backlog {
 
   const std::byte* start_ = nullptr;  // Null for bytes at the end of `tiny_`.
   std::size_t size_ = 0;
-  std::size_t capacity_ = 0;  // Of `own_`
+  std::size_t capacity_ = 0;  // The size of `own_`
   std::unique_ptr<std::byte[]> own_;
   std::shared_ptr<std::byte[]> loan_;
   std::array<std::byte, kTinyRead + 1> tiny_;

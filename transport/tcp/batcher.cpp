@@ -6,7 +6,7 @@
 namespace librds::tcp {
 namespace {
 
-// The readers of a batch share the buffer equally. A lone one gets only what stays in the cache.
+// The readers of a batch share the buffer equally, up to kMaxShare, which still fits the cache.
 constexpr std::size_t kReadBufferSize = 1 << 20;
 constexpr std::size_t kMaxShare = 256 << 10;
 
@@ -66,7 +66,7 @@ RDS_HOT bool Batcher::poll() {
   return worked;
 }
 
-// False if no reader had anything.
+// Returns false if no reader had anything.
 bool Batcher::read_batch() {
   std::array<Reader*, kMaxBatch> storage;
   const std::span<Reader*> batch = take_batch(readers_, storage);

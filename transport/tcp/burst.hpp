@@ -15,10 +15,10 @@ namespace librds::tcp {
 
 class Burst : Pinned {
  public:
-  // Up to here a copy costs less than another piece does in the kernel.
+  // Up to this size, copying a payload costs less than another iovec does in the kernel.
   static constexpr std::size_t kMaxCopiedPayload = 2048;
 
-  // Not defaulted, so that no form of `new` touches the buffer's pages.
+  // The constructor is not defaulted, so that no form of `new` touches the buffer's pages.
   Burst() {}  // NOLINT(modernize-use-equals-default)
 
   // Whether any frame would fit.
@@ -42,7 +42,7 @@ class Burst : Pinned {
     }
   }
 
-  // For a burst of TLS records, which holds no frames.
+  // These two fill a burst with TLS records. Such a burst holds no frames.
   std::size_t room_for_bytes() const { return staged_.size() - staged_size_; }
   void append_bytes(Bytes bytes) {
     copy_bytes(bytes, staged_.data() + staged_size_);
@@ -50,7 +50,7 @@ class Burst : Pinned {
   }
 
   std::size_t unsent_size() const { return staged_size_ + referenced_size_ - sent_size_; }
-  // Valid until the next return to the core, which may move a borrowed payload.
+  // The pieces are valid until the next return to the core, which may move a borrowed payload.
   std::span<iovec> unsent_pieces();
   void mark_sent(std::size_t count) { sent_size_ += count; }
   void clear();

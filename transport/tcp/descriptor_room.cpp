@@ -35,7 +35,7 @@ void DescriptorRoom::recount() {
     const std::span some = std::span(numbers).first(std::min(end, std::ssize(numbers)));
     for (pollfd& entry : some) entry = {static_cast<int>(--end), 0, 0};
     timespec no_wait{};
-    // Not poll(), which a preloaded wrapper may have replaced.
+    // This is a raw system call, because a preloaded wrapper may have replaced poll().
     const bool has_failed =
         ::syscall(SYS_ppoll, some.data(), some.size(), &no_wait, nullptr, 0) < 0;
     free_ += has_failed ? std::ssize(some) : std::ranges::count(some, POLLNVAL, &pollfd::revents);

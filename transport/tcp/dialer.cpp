@@ -107,7 +107,8 @@ void Dialer::fail(int error) {
   owner_.handle_dial_failure(error);
 }
 
-// A stream that was closed in good order and without a byte would look like a plain knock.
+// The requests are reset, because a stream that closed in good order and without a byte would look
+// like a plain knock.
 void Dialer::reset_requests() {
   for (OwnedSocket* socket : {&first_, &fresh_}) {
     if (*socket) network_.reset_on_close(socket->get());

@@ -18,7 +18,7 @@ class Dialer : Pinned, ReadyObserver {
  public:
   class Owner {
    public:
-    // Each ends the dialling, and is called from anywhere but `stop`.
+    // Each of these ends the dialling. Any of the dialer's functions but `stop` may call them.
     virtual void handle_dialled(Established stream) = 0;
     virtual void handle_dial_failure(int error) = 0;
     virtual void handle_tls_failure(std::string_view reason) = 0;
@@ -45,7 +45,7 @@ class Dialer : Pinned, ReadyObserver {
   void handle_timer();
   void redial();
   Status request(OwnedSocket& socket);
-  // False while no request has been answered.
+  // Returns false while no request has been answered.
   bool report_answer();
   void fail(int error);
   void reset_requests();
@@ -59,7 +59,7 @@ class Dialer : Pinned, ReadyObserver {
   OwnedSocket first_;
   OwnedSocket fresh_;
   Security* security_ = nullptr;
-  std::unique_ptr<TlsHandshake> tls_;  // On `first_`
+  std::unique_ptr<TlsHandshake> tls_;  // The handshake that runs on `first_`
   Time deadline_ = kNever;
   Timer timer_;
 };

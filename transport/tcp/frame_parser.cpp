@@ -70,8 +70,8 @@ FrameParser::Stop FrameParser::gather(Bytes& input) {
   return Stop::kNeedsInput;
 }
 
-// Until a stream has shown one whole frame, its word for a length is not taken: memory follows the
-// bytes that really come.
+// Until a stream has shown one whole frame, the length in its header is not trusted: memory grows
+// only with the bytes that really come.
 bool FrameParser::grow_payload() {
   const std::size_t earned = std::max(wire::kCongestionMapSize, 2 * payload_size_);
   MessageRef larger = pool_.allocate(

@@ -30,7 +30,7 @@ class FrameParser {
   enum class Stop : std::uint8_t {
     kNeedsInput,
     kPaused,    // Call again with what is left of the input, even if that is nothing.
-    kNoMemory,  // Likewise.
+    kNoMemory,  // Call again in the same way, after a pause.
     kNotRds,    // The stream is of no further use.
   };
 
@@ -47,7 +47,7 @@ class FrameParser {
   bool is_inside_frame() const { return header_size_ > 0; }
   Bytes header_so_far() const { return Bytes(header_).first(header_size_); }
   bool has_seen_frame() const { return has_seen_frame_; }
-  // Of the latest frame that had any.
+  // The payload length of the latest frame that had a payload.
   std::uint32_t last_payload_length() const { return last_payload_length_; }
   std::size_t header_bytes_due() const { return wire::kHeaderSize - header_size_; }
   std::size_t payload_bytes_due() const { return payload_length_ - payload_size_; }

@@ -66,7 +66,8 @@ std::size_t Handshake::bytes_due() const {
   const std::size_t size = frame.bytes().size();
   const std::size_t whole = wire::kHeaderSize + (size < wire::kHeaderSize ? 0 : header().length);
   if (size < whole) return whole - size;
-  // No event would tell the stream of plaintext that is left in the session.
+  // Plaintext that is left in the session is read too, because no event would tell the stream of
+  // it.
   return stream.session ? stream.session->unread_size() : 0;
 }
 
@@ -163,7 +164,8 @@ void Handshake::finish_tls() {
   if (!stream.session) return stop(State::kFailed);
   if (is_knock_) return stop(State::kKnocked);
   stage_ = Stage::kFirstFrame;
-  // The caller holds a key, and the frame shows no progress until its whole record has come.
+  // The caller has proved that it holds a key, and its first frame shows no progress until a whole
+  // record has come. So it gets the longest pause.
   started_ = node_.context().now();
   deadline_ = started_ + longest_pause(node_.context().settings(), true);
   watch();

@@ -42,15 +42,16 @@ class Handshake final : Pinned,
   // Reads all that has come.
   State read();
   void review_soon();
-  // Gives up its place among RDS_MAX_HANDSHAKES, and its calls of the listener.
+  // Gives up its place among RDS_MAX_HANDSHAKES, and stops its timer's calls of the listener.
   void leave_stage();
 
   const Address& peer() const { return peer_; }
-  // Once it is complete.
+  // The first frame's header. Call it only once the handshake is complete.
   wire::Header header() const { return wire::decode(frame.bytes().first<wire::kHeaderSize>()); }
 
   Established stream;
-  Backlog frame;  // With TLS, also the rest of the record in which the frame ends
+  // The first frame so far. With TLS it also holds the rest of the record in which the frame ends.
+  Backlog frame;
 
  private:
   enum class Stage : std::uint8_t { kFirstByte, kTls, kFirstFrame, kRefusing };

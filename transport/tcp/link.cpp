@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A later answer is still taken. This only says when to knock again.
+// This only says when to knock again. An answer that comes later is still taken.
 constexpr Duration kKnockPatience = 1s;
 // A kernel that remembers several paths from an earlier peer opens them all at once. One stream has
 // to last long enough to tell it that there is only one.
@@ -54,7 +54,8 @@ void TcpLink::handle_timer() {
     return stream_->cut("the peer opened a new TCP stream");
   }
   if (!stream_->is_open()) return;
-  // The present stream has outlived the one that was dialled beside it, so the peer kept to this.
+  // The present stream has outlived the one dialled beside it, so the peer has kept the present
+  // one.
   dialled_ = {};
   if (stream_->is_black_holed()) handle_black_hole(true);
 }
@@ -180,7 +181,8 @@ void TcpLink::handle_knock(bool is_secure) {
   peer_demands_tls_ = is_secure;
   ++context_.counters().tcp_knock_received;
   if (stream_ || dialer_.is_dialling()) ++context_.counters().tcp_connect_raced;
-  // Either the knock crossed our stream, or the peer has lost that without a word.
+  // Either the knock crossed our stream, or the peer has lost that stream without our hearing of
+  // it.
   if (stream_ && !replace_if_black_holed()) connection_.test_link();
   if (!stream_) hurry_answer();
   connection_.handle_knock();
@@ -215,7 +217,7 @@ bool TcpLink::refuse_if_unwelcome(Handshake& handshake) {
   return true;
 }
 
-// They may have been judged before the present stream had said who the peer is.
+// The waiting streams may have been judged before the present stream had said who the peer is.
 void TcpLink::review_successors() {
   for (auto next = successors_.begin(); next != successors_.end();) {
     Handshake& successor = *next++;
@@ -256,7 +258,7 @@ void TcpLink::open_next_stream() {
   connection_.handle_link_up();
 }
 
-// If there is no memory, it takes neither argument and has the timer try again.
+// If there is no memory, this leaves both arguments intact, and has the timer try again.
 bool TcpLink::open_stream(Established& stream, Backlog&& already_read) {
   const bool is_open = try_allocating([&] {
     Stream::Owner& owner = *this;
@@ -286,7 +288,7 @@ void TcpLink::handle_black_hole(bool is_black_holed) {
   dial();
 }
 
-// The peer's machine has just been heard from.
+// Call this when the peer's machine has just been heard from.
 bool TcpLink::replace_if_black_holed() {
   if (stream_->is_black_holed()) stream_->check_progress();
   if (!stream_->is_black_holed()) return false;

@@ -26,7 +26,7 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   TcpLink(Batcher& batcher, SocketBudget& budget, Security* security, Connection& connection);
   ~TcpLink() override;
 
-  // For the listener.
+  // The listener calls these.
   void handle_knock(bool is_secure);
   void handle_stream(std::unique_ptr<Handshake> handshake);
   std::size_t successors() const { return successors_.size(); }
@@ -79,8 +79,9 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   // Established streams that wait for the present one to end. A kernel sends at once and forgets
   // what TCP acknowledges, so closing one unread would lose messages.
   List<Handshake> successors_;  // The peer's, oldest first. Owns its members.
-  Established dialled_;         // Our own
-  OwnedSocket plain_knock_;     // To an exempt peer, which may answer it with a demand for TLS
+  Established dialled_;         // Our own stream
+  // Our knock to a peer in RDS_TLS_EXEMPT, which may answer it with a demand for TLS.
+  OwnedSocket plain_knock_;
   Timer timer_;
 };
 

@@ -10,7 +10,7 @@ constexpr int kAcceptsPerRound = 16;
 constexpr std::chrono::milliseconds kRest{100};
 constexpr std::chrono::milliseconds kRestWhileStreamsClose{2};
 constexpr std::chrono::milliseconds kRestWhileSuspended{1};
-// A kernel opens at most 8 at once.
+// A kernel opens at most 8 streams at once.
 constexpr std::size_t kMaxStreamsWaiting = 16;
 
 TcpLink& tcp_link_of(Connection& connection) { return static_cast<TcpLink&>(connection.link()); }
@@ -73,7 +73,8 @@ void TcpListener::finish_read(const Operation& operation, Bytes /*shared*/) {
   if (--accepts_left_in_round_ > 0) accept_next();
 }
 
-// The callers stay in the backlog, where they lose nothing, and would keep the socket ready.
+// Stops accepting for a while. Callers lose nothing in the listen backlog, but they would keep the
+// socket ready, so it is not watched meanwhile.
 void TcpListener::rest(int error) {
   network_.unwatch(socket_.get());
   if (error == EMFILE && budget_.is_closing_streams()) {
@@ -162,8 +163,8 @@ void TcpListener::review(const Address& peer) {
   }
 }
 
-// librds gives a stream up before it opens the next. One whose greeting comes late may be from a
-// life that has ended, and would be taken for a restart of the present one.
+// librds gives a stream up before it opens the next. An earlier stream whose greeting comes late
+// may be from before the peer restarted, and would be taken for another restart.
 void TcpListener::close_those_before(Handshake& handshake) {
   if (!wire::decode_extensions(handshake.header().extensions).greeting) return;
   handshakes_.erase_and_dispose(handshakes_.lower_bound(handshake.peer()),
@@ -171,7 +172,7 @@ void TcpListener::close_those_before(Handshake& handshake) {
                                 std::default_delete<Handshake>());
 }
 
-// False if there is no memory yet. Otherwise the handshake has left the listener.
+// Returns false if there is no memory yet. Otherwise the handshake has left the listener.
 bool TcpListener::pass_on(Handshake& handshake) {
   const Result<Connection*> admitted =
       node_.admit_screened({handshake.peer(), TransportKind::kTcp});

@@ -21,7 +21,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
 
   void turn_callers_away() override;
 
-  // For handshakes.
+  // Handshakes call these.
   Node& node() const { return node_; }
   Network& network() const { return network_; }
   Security* security() const { return security_; }

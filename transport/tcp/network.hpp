@@ -1,5 +1,5 @@
-// The seam between the TCP transport and the system. Everything above it also runs on a network in
-// memory, on a virtual clock. No call blocks or throws.
+// The interface between the TCP transport and the system. Everything above it also runs on a
+// network in memory, on a virtual clock. No call blocks or throws.
 #pragma once
 
 #include <sys/uio.h>
@@ -14,7 +14,7 @@
 
 namespace librds::tcp {
 
-// An error or a hang-up makes a socket ready for both.
+// An error or a hang-up makes a socket ready for both reading and writing.
 struct Ready {
   bool read = false;
   bool write = false;
@@ -24,8 +24,8 @@ struct Ready {
 
 class ReadyObserver {
  public:
-  // Repeats in every round for as long as the socket is ready, and `read` can be a guess. May
-  // close any socket.
+  // It is called in every round for as long as the socket is ready. `read` can be a guess that
+  // proves wrong. The observer may close any socket.
   virtual void handle_ready(Ready ready) = 0;
 
  protected:
@@ -40,7 +40,7 @@ struct Operation {
   std::span<iovec> pieces;
   // A count of bytes, the accepted socket, or a negated errno.
   std::int64_t result = 0;
-  SocketAddress peer;  // Of the accepted socket.
+  SocketAddress peer;  // The other end of the accepted socket
 };
 
 inline constexpr std::size_t kMaxBatch = 16;

@@ -1,7 +1,8 @@
 // How long a new stream may take over its first frames.
 //
-// Each is 8 KiB, so many handshakes on one slow link take far longer than RDS_HANDSHAKE_TIMEOUT_MS.
-// Ending them would only start them all again. The limit therefore counts from the last progress.
+// Each end sends an 8 KiB congestion map, so many handshakes on one slow link take far longer than
+// RDS_HANDSHAKE_TIMEOUT_MS. Ending them would only start them all again. The limit therefore counts
+// from the last progress.
 #pragma once
 
 #include "rds/base/settings.hpp"

@@ -6,7 +6,8 @@
 namespace librds::tcp {
 namespace {
 
-// RFC 8446, section 5.5, allows AES-GCM about three times as many, and OpenSSL does not count them.
+// RFC 8446, section 5.5, allows AES-GCM about three times as many records for each key. OpenSSL
+// does not count them.
 constexpr std::uint32_t kRecordsPerKey = 1 << 23;
 
 }  // namespace
@@ -19,7 +20,8 @@ std::int64_t RecordLayer::receive(MutableBytes room) {
   return static_cast<std::int64_t>(count);
 }
 
-// While decrypting, the session sends only its alert about a bad record. The reset says as much.
+// While decrypting, the session sends only its alert about a bad record. That is dropped, because
+// the stream's reset tells the peer as much.
 std::int64_t RecordLayer::send(Bytes bytes) {
   if (output_ == nullptr) return std::ssize(bytes);
   if (bytes.size() > output_->room_for_bytes()) return -ENOBUFS;

@@ -20,9 +20,11 @@ class RecordLayer final : tls::Wire {
   const tls::Session& session() const { return *session_; }
   const std::shared_ptr<std::byte[]>& buffer() const { return security_.plaintext_buffer(); }
 
-  // Moves as much of the frames as there is room for. False if the session has failed.
+  // Encrypts as much of `frames` as `records` has room for. Returns false if the session has
+  // failed.
   [[nodiscard]] bool encrypt(Burst& frames, Burst& records);
-  // Takes all of the ciphertext, and fills `own_room` first. Nothing if the session has failed.
+  // Takes all of the ciphertext, and fills `own_room` first. Returns nothing if the session has
+  // failed.
   std::optional<Plaintext> decrypt(Bytes ciphertext, MutableBytes own_room);
 
   // Whether the last ciphertext ended before its record did.
@@ -37,8 +39,8 @@ class RecordLayer final : tls::Wire {
 
   Security& security_;
   std::unique_ptr<tls::Session> session_;
-  Bytes input_;              // While decrypting
-  Burst* output_ = nullptr;  // While encrypting
+  Bytes input_;              // Set while decrypting
+  Burst* output_ = nullptr;  // Set while encrypting
   std::uint32_t records_written_ = 0;
   bool is_inside_record_ = false;
   bool has_stalled_in_record_ = false;

@@ -45,7 +45,7 @@ void Security::give_turn() {
   // In case the turn throws, the others must not be left waiting.
   turn_timer_.start(kSavedAllowance);
 
-  // Processor time would not do: a process that gets little of it would never pause.
+  // This measures real time. By processor time, a process that gets little of it would never pause.
   const Duration before = keyring_->clocks().stopwatch();
   taker.take_turn();
   const Duration cost = keyring_->clocks().stopwatch() - before;

@@ -51,10 +51,10 @@ class Security : Pinned {
   void ask_for_turn(TurnTaker& taker, Standing standing);
   // The link is renewed if its key is withdrawn, a certificate is replaced, or the peer's expires.
   void watch_over(SecureLink& link);
-  // Counts a failed handshake, and warns of it unless it has just done so.
+  // Counts a failed handshake, and logs a warning unless the same one was logged recently.
   void report_failure(const tls::Ends& ends, std::string_view reason);
 
-  // For the plaintext of one read or one record, until the next return to the batcher.
+  // Holds the plaintext of one read or one record, until the next return to the batcher.
   const std::shared_ptr<std::byte[]>& plaintext_buffer() const { return plaintext_buffer_; }
 
  private:

@@ -6,7 +6,8 @@ namespace librds::tcp {
 namespace {
 
 constexpr std::size_t kMostRetriesDialling = 64;
-// A silent peer's attempt holds its socket for seconds. A knock and its answer take one each.
+// Dialling a silent peer holds a socket for seconds, so these few are kept back. A knock and its
+// answer take one each.
 constexpr std::size_t kRoomKeptForCallers = 4;
 // Bounds the work of one search for idle streams.
 constexpr int kStreamsLookedAt = 128;

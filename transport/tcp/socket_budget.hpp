@@ -21,11 +21,12 @@ class SocketBudget : Pinned {
   // Why a link dials, in the order in which the links are served. An answer is to a knock.
   enum class Purpose : std::uint8_t { kAnswer, kFirstAttempt, kRetry };
 
-  // A link. It is on a list of the budget until it unlinks itself.
+  // A link, as the budget sees it. It stays on the budget's lists until it unlinks itself.
   class Member : public ListHook<Waiting>, public ListHook<HasStream> {
    public:
     virtual void handle_socket_granted() = 0;
-    // Returns whether the stream will close. The member then calls `count_closing`, now and after.
+    // Returns whether the stream will close. If so, the member calls `count_closing` with 1 now,
+    // and with -1 once it has closed.
     virtual bool close_if_idle() = 0;
 
    protected:

@@ -15,9 +15,9 @@ constexpr Duration kDrainLimit = 1s;
 constexpr Duration kShortageDelay = 10ms;
 constexpr Duration kProgressInterval = 500ms;
 constexpr Duration kBlackHoleAfter = 1s;
-// The kernel's figure for RDS. TCP alone would go on trying for 15 minutes.
+// The kernel's RDS gives up after this long too. TCP alone would go on trying for 15 minutes.
 constexpr Duration kSilenceLimit = 30s;
-// After this many, other streams get their turn.
+// After this many bursts, other streams get their turn.
 constexpr int kBurstsPerTransmit = 8;
 // After a large payload another is likely. Reading little more than its header lets the rest go
 // straight into its message.
@@ -140,7 +140,7 @@ RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
   update_watch();
 }
 
-// It is a hot spot of its own, so that a plain stream's code stays as short as it was.
+// RDS_HOT keeps this out of line, so that the code for a plain stream stays short.
 RDS_HOT void Stream::take_records(Bytes ciphertext) {
   std::optional<RecordLayer::Plaintext> plaintext =
       records_->decrypt(ciphertext, parser_.payload_room());
@@ -157,7 +157,7 @@ bool Stream::awaits_rest() const {
   return parser_.is_inside_frame() || (records_ && records_->is_inside_record());
 }
 
-// False if that ended the stream.
+// Returns false if the input has ended the stream.
 bool Stream::parse(Bytes& input) {
   last_input_ = context_.now();
   const FrameParser::Stop stop =
@@ -207,13 +207,14 @@ void Stream::handle_stall_timer() {
       longest_pause(context_.settings(), is_slow_to_open_ && !parser_.has_seen_frame());
   const Duration silence = wants_input() ? context_.now() - last_input_ : Duration{};
   if (silence < limit) return stall_timer_.start(limit - silence);
-  // The peer has answered the test below, and its record is still not whole. So its length is
-  // false.
+  // The peer has answered the request for an ack below, and its record is still not whole. So the
+  // record's length is false.
   if (records_ && records_->note_stall() && parser_.has_seen_frame()) {
     count_as_bad();
     return cut("a TLS record was cut short on its way");
   }
-  // A librds that is stopped will go on, and one whose machine has gone fails to take the test.
+  // A librds peer is asked for an ack and not cut off: if it is only stopped it will go on, and if
+  // its machine has gone the request fails.
   if (connection_.has_feature(wire::Feature::kHeartbeats)) return connection_.request_ack();
   count_as_bad();
   cut(concat("the peer stopped in the middle of a frame for ", limit / 1ms, " ms"));
@@ -241,7 +242,7 @@ RDS_HOT void Stream::transmit() {
   update_watch();
 }
 
-// True if the connection has no more frames.
+// Returns true if the connection has no more frames.
 bool Stream::fill_burst(Burst& burst) {
   std::uint64_t sequence = 0;
   Frame frame;
@@ -250,7 +251,7 @@ bool Stream::fill_burst(Burst& burst) {
     frame.message.reset();
     sequence = std::max(sequence, frame.header.sequence);
   }
-  // The marks count bytes on the wire, and only a kernel needs them.
+  // The marks count bytes on the wire. Only a kernel peer needs them, and it never uses TLS.
   if (sequence != 0 && !records_) {
     if (marks_.size() == marks_.capacity()) marks_.pop_back();
     marks_.push_back({bytes_written_ + burst.unsent_size(), sequence});
@@ -258,7 +259,7 @@ bool Stream::fill_burst(Burst& burst) {
   return burst.has_room();
 }
 
-// True if nothing is left to encrypt, or nothing more can be done for now.
+// Returns true if nothing is left to encrypt, or nothing more can be done for now.
 RDS_HOT bool Stream::fill_burst_with_records() {
   if (!unencrypted_) unencrypted_ = batcher_.borrow_burst();
   if (!unencrypted_) {

@@ -23,7 +23,7 @@ namespace librds::tcp {
 
 class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security::SecureLink {
  public:
-  // It is called only from the stream's own events and timers, never from a member below.
+  // The owner is called only from the stream's own events and timers, never from a function below.
   class Owner {
    public:
     // Destroys the stream.
@@ -44,10 +44,10 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
   // Sends nothing more, and reads until the peer closes too, but cuts the stream if that takes
   // long. Of all the reasons for an end, the first is reported.
   void drain(std::string_view reason);
-  // Reads only what TCP has acknowledged so far.
+  // Ends the stream without waiting for the peer. It reads only what TCP has acknowledged so far.
   void cut(std::string_view reason);
 
-  // Asks TCP at once, and tells the owner of a change.
+  // Asks TCP at once whether the stream is black-holed, and tells the owner of a change.
   void check_progress();
   bool is_black_holed() const { return is_black_holed_; }
 

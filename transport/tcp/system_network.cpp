@@ -24,7 +24,7 @@ constexpr int kKeepaliveProbes = 5;
 
 constexpr int kKernelPaths = 8;
 constexpr int kPortTries = 8;
-// One draw in eight fits, so all of these miss about once in 10^11 connects.
+// One draw in eight fits first_path_port, so all of these miss about once in 10^11 connects.
 constexpr int kPortDraws = 192;
 
 void set_option(int fd, int level, int name, int value) {
@@ -167,7 +167,7 @@ Result<int> SystemNetwork::connect(const Address& local, const Endpoint& remote)
     const int error = socket.status().code();
     if (error != EADDRINUSE && error != EADDRNOTAVAIL && error != EACCES) return socket;
   }
-  // Most peers take any port.
+  // No port for the first path could be had. Most peers take any port.
   return connect_from({local, 0}, remote);
 }
 
@@ -191,7 +191,7 @@ Result<int> SystemNetwork::connect_from(const Endpoint& local, const Endpoint& r
 }
 
 int SystemNetwork::connect_result(int socket) {
-  // The state comes first: an error that arrives after it is then still there for the next call.
+  // The state is read before the error, so an error that arrives in between is not lost.
   tcp_info info{};
   socklen_t length = sizeof info;
   if (::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return errno;

@@ -45,7 +45,7 @@ class SystemNetwork final : public Network {
 
   Result<UniqueFd> open_socket(const Address& local);
   Result<int> connect_from(const Endpoint& local, const Endpoint& remote);
-  // Makes sure that `keep` can be called this many times. False if there is no memory.
+  // Makes sure that `keep` can be called this many times. Returns false if there is no memory.
   bool reserve_slots(std::size_t count);
   int keep(UniqueFd fd);
   void run_accepts(std::span<Operation> operations);

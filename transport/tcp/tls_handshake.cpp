@@ -116,7 +116,7 @@ void TlsHandshake::take_turn() {
   end();
 }
 
-// Gives a result as the session's calls do.
+// The result has the same meaning as those of tls::Session's calls.
 std::int64_t TlsHandshake::step() {
   if (!is_authenticated_) {
     const std::int64_t result = session_->shake_hands(*this);
@@ -166,7 +166,7 @@ void TlsHandshake::end() {
   timer_.stop();
   unlink();
   network_.unwatch(socket_);
-  // A copy, because the call may destroy the handshake.
+  // The callback is copied, because it may destroy the handshake.
   const std::function<void()> on_end = on_end_;
   on_end();
 }

@@ -12,7 +12,7 @@
 
 namespace librds::tcp {
 
-// A session's ciphertext straight to and from a socket, with one system call for each piece.
+// Carries a session's ciphertext straight to and from a socket, with a system call for each piece.
 class SocketWire : public tls::Wire {
  public:
   SocketWire(Network& network, int socket) : network_(network), socket_(socket) {}
@@ -56,7 +56,7 @@ class TlsHandshake final : Pinned, SocketWire, ReadyObserver, Security::TurnTake
   ~TlsHandshake() override { network_.unwatch(socket_); }
 
   bool has_ended() const { return has_ended_; }
-  // Once it has ended: the session, or null if it has failed.
+  // Call it once the handshake has ended. It returns null if the handshake failed.
   std::unique_ptr<tls::Session> take_session() { return std::move(session_); }
   std::string_view failure() const { return failure_; }
 

@@ -28,7 +28,7 @@ Status refusal(int error) {
   return {error, concat("io_uring is refused: ", errno_text(error), cause)};
 }
 
-// From version 2.2, liburing keeps a second copy of the number.
+// From version 2.2, liburing keeps a second copy of the ring's descriptor.
 void set_descriptor(auto& ring, int fd) {
   ring.ring_fd = fd;
   if constexpr (requires { ring.enter_ring_fd; }) ring.enter_ring_fd = fd;
@@ -88,7 +88,7 @@ class KernelRing final : public BatchRing {
     } else if ((ring_.get()->features & IORING_FEAT_NATIVE_WORKERS) == 0) {
       status_ = {ENOSYS, "this kernel's io_uring is too old; librds needs that of Linux 5.12"};
     } else {
-      // Shows that submitting is allowed too.
+      // A trial request shows whether submitting is allowed too.
       Operation trial{Operation::Kind::kAccept, -1};
       run({&trial, 1});
     }
@@ -150,8 +150,8 @@ class KernelRing final : public BatchRing {
       return;
     }
     Operation& operation = operations[completion.user_data];
-    // The kernel does not know the flag. No trial can tell beforehand, because Linux 5.12 to 5.16
-    // look at the flags only once they have found the descriptor.
+    // The kernel does not know kAcceptWithoutWaiting. No trial can tell beforehand, because Linux
+    // 5.12 to 5.16 look at the flags only once they have found the descriptor.
     if (operation.kind == Operation::Kind::kAccept && completion.res == -EINVAL) {
       can_accept_ = false;
       return;

@@ -1,4 +1,4 @@
-// In place of TLS, in a build without OpenSSL.
+// Takes the place of the TLS code in a build without OpenSSL.
 #include "transport/tls/tls.hpp"
 #include "transport/transports.hpp"
 

@@ -10,7 +10,7 @@ namespace librds::tls {
 // A digest that tells one secret from another, and does not help to find either.
 using Fingerprint = BoundedText<16>;
 
-// Empty if OpenSSL has no memory.
+// The result is empty if OpenSSL has no memory.
 Fingerprint fingerprint_of(const Secret& secret);
 Date expiry_of(const X509* certificate);
 
@@ -25,20 +25,20 @@ struct FileContents {
 };
 
 struct Credentials {
-  // Each needs a CleanupHold and OwnErrors.
+  // The caller of either has to hold a CleanupHold and an OwnErrors.
   static Result<Credentials> from_shared_keys(const FileContents& keys);
   static Result<Credentials> from_certificates(const FileContents& chain, const FileContents& key,
                                                const FileContents& authorities);
 
   const SharedKey* find_key(std::string_view fingerprint) const;
-  // Words for why our own certificate is not valid then, or null.
+  // Why our own certificate is not valid at `now`, or null if it is.
   const char* flaw_at(Date now) const;
 
   SslContext context;
-  std::vector<SharedKey> keys;  // We call with the first. Empty with certificates.
+  std::vector<SharedKey> keys;  // Outgoing streams use the first. Empty with certificates.
   Date certificate_start;
   Date certificate_expiry;
-  bool is_authority = false;  // Our own certificate may sign others.
+  bool is_authority = false;  // Our own certificate has CA:TRUE.
 };
 
 }  // namespace librds::tls

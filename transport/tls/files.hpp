@@ -31,7 +31,8 @@ class Secret {
   std::size_t size_;
 };
 
-// A setting that names a file. Failures begin with both, and never quote the file's contents.
+// A setting that names a file. A failure's text begins with the setting and the path, and never
+// quotes the file's contents.
 class FileSetting {
  public:
   // The path is made absolute, because the program may change its directory.

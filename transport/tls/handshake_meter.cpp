@@ -8,7 +8,7 @@
 namespace librds::tls {
 namespace {
 
-// It is several times a hello with a post-quantum key share.
+// The limit is several times the size of a hello with a post-quantum key share.
 constexpr std::size_t kLargestHello = 8 << 10;
 constexpr std::size_t kLargestHandshake = 64 << 10;
 

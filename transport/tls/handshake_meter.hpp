@@ -10,15 +10,15 @@
 
 namespace librds::tls {
 
-// OpenSSL enforces this one, because certificates are encrypted.
+// OpenSSL enforces this limit, because certificates are encrypted and the meter cannot see them.
 inline constexpr long kLargestCertificateChain = 32 << 10;
 
 class HandshakeMeter {
  public:
   void begin_step() { reads_ = 0; }
-  // False once the step has had its share. The rest waits in the socket for the next.
+  // Returns false once the step has had its share. The rest waits in the socket for the next step.
   bool may_read() { return ++reads_ <= kReadsPerStep; }
-  // False if the handshake has grown too large.
+  // Returns false if the handshake has grown too large.
   bool admit(Bytes received);
 
  private:

@@ -61,7 +61,7 @@ class FileKeyring final : public Keyring {
       last_complaint_ = "";
       return *loaded;
     }
-    // These pass by themselves, and are not the files' fault.
+    // These errors go away by themselves, and are not the files' fault.
     const std::array passing{ENOMEM, EMFILE, ENFILE, kOpensslHasEnded.code()};
     const Status& failure = loaded.status();
     if (std::ranges::count(passing, failure.code()) == 0 && last_complaint_ != failure.text()) {
@@ -99,7 +99,7 @@ class FileKeyring final : public Keyring {
 
   Log& log_;
   Clocks clocks_;
-  std::vector<FileSetting> files_;  // The one with the secret comes first.
+  std::vector<FileSetting> files_;  // The file with the secret comes first.
   Text version_;                    // The fingerprints of the files that are in force
   Text last_complaint_;
   std::shared_ptr<const Credentials> credentials_;

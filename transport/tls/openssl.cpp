@@ -18,7 +18,7 @@ constinit Openssl openssl{};
 
 namespace {
 
-// They have to be the libraries that the headers describe.
+// The libraries have to be of the version that the headers describe.
 constexpr const char* kLibssl = "libssl.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 constexpr const char* kLibcrypto = "libcrypto.so." OPENSSL_MSTR(OPENSSL_SHLIB_VERSION);
 #ifdef RTLD_DEEPBIND
@@ -26,7 +26,7 @@ constexpr int kDeepBinding = RTLD_DEEPBIND;
 #else
 constexpr int kDeepBinding = 0;
 #endif
-// The thread that holds the clean-up off may be stopped, or may be the one that exits.
+// The wait for CleanupHolds is limited: a thread that has one may be stopped, or may be exiting.
 constexpr std::chrono::milliseconds kPatienceForHolds{500};
 
 constinit std::atomic<bool> has_ended = false;
@@ -88,7 +88,8 @@ Status load_openssl() {
   // has sent the program's last messages, and gains nothing.
   if (openssl.OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) != 1) return kOpensslHasEnded;
   const OwnErrors errors;
-  // Both kinds of handler run in reverse order, so ours come before OpenSSL's own.
+  // atexit and OPENSSL_atexit both run handlers in reverse order, so ours come before OpenSSL's
+  // own.
   if (openssl.OPENSSL_init_ssl(OPENSSL_INIT_LOAD_SSL_STRINGS, nullptr) == 1 &&
       openssl.OPENSSL_atexit(stop_using_openssl) == 1 &&
       (!is_programs_too || std::atexit(finish_handshakes) == 0)) {

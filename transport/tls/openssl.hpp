@@ -84,8 +84,8 @@ class OwnErrors : Pinned {
   std::vector<Error> programs_;
 };
 
-// Holds off OpenSSL's clean-up at exit. Everything needs one but reading and writing the records of
-// an established session, which uses only the session and our own context.
+// Holds off OpenSSL's clean-up at exit. Every use of OpenSSL needs a hold, except reading and
+// writing the records of an established session, which uses only the session and our own context.
 class CleanupHold : Pinned {
  public:
   CleanupHold();

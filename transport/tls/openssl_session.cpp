@@ -217,7 +217,7 @@ std::int64_t OpensslSession::shake_hands(Wire& wire) {
   return 1;
 }
 
-// OpenSSL has refused any other peer already. This is checked again because all depends on it.
+// OpenSSL has refused an unauthenticated peer already. This checks again, since all depends on it.
 bool OpensslSession::note_peer() {
   if (uses_shared_key_) {
     peer_identity_ = concat("key ", key_fingerprint_).view();
@@ -277,7 +277,7 @@ std::int64_t OpensslSession::write(Wire& wire, Bytes plaintext) {
   return count > 0 ? count : stop();
 }
 
-// It fails only while an earlier change is under way, or in a session that has failed.
+// SSL_key_update fails only while an earlier change is under way, or in a session that has failed.
 void OpensslSession::change_key() {
   const OwnErrors errors;
   openssl.SSL_key_update(ssl_.get(), SSL_KEY_UPDATE_NOT_REQUESTED);

@@ -50,14 +50,14 @@ class OpensslSession final : public Session {
   std::int64_t fail(std::string_view reason);
 
   Ssl ssl_;
-  Wire* wire_ = nullptr;                     // During a call
-  std::optional<std::int64_t> wire_result_;  // If the wire has stopped that call
+  Wire* wire_ = nullptr;                     // Set during a call
+  std::optional<std::int64_t> wire_result_;  // The wire's result, if that has stopped the call
   HandshakeMeter meter_;
   const Ends ends_;
   const bool uses_shared_key_;
   bool is_established_ = false;
   bool is_misdirected_ = false;
-  // An established session does not keep replaced keys in memory.
+  // This is dropped after the handshake, so that a session does not keep replaced keys in memory.
   SharedCredentials credentials_for_handshake_;
   std::weak_ptr<const Credentials> credentials_;
   Fingerprint key_fingerprint_;

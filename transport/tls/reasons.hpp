@@ -9,8 +9,8 @@ struct Evidence {
   const Ends& ends;
   bool uses_shared_key = false;
   bool is_established = false;
-  long verify_result = 0;   // Of the peer's certificate
-  unsigned long error = 0;  // The first in OpenSSL's queue
+  long verify_result = 0;   // The result of checking the peer's certificate
+  unsigned long error = 0;  // The first error in OpenSSL's queue
 };
 
 Text explain(const Evidence& evidence);

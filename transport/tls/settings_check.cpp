@@ -31,7 +31,8 @@ NamedFiles& remember_files(const Settings& settings) {
   return *named_files;
 }
 
-// The one setting of the shared key has no other beside it that would reveal a wrong name.
+// A misspelt RDS_TLS_PSK_FILE would leave the links plain. Unlike the certificate settings, it has
+// no companion whose check would reveal the mistake.
 Status check_key_is_not_misnamed(Environment environment) {
   for (const char* entry : environment) {
     const std::string_view name = setting::Variable::from(entry).name;
@@ -103,7 +104,8 @@ Status check_tls_settings(const Settings& settings, Environment environment) {
     return status.ok() ? tls::check_key_is_not_misnamed(environment) : status;
   }
   if (Status status = tls::check_built_in(); !status.ok()) return status;
-  // Such a process only demands TLS of its host. It needs no key, and must not be given one.
+  // A process that never hosts only demands TLS of its host. It needs no key, and must not be given
+  // one.
   if (settings.host == HostMode::kNever) return {};
   // A forked child may have dropped the right to read the files, and needs them only if it hosts.
   tls::NamedFiles& files = tls::remember_files(settings);

@@ -20,7 +20,7 @@ inline constexpr std::size_t kMaxRecordPayload = 16 << 10;
 // One `write` never gives the wire more than this beyond its plaintext.
 inline constexpr std::size_t kMaxWriteOverhead = 1024;
 
-// No RDS stream begins with either byte, because it is the highest of a sequence number.
+// No RDS stream begins with either byte, because its first byte is the top of a sequence number.
 inline constexpr std::byte kAlertRecord{21};
 inline constexpr std::byte kHandshakeRecord{22};
 
@@ -93,7 +93,7 @@ class Keyring : Pinned {
   // The last moment at which a new handshake would come to the same result as this session's did.
   // It is long past if the session's key or certificates have been replaced.
   virtual Date good_until(const Session& session) const = 0;
-  // Of our own certificate, or 1970 without one.
+  // When our own certificate expires, or 1970 without one.
   virtual Date certificate_expiry() const = 0;
   virtual const Clocks& clocks() const = 0;
 };

@@ -14,7 +14,8 @@
 namespace librds::preload {
 namespace {
 
-// Otherwise the system closes the descriptor, and the library learns of it from the hang-up.
+// Whether to close `fd` with rds_close. If not, the system closes it, and for an RDS socket the
+// library learns of that from the hang-up.
 bool library_closes(int fd) { return is_rds(fd) && !borrows_memory() && !is_inside_library(); }
 
 int as_copy_of(int fd, int copy) {
@@ -71,8 +72,8 @@ RDS_WRAP(int, fclose, (FILE * stream)) {
 
 namespace {
 
-// Closes the RDS sockets, spares the protected descriptors, and leaves the runs between them to
-// `close_run`, which returns false if it fails.
+// Closes the range's RDS sockets and spares its protected descriptors. The runs of numbers between
+// them go to `close_run`, which returns false if it fails.
 bool close_all(int first, int last, auto close_run) {
   for (int fd = 0; (fd = next_special(first, last)) >= 0; first = fd + 1) {
     if (fd > first && !close_run(first, fd - 1)) return false;
@@ -88,7 +89,7 @@ RDS_WRAP(int, close_range, (unsigned first, unsigned last, int flags)) {
   if (first > last || first > INT_MAX || (flags & ~CLOSE_RANGE_UNSHARE) != 0) {
     return libc_close_range(first, last, flags);
   }
-  // The table has to be this thread's own before anything is closed in it.
+  // With CLOSE_RANGE_UNSHARE, the thread needs its own descriptor table before any is closed.
   if (flags != 0 && libc_close_range(UINT_MAX, UINT_MAX, flags) != 0) return -1;
   const bool closed = close_all(first, std::min<unsigned>(last, INT_MAX), [](int from, int to) {
     return libc_close_range(from, to, 0) == 0;

@@ -33,7 +33,8 @@ class KeptErrno : Pinned {
   int saved_ = errno;
 };
 
-// Bookkeeping that fails is made up for by the socket's next call, which reports the failure.
+// Runs `body` under the library's lock. A failure is ignored here: the socket's next call repeats
+// the bookkeeping, and reports the failure.
 void with_lock(auto body) {
   if (is_inside_library()) return;
   const KeptErrno kept;

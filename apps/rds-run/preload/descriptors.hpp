@@ -22,16 +22,18 @@ bool is_inside_library();
 // Whether this is a child of vfork, whose descriptors are its own but whose memory is its parent's.
 bool borrows_memory();
 
-// Whether closing it would break the library. The program has not opened it and cannot mean it.
+// Whether closing `fd` would break the library. The program has not opened such a descriptor, so it
+// cannot mean to close it.
 bool is_protected(int fd);
-// The first such descriptor or RDS socket from `first` to `last`, or -1.
+// The first protected descriptor or RDS socket from `first` to `last`, or -1.
 int next_special(int first, int last);
-// Gets ready for the program to put something at this number. False if the library needs it.
+// Gets ready for the program to put something at this number. Returns false if the library needs
+// the number.
 bool vacate(int fd);
 
 // The system has just given out this number, for something that is no RDS socket.
 void note_other(int fd);
-// It has made `copy` a duplicate of an RDS socket.
+// The system has just made `copy` a duplicate of the RDS socket `fd`.
 void note_duplicate(int fd, int copy);
 // The descriptor comes from another program, and may be an RDS socket.
 void note_foreign(int fd);

@@ -15,7 +15,7 @@ namespace {
 // The offset with which preadv2 and pwritev2 act as readv and writev.
 constexpr off64_t kNoOffset = -1;
 
-// What the kernel answers before a socket sees the call, if it does.
+// The result that the kernel gives for these arguments before any socket sees the call, if any.
 std::optional<ssize_t> early_result(const iovec* pieces, int count) {
   if (count < 0 || count > IOV_MAX) return fail_with(EINVAL);
   if (pieces == nullptr && count > 0) return fail_with(EFAULT);
@@ -39,7 +39,8 @@ ssize_t write_pieces(const iovec* pieces, int count) {
   return result ? *result : fail_with(EOPNOTSUPP);
 }
 
-// Data moved inside the kernel would reach the Unix socket that stands for the RDS socket.
+// sendfile and splice are refused, because their data would reach the Unix socket that stands for
+// the RDS socket.
 bool touches_rds(int from, int to) { return is_still_rds(from) || is_still_rds(to); }
 
 }  // namespace

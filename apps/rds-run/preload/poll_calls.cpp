@@ -59,13 +59,14 @@ class Selection {
                {writers, POLLOUT, POLLERR},
                {others, POLLPRI, 0}}} {}
 
-  // Makes its RDS sockets this process's own, and returns whether librds should do the waiting.
+  // Adopts the inherited RDS sockets in the sets, and returns whether librds should do the waiting.
   bool take_up_sockets() const {
     bool has_rds = false;
     for (int fd = 0; count_ > 0 && (fd = next_listed_descriptor(fd, count_ - 1)) >= 0; ++fd) {
       if (!is_rds(fd) || wanted_of(fd) == 0) continue;
       has_rds = true;
-      // With a larger count the sets may be shorter than it says, and only the kernel knows.
+      // Above FD_SETSIZE the sets may be shorter than the count says, so the kernel does the
+      // waiting.
       if (count_ > FD_SETSIZE) note_use(fd);
     }
     return has_rds && count_ <= FD_SETSIZE;
@@ -86,7 +87,7 @@ class Selection {
         if ((entry.revents & POLLNVAL) != 0) return Status(EBADF, "a descriptor is not open");
         const auto count =
             std::ranges::count_if(sets_, [&](const Set& set) { return set.shows(entry); });
-        // poll reports a hang-up that none of the descriptor's sets asks for.
+        // poll reports a hang-up even if no set asks for it. A negative number makes poll skip it.
         if (entry.revents != 0 && count == 0) entry.fd = ~entry.fd;
         ready += static_cast<int>(count);
       }
@@ -183,7 +184,7 @@ RDS_WRAP(int, select,
   const Time deadline = clock_now() + whole;
   const timespec given = to_timespec(whole);
   const int ready = wrap_pselect(count, readers, writers, others, &given, nullptr);
-  // Linux leaves the time that remains.
+  // Linux's select writes the remaining time back to `timeout`.
   const timespec left = to_timespec(std::max(deadline - clock_now(), Duration::zero()));
   *timeout = {left.tv_sec, left.tv_nsec / 1000};
   return ready;

@@ -30,7 +30,7 @@ Main* programs_main = nullptr;
 
 }  // namespace
 
-// PowerPC passes main inside a structure, so this is for the architectures that are known not to.
+// PowerPC passes main inside a structure, so this wraps only the architectures that do not.
 #if defined(__x86_64__) || defined(__aarch64__)
 RDS_WRAP(int, __libc_start_main,
          (Main * main, int count, char** words, void* init, void* fini, void* loader_fini,

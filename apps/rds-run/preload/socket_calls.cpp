@@ -11,7 +11,7 @@
 namespace librds::preload {
 namespace {
 
-// The program knows nothing of rds_last_error, so the words go to the log.
+// An unmodified program never calls rds_last_error, so this logs the reason for a failure.
 int explained(const char* call, int result, bool is_like_kernel(int code)) {
   if (result >= 0) return result;
   const int code = errno;
