@@ -1,10 +1,11 @@
 #include "rds/base/terms.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 #include <span>
 #include <string>
+
+#include "rds/base/types.hpp"
 
 namespace librds {
 namespace {
@@ -41,14 +42,6 @@ bool exempts_no_more(const Terms& host, const Terms& demanded) {
                              });
 }
 
-// Another process may change shared terms, so what is checked has to be a copy.
-Terms snapshot_of(const Terms& shared) {
-  Terms terms;
-  std::memcpy(&terms, &shared, sizeof terms);
-  asm volatile("" : : "r"(&terms) : "memory");
-  return terms;
-}
-
 }  // namespace
 
 Terms Terms::of(const Settings& settings) {
@@ -75,8 +68,7 @@ Status SharedTerms::offer(const Terms& own) {
   demands_taken_ += 0;
   for (const Demand& demand : demands_) {
     if (demand.is_written == 0) continue;
-    if (const Terms::Lack lack = own.lack(snapshot_of(demand.terms));
-        lack != Terms::Lack::kNothing) {
+    if (const Terms::Lack lack = own.lack(copy_of(demand.terms)); lack != Terms::Lack::kNothing) {
       return {EPERM, concat("the new host lacks the ", name_of(lack),
                             " that a holder of the socket has asked for")};
     }
@@ -95,7 +87,7 @@ Status SharedTerms::demand(const Terms& own) {
 }
 
 Status SharedTerms::check_host(const Terms& demanded) const {
-  const Terms::Lack lack = snapshot_of(host_).lack(demanded);
+  const Terms::Lack lack = copy_of(host_).lack(demanded);
   if (lack == Terms::Lack::kNothing) return {};
   return {EPERM, concat(name_of(lack), " would be ignored: the socket's host gives less; give ",
                         "both processes the same ", name_of(lack))};
@@ -106,7 +98,7 @@ bool SharedTerms::add_demand(const Terms& own) {
     return other.lack(own) == Terms::Lack::kNothing;
   };
   if (is_implied_by({}) || std::ranges::any_of(demands_, [&](const Demand& demand) {
-        return demand.is_written != 0 && is_implied_by(snapshot_of(demand.terms));
+        return demand.is_written != 0 && is_implied_by(copy_of(demand.terms));
       })) {
     return true;
   }

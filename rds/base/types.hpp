@@ -33,4 +33,18 @@ class Pinned {
   ~Pinned() = default;
 };
 
+// Reads a record once, so that what has been checked is what is used.
+template <typename Record>
+void copy_once(const Record& untrusted, Record& copy) {
+  std::memcpy(&copy, &untrusted, sizeof copy);
+  asm volatile("" : : "r"(&copy) : "memory");
+}
+
+template <typename Record>
+Record copy_of(const Record& untrusted) {
+  Record copy;
+  copy_once(untrusted, copy);
+  return copy;
+}
+
 }  // namespace librds

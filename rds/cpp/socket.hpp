@@ -258,7 +258,9 @@ class Socket {
     set(SOL_SOCKET, SO_LINGER, linger{1, detail::saturate(milliseconds / 1000)});
   }
   void set_nonblocking(bool on = true) {
-    detail::check(rds_fcntl(fd(), F_SETFL, on ? O_NONBLOCK : 0));
+    const int flags = rds_fcntl(fd(), F_GETFL);
+    detail::check(flags);
+    detail::check(rds_fcntl(fd(), F_SETFL, on ? flags | O_NONBLOCK : flags & ~O_NONBLOCK));
   }
 
   // Each of these turns on a field of Message. A peer is down after `silence`; 0 is off.

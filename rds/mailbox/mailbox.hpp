@@ -40,20 +40,6 @@ inline std::shared_ptr<DescriptorState> descriptor_state_in(const std::shared_pt
   return {box, &box->page().descriptor};
 }
 
-// Reads a record once, so that what has been checked is what is used.
-template <typename Record>
-void copy_once(const Record& untrusted, Record& copy) {
-  std::memcpy(&copy, &untrusted, sizeof copy);
-  asm volatile("" : : "r"(&copy) : "memory");
-}
-
-template <typename Record>
-Record copy_of(const Record& untrusted) {
-  Record copy;
-  copy_once(untrusted, copy);
-  return copy;
-}
-
 template <typename Record>
 std::byte* payload_of(Record& record) {
   return reinterpret_cast<std::byte*>(&record + 1);
