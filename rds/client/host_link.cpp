@@ -156,8 +156,9 @@ bool HostLink::read_packet() {
     handle_reply(answer, status);
     return true;
   }
+  // A bound socket waits for a host that will have it, so its calls do not hear of the refusal.
   for (Question& question : questions_) {
-    if (!question.answer) question.answer = status;
+    if (!question.answer && question.operation < Operation::kWake) question.answer = status;
   }
   handle_host_gone();
   return false;
@@ -191,7 +192,7 @@ Result<Answer> HostLink::ask(Request request, Patience patience, std::span<const
   if (!connection_) return no_host();
   if (host_is_silent_ && patience == Patience::kBrief) return silent_host();
   const std::shared_ptr<HostLink> keep_alive = shared_from_this();
-  Question question{.id = request.id = ++last_question_};
+  Question question{.id = request.id = ++last_question_, .operation = request.operation};
   // If the host has hung up, the reading side finds out why.
   if (!send(request, passed) && errno != EPIPE && errno != ECONNRESET) {
     return errno == EAGAIN ? silent_host() : system_failure("cannot send to the hosting process");

@@ -82,6 +82,7 @@ class HostLink : Pinned, public std::enable_shared_from_this<HostLink> {
  private:
   struct Question : ListHook<> {
     std::uint64_t id = 0;
+    Operation operation{};
     std::optional<Result<Answer>> answer;
   };
 

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <future>
 
 #include "rds/base/allocation.hpp"
 #include "rds/io/clock.hpp"
@@ -95,7 +96,14 @@ Status Lane::start_background() {
   const BlockedSignals inherited_by_thread;
   programs_signal_mask_ = inherited_by_thread.mask_before();
   try {
-    background_ = std::thread([this] { run_background(); });
+    // A thread takes locks of libc or a sanitizer while it starts, which a fork must not copy.
+    std::promise<void> started;
+    const std::future<void> has_started = started.get_future();
+    background_ = std::thread([this, started = std::move(started)]() mutable {
+      started.set_value();
+      run_background();
+    });
+    has_started.wait();
   } catch (const std::system_error& error) {
     return {ENOMEM, concat("cannot start the background thread: ", error.what())};
   }

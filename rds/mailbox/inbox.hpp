@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "rds/core/peer_history.hpp"
 #include "rds/mailbox/mailbox.hpp"
 
 namespace librds {

@@ -150,7 +150,7 @@ TEST_F(NoMemory, AnInheritedSocketOutlastsAShortageAtItsHost) {
     test.tell();
     test.hear();
     EXPECT_TRUE(code != 0 || shared.receive() == "early");
-    EXPECT_TRUE(reaches(shared, shared));
+    EXPECT_TRUE(reaches(shared, shared)) << rds_last_error();
   });
   fail_allocations(1);
   child.tell();

@@ -10,8 +10,9 @@ Status tls::check_built_in() {
           "its headers (libssl-dev) and rebuild with -DRDS_WITH_TLS=ON"};
 }
 
-Result<std::unique_ptr<tls::Keyring>> tls::open_keyring(const Settings& /*settings*/, Log& /*log*/,
-                                                        Clocks /*clocks*/) {
+Result<std::unique_ptr<tls::Keyring>> tls::open_keyring(
+    // NOLINTNEXTLINE(*-unnecessary-value-param): the real keyring keeps the clocks.
+    const Settings& /*settings*/, Log& /*log*/, Clocks /*clocks*/) {
   return check_built_in();
 }
 

@@ -98,7 +98,7 @@ class CleanupHold : Pinned {
   bool is_held_;
 };
 
-inline constexpr Status kOpensslHasEnded{ECANCELED, "the program has shut OpenSSL down"};
+inline const Status kOpensslHasEnded{ECANCELED, "the program has shut OpenSSL down"};
 
 // OpenSSL's words for the first error in the queue.
 const char* openssl_error_text();
