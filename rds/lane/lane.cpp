@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <future>
 
 #include "rds/base/allocation.hpp"
 #include "rds/io/clock.hpp"
@@ -96,17 +95,13 @@ Status Lane::start_background() {
   const BlockedSignals inherited_by_thread;
   programs_signal_mask_ = inherited_by_thread.mask_before();
   try {
-    // A thread takes locks of libc or a sanitizer while it starts, which a fork must not copy.
-    std::promise<void> started;
-    const std::future<void> has_started = started.get_future();
-    background_ = std::thread([this, started = std::move(started)]() mutable {
-      started.set_value();
-      run_background();
-    });
-    has_started.wait();
+    has_background_started_ = false;
+    background_ = std::thread([this] { run_background(); });
   } catch (const std::system_error& error) {
     return {ENOMEM, concat("cannot start the background thread: ", error.what())};
   }
+  // A thread takes locks of libc or a sanitizer while it starts, which a fork must not copy.
+  has_background_started_.wait(false);
   return {};
 }
 
@@ -381,6 +376,8 @@ void Lane::leave_as_last_thread() {
 
 void Lane::run_background() {
   ::pthread_setname_np(::pthread_self(), "librds");
+  has_background_started_ = true;
+  has_background_started_.notify_one();
   std::unique_lock lock(mutex_);
   Time last_work;
   Time next_look = clock_now() + kTimeBetweenLooks;

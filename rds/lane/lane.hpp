@@ -177,6 +177,7 @@ class Lane : Pinned {
   bool stopping_ = false;
   bool is_short_of_memory_ = false;
   sigset_t programs_signal_mask_{};
+  std::atomic<bool> has_background_started_ = false;
   std::thread background_;
 };
 
