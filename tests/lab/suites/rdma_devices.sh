@@ -187,7 +187,7 @@ faults() {
 
 for profile in hfi1 hns mlx5 irdma smallest reset queue_errors refuses_srq; do
   case $profile in
-    hfi1 | hns | smallest | refuses_srq) scenario "${profile}_librds" messages "$profile" none ;;
+    hfi1 | hns | smallest) scenario "${profile}_librds" messages "$profile" none ;;
     *) thorough scenario "${profile}_librds" messages "$profile" none ;;
   esac
   thorough scenario "${profile}_kernel" messages "$profile" b
@@ -203,12 +203,12 @@ done
 thorough scenario hns_service_level_13 messages hns none --tos 13
 scenario pages_of_64_kib operations pages_64k none sizes exact atomics
 scenario kernel_with_few_buffers kernel_with_few_buffers
-scenario setuid_keeps_connections setuid_at_both 0
+thorough scenario setuid_keeps_connections setuid_at_both 0
 scenario setuid_and_reconnects setuid_at_both 6
 scenario standard_numbers_stay_free standard_numbers_stay_free
 scenario without_registering without_registering
 scenario fabric_qos fabric_qos
-scenario ack_timeout ack_timeout
+thorough scenario ack_timeout ack_timeout
 scenario late_ibacm client_and_server late_ibacm
 scenario fork_on_an_old_kernel with old_fork client_and_server forks
 scenario short_of_memory short_of_memory
@@ -216,7 +216,7 @@ scenario resets_leak_nothing faults reset a
 scenario queue_errors_spare_regions faults queue_errors a b
 scenario 64_connections_in_8_mib with_8_mib client_and_server connections 64
 thorough scenario burst_is_given_back with_8_mib client_and_server connections 4
-scenario rejected_attempts rejected_attempts 100 64
+thorough scenario rejected_attempts rejected_attempts 100 64
 scenario_timeout=1200
 thorough scenario 10000_rejected_attempts rejected_attempts 10000
 scenario_timeout=120

@@ -140,15 +140,15 @@ region_churn() {
 
 scenario forced_drops forced_drops
 scenario partition_3_s partition 3 7
-scenario partition_with_one_retry partition 3 1
+thorough scenario partition_with_one_retry partition 3 1
 thorough scenario partition_10_s partition 10 6
 thorough scenario partition_30_s partition 30 6
 scenario device_removal device_removal
 scenario peer_killed_and_restarted peer_killed_and_restarted
 scenario reject_with_reason_4 reject_with_reason_4
-scenario unanswered_disconnects unanswered_disconnects
+thorough scenario unanswered_disconnects unanswered_disconnects
 scenario errors_name_cause_and_remedy errors_name_cause_and_remedy
 scenario pools_shrink_to_64_kib pools_shrink_to_64_kib
-scenario region_churn region_churn
+thorough scenario region_churn region_churn
 # Last, because it leaves the modules in that order.
-scenario unannounced_device_removal unannounced_device_removal
+thorough scenario unannounced_device_removal unannounced_device_removal

@@ -182,7 +182,7 @@ if [[ $KERNEL == 6.12 ]]; then
       "${add[@]}" "kernel_on_${host}_ipv${family}_${first}_first" mixed "$host" "$first" "$family"
     done
   done
-  scenario slow_reader_librds slow_readers none b
+  thorough scenario slow_reader_librds slow_readers none b
   scenario slow_readers_with_kernel slow_readers b a b
   scenario tos_in_a_capture tos_in_a_capture
   scenario downgrade_librds downgrade none 4.1 3.1

@@ -38,7 +38,7 @@ congestion_with_resets() {
 }
 
 scenario today_calls mixed_sizes a '' --second
-scenario release_calls mixed_sizes a --second ''
+thorough scenario release_calls mixed_sizes a --second ''
 scenario stopped_readers stopped_readers b
 scenario congestion_with_resets_today_smaller congestion_with_resets a
-scenario congestion_with_resets_today_larger congestion_with_resets b
+thorough scenario congestion_with_resets_today_larger congestion_with_resets b

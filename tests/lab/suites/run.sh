@@ -43,6 +43,6 @@ attached_processes_over_rdma() {
 }
 
 scenario qperf_over_rdma qperf_against_kernel rdma
-scenario qperf_over_tcp qperf_against_kernel tcp
+thorough scenario qperf_over_tcp qperf_against_kernel tcp
 scenario attached_processes_over_rdma attached_processes_over_rdma
 scenario fortified_program_on_the_kernel fortified_program_on_the_kernel

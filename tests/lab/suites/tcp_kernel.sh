@@ -107,13 +107,15 @@ module_holds_the_port() {
 
 thorough_on_6_1() { if [[ $KERNEL == 6.1 ]]; then thorough "$@"; else "$@"; fi; }
 
+only_smaller_in_ci() { if [[ $role == larger:* ]]; then thorough "$@"; else thorough_on_6_1 "$@"; fi; }
+
 for role in smaller:a larger:b; do
   scenario "${role%:*}_sends_first" everything "${role#*:}" librds
   thorough scenario "${role%:*}_sends_second" everything "${role#*:}" kernel
-  thorough_on_6_1 scenario "${role%:*}_restarts" restart "${role#*:}" librds
-  thorough_on_6_1 scenario "${role%:*}_sees_kernel_restart" restart "${role#*:}" kernel
-  thorough_on_6_1 scenario "${role%:*}_through_resets" resets "${role#*:}" 3
-  thorough_on_6_1 scenario "${role%:*}_without_pings" without_pings "${role#*:}"
+  only_smaller_in_ci scenario "${role%:*}_restarts" restart "${role#*:}" librds
+  only_smaller_in_ci scenario "${role%:*}_sees_kernel_restart" restart "${role#*:}" kernel
+  only_smaller_in_ci scenario "${role%:*}_through_resets" resets "${role#*:}" 3
+  only_smaller_in_ci scenario "${role%:*}_without_pings" without_pings "${role#*:}"
 done
 thorough_on_6_1 scenario rdma_node_answers_on_tcp rdma_node_answers_on_tcp
 thorough_on_6_1 scenario module_holds_the_port module_holds_the_port

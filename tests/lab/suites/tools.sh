@@ -139,18 +139,18 @@ check_host() {
 
 scenario check_host check_host
 scenario stress_tcp_active stress_against_kernel tcp a
-scenario stress_tcp_passive on_ipv6 stress_against_kernel tcp b
-scenario stress_rdma_active on_ipv6 stress_against_kernel rdma a
+thorough scenario stress_tcp_passive on_ipv6 stress_against_kernel tcp b
+thorough scenario stress_rdma_active on_ipv6 stress_against_kernel rdma a
 scenario stress_rdma_passive stress_against_kernel rdma b -Q 37
 scenario stress_transfers_active stress_against_kernel rdma a -D 64k
-scenario stress_transfers_passive stress_against_kernel rdma b -D 64k
+thorough scenario stress_transfers_passive stress_against_kernel rdma b -D 64k
 scenario ping_tcp ping_kernel tcp
 scenario ping_rdma ping_kernel rdma
 
 proposing_5_0() { RDS_PROTOCOL_VERSION=5.0 "$@"; }
 on_the_kernel=(rds-stress-kernel rds-stress-kernel)
 scenario capture_kernel_rdma on_ipv6 capture rdma "${on_the_kernel[@]}" -q 9k -D 8k -Q 37
-scenario capture_kernel_tcp capture tcp "${on_the_kernel[@]}" -q 9k -t 4
+thorough scenario capture_kernel_tcp capture tcp "${on_the_kernel[@]}" -q 9k -t 4
 scenario capture_librds_rdma capture rdma rds-stress rds-stress -q 1500 -d 16
-scenario capture_librds_tcp capture tcp rds-stress rds-stress -q 9k
-scenario capture_reject proposing_5_0 capture rdma rds-stress rds-stress-kernel
+thorough scenario capture_librds_tcp capture tcp rds-stress rds-stress -q 9k
+thorough scenario capture_reject proposing_5_0 capture rdma rds-stress rds-stress-kernel
