@@ -278,12 +278,12 @@ void Node::give_port_to(Socket& socket) {
                          [&](MessageRef held) { deliver_acknowledged(socket, std::move(held)); });
 }
 
-void Node::pass_port(Socket& from, Socket& to) {
+void Node::pass_port(Socket& from, Socket& to, const Message* left_out) {
   ports_.at(from.local().port) = last_found_ = &to;
   while (!from.received().empty()) {
     MessageRef message(&from.received().front());
     from.consume();
-    deliver_acknowledged(to, std::move(message));
+    if (message.get() != left_out) deliver_acknowledged(to, std::move(message));
   }
 }
 

@@ -72,7 +72,7 @@ class Node : Pinned {
   Socket& add_socket(std::uint16_t port, TransportKind transport, const PortOptions& options);
   void give_port_to(Socket& socket);
   // Passes a port, with its unread messages, to a socket that has none.
-  void pass_port(Socket& from, Socket& to);
+  void pass_port(Socket& from, Socket& to, const Message* left_out);
 
   Regions& regions() { return regions_; }
   UnboundPorts& unbound_ports() { return unbound_ports_; }

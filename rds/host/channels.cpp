@@ -72,7 +72,9 @@ Result<Channel*> Channels::restore(Tenure& tenure, const PortRecord& record,
     return channel;
   }
   if (stand_in != nullptr) {
-    if (is_open) node.pass_port(*stand_in, socket);
+    const std::uint64_t stored = (*channel)->mailbox()->page().host.stored;
+    const Message* repeat = tenure.settle_late_arrival(*stand_in, record.inode, stored);
+    if (is_open) node.pass_port(*stand_in, socket, repeat);
     tenure.dismiss_stand_in(record.inode);
   }
   if (!is_open) {

@@ -99,6 +99,7 @@ Status Tenure::inherit(Deeds& earlier) {
     if (connection.arriving.serial == 0) continue;
     arrival_ = connection.arriving;
     arrival_from_ = connection.key;
+    next_rx_before_arrival_ = connection.history.next_rx;
   }
   for (const PortRecord& port : copy->ports) {
     PortRecord*& record = expected_[port.inode];
@@ -162,6 +163,20 @@ Socket* Tenure::stand_in_for(const PortRecord& socket) const {
   if (found == stand_ins_.end()) return nullptr;
   const auto& [missing, stand_in] = found->second;
   return is_same_socket(missing, socket) ? stand_in : nullptr;
+}
+
+const Message* Tenure::settle_late_arrival(const Socket& stand_in, std::uint64_t inode,
+                                           std::uint64_t pushed) {
+  if (arrival_.inode != inode || pushed < arrival_.serial) return nullptr;
+  Connection* connection = node_.find_connection(arrival_from_);
+  if (connection == nullptr) return nullptr;
+  if (connection->history().next_rx == next_rx_before_arrival_) {
+    connection->restore_arrival(arrival_.sequence);
+  }
+  for (const Message& held : stand_in.received()) {
+    if (held.connection == connection && held.sequence == arrival_.sequence) return &held;
+  }
+  return nullptr;
 }
 
 void Tenure::dismiss_stand_in(std::uint64_t inode) {

@@ -37,6 +37,10 @@ class Tenure : Pinned {
   bool expects(const PortRecord& socket) const;
   // Null unless the socket has a stand-in.
   Socket* stand_in_for(const PortRecord& socket) const;
+  // The earlier host may have stored a message for this socket without recording that, so that the
+  // peer sends it again. Returns the stand-in's copy if it has come, and else has it turned away.
+  const Message* settle_late_arrival(const Socket& stand_in, std::uint64_t inode,
+                                     std::uint64_t pushed);
   void dismiss_stand_in(std::uint64_t inode);
   // The generation of the ledger that this host goes on from.
   std::uint64_t inherited_generation() const { return inherited_generation_; }
@@ -74,6 +78,7 @@ class Tenure : Pinned {
   // The message that the earlier host was storing when it died, if any.
   Arrival arrival_;
   ConnectionKey arrival_from_;
+  std::uint64_t next_rx_before_arrival_ = 0;
 };
 
 }  // namespace librds::attach
