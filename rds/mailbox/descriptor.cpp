@@ -101,14 +101,23 @@ void Descriptor::leave_bytes(int their_end, int bytes, int wanted) {
   if (std::uint32_t none = 0; bytes > 0) state_->shows_readable.compare_exchange_strong(none, 1);
 }
 
+// Holders go on meanwhile, so a flag is written only if it is wrong.
 void Descriptor::reread_state() {
-  const auto holds_bytes = [this](unsigned long queue) {
+  const auto bytes_in = [this](unsigned long queue) -> std::size_t {
     int bytes = 0;
-    return ::syscall(SYS_ioctl, our_end(), queue, &bytes) == 0 && bytes > 0 ? 1U : 0U;
+    return ::syscall(SYS_ioctl, our_end(), queue, &bytes) == 0 ? bytes : 0;
   };
-  state_->shows_readable =
-      holds_bytes(SIOCOUTQ) * (state_->gives_every_edge != 0 ? kSeveralBytes : 1);
-  state_->shows_full = holds_bytes(SIOCINQ);
+  std::uint32_t shown = state_->shows_readable.load();
+  const std::uint32_t with_bytes = state_->gives_every_edge != 0 ? kSeveralBytes : 1;
+  const std::uint32_t held = bytes_in(SIOCOUTQ) > 0 ? with_bytes : 0;
+  if (held != shown) state_->shows_readable.compare_exchange_strong(shown, held);
+
+  if (bytes_in(SIOCINQ) == 0) return;
+  state_->shows_full = 1;
+  // If the dead process was about to take a filler, a holder may have added a second.
+  for (std::size_t fillers = bytes_in(SIOCINQ) / kFiller.size(); fillers > 1; --fillers) {
+    take(our_end());
+  }
 }
 
 void Descriptor::fail(int their_end) {
