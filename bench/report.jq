@@ -9,7 +9,7 @@ def figures:
   | {round, work, system,
      p50_us: .client.round_trip_us.p50,
      p99_us: .client.round_trip_us.p99,
-     mean_us: ((.client | select(.round_trip_us) | .ns / 1e3 / .messages) // null),
+     mean_us: ((.client | select(.round_trip_us and .ns) | .ns / 1e3 / .messages) // null),
      server_cpu_us: ((.server | select(.cpu_ns and .messages > 0) | .cpu_ns / 1e3 / .messages) // null),
      bytes_per_peer: .client.bytes_per_peer}
   + if .work == "idle" then {cpu_percent: (100 * .client.cpu_ns / .client.ns)} else
