@@ -89,10 +89,10 @@ against_librds() {
   fi
 }
 
-# against_release HOST
+# against_release HOST TRANSPORT
 against_release() {
   need_release
-  export RDS_TRANSPORT=rdma
+  export RDS_TRANSPORT=$2
   if [[ $HOST == "$1" ]]; then
     attached_side KILL exec_traffic today
   else
@@ -104,4 +104,5 @@ thorough scenario rdma_kernel_kills against_kernel a rdma KILL
 # A kill may lose what a kernel has sent over TCP, because the kernel never sends that again.
 thorough scenario tcp_kernel_restarts against_kernel a tcp TERM
 thorough scenario rdma_librds_kills against_librds a
-thorough scenario rdma_release_kills against_release a
+thorough scenario rdma_release_kills against_release a rdma
+thorough scenario tcp_release_kills against_release a tcp
