@@ -407,6 +407,9 @@ TEST_F(Isolation, TooLittleMemoryAtTheHostIsAnErrorAtBind) {
 }
 
 TEST_F(Isolation, TooLittleMemoryAtTheClientLeavesTheSocketUnbound) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer ends the process when it cannot map memory of its own";
+#endif
   const HostProcess host(a_);
   Process client([&](const Line&) {
     const TestSocket socket;
