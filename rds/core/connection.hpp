@@ -157,6 +157,8 @@ class Connection : Pinned,
   void list_as_refused(Flow& flow);
   CongestionNotices& notices() { return notices_; }
   void handle_notice_due();
+  // A connection to the node's own address is both ends, so its notices need not wait for a flush.
+  void hear_own_notices();
 
   // ---- For the fallback from RDMA to TCP ----
 

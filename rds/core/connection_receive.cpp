@@ -99,6 +99,14 @@ bool Connection::take_frame(const wire::Header& header, Bytes payload, MessageRe
   return true;
 }
 
+void Connection::hear_own_notices() {
+  assert(peer() == node_.address());
+  while (state_ == State::kUp && notices_.has_changes()) {
+    // Without memory for the change, a whole map brings it later.
+    if (!handle_control(notices_.take_change())) test_link();
+  }
+}
+
 RDS_COLD bool Connection::handle_map(Bytes map) {
   const std::uint64_t before = peer_map_.folded();
   std::uint64_t freed = 0;

@@ -12,6 +12,7 @@ struct ConnectionKey {
   Address peer;
   TransportKind transport = TransportKind::kLoop;
   std::uint8_t tos = 0;
+  std::uint8_t path = 0;
 
   // NOLINTNEXTLINE(*-use-nullptr): clang-tidy 14 misreads a defaulted comparison.
   friend auto operator<=>(const ConnectionKey&, const ConnectionKey&) = default;

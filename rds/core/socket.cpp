@@ -201,23 +201,23 @@ void Socket::add_received(MessageRef message) {
   received_bytes_ += message->length;
   received_footprint_ += message->footprint();
   received_.push_back(std::move(message));
-  congest_if_full(received_.back());
+  congest_if_full(*received_.back().connection, received_.back().length > 0);
 }
 
 // Empty messages never reach the receive limit, but must not pile up until their peer is stalled.
 bool Socket::is_crowded(std::size_t factor) const {
-  return received_.size() * factor >= context_.settings().max_socket_messages;
+  return (received_.size() + unread_in_rings_.messages) * factor >=
+         context_.settings().max_socket_messages;
 }
 
-void Socket::congest_if_full(const Message& message) {
-  Connection& sender = *message.connection;
+void Socket::congest_if_full(Connection& sender, bool has_payload) {
   if (!congested_) {
     // The receive limit counts payload alone, as the kernel's does. The peer is stalled for the
     // memory of its messages at all ports, so well before that the ports with a backlog congest.
     const bool relieves_peer =
         sender.is_near_stall() &&
         received_footprint_ > context_.settings().max_peer_bytes / kBacklogDivisor;
-    const bool is_over_limit = message.length > 0 && received_bytes_ > options_.receive_limit;
+    const bool is_over_limit = has_payload && unread_bytes() > options_.receive_limit;
     if (!is_over_limit && !is_crowded(1) && !relieves_peer) return;
     congested_ = shows_congestion_ = true;
     relief_footprint_ = relieves_peer ? received_footprint_ / 2 : UINT64_MAX;
@@ -225,8 +225,18 @@ void Socket::congest_if_full(const Message& message) {
   if (shows_congestion_) sender.notices().tell_congested(local_.port, told_of_congestion_);
 }
 
+void Socket::set_unread_in_rings(const Unacked& unread) {
+  unread_in_rings_ = unread;
+  if (congested_) clear_if_drained();
+}
+
+void Socket::warn_of_congestion(Connection& to_own_address) {
+  congest_if_full(to_own_address, true);
+  to_own_address.hear_own_notices();
+}
+
 void Socket::clear_if_drained() {
-  if (received_bytes_ >= options_.receive_limit / 2 || is_crowded(2) ||
+  if (unread_bytes() >= options_.receive_limit / 2 || is_crowded(2) ||
       received_footprint_ > relief_footprint_) {
     return;
   }
@@ -264,7 +274,7 @@ void Socket::consume() {
     clear_if_drained();
   } else if (message->length > 0 && received_bytes_ > options_.receive_limit) {
     // The limit has been lowered. As in the kernel, that shows at the next change of the queue.
-    congest_if_full(*message);
+    congest_if_full(*message->connection, true);
   }
 }
 

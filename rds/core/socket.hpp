@@ -68,7 +68,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
 
   bool peek(Incoming& first) override;
   void consume() override;
-  std::uint64_t unread_bytes() override { return received_bytes_; }
+  std::uint64_t unread_bytes() override { return received_bytes_ + unread_in_rings_.bytes; }
   Notices notices() override;
   std::size_t take_transfer_notices(std::span<TransferNotice> into) override;
   std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) override;
@@ -119,6 +119,11 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Result<Flow*> check_destination(const Outgoing& outgoing);
   // For a message that a holder has already put in the mailbox: the budget has some slack.
   Status send_accepted(const Outgoing& outgoing) { return queue(outgoing, Checks::kBudget); }
+  // Unread messages that never passed through the node count towards the receive limit too.
+  void set_unread_in_rings(const Unacked& unread);
+  const Unacked& unread_in_rings() const { return unread_in_rings_; }
+  // If the port is full, a sender on the node's own address knows that when this returns.
+  void warn_of_congestion(Connection& to_own_address);
   const std::map<Address, Flow>& flows() const { return flows_; }
   // These put back what an earlier host had.
   Flow& add_flow(Connection& connection);
@@ -185,7 +190,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   MessageRef with_payload(MessageRef unread);
   void stop_watching_ports();
   void lift_congestion(std::uint64_t ports);
-  void congest_if_full(const Message& message);
+  void congest_if_full(Connection& sender, bool has_payload);
   void clear_if_drained();
   void cancel_all();
   void handle_linger_timer();
@@ -212,6 +217,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::uint64_t arrivals_ = 0;
   std::uint64_t received_bytes_ = 0;
   std::uint64_t received_footprint_ = 0;
+  Unacked unread_in_rings_;
   bool congested_ = false;
   bool shows_congestion_ = false;
   // The port stays congested above this footprint, if a peer's unread total was the reason.

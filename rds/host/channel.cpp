@@ -267,7 +267,8 @@ std::uint32_t Channel::seal_for(const Message& message) const {
   const ConnectionKey& key = message.flow->connection->key();
   const auto peer = std::bit_cast<std::array<std::uint64_t, 2>>(key.peer.bytes);
   const std::uint64_t small_fields = message.place | std::uint64_t{key.tos} << 32 |
-                                     static_cast<std::uint64_t>(key.transport) << 40;
+                                     static_cast<std::uint64_t>(key.transport) << 40 |
+                                     std::uint64_t{key.path} << 48;
   std::uint64_t seal = socket_.node().incarnation() + inode_;
   const auto mix_in = [&seal](std::uint64_t word) {
     seal = (seal ^ word) * 0x9e3779b97f4a7c15;
@@ -281,7 +282,11 @@ std::uint32_t Channel::seal_for(const Message& message) const {
 }
 
 RDS_HOT void Channel::handle_numbered(const Message& message) {
-  if (!is_superseded()) outbox_.set_sequence(message.place, message.sequence, seal_for(message));
+  if (is_superseded()) return;
+  if (const std::uint8_t path = message.flow->connection->key().path; path != 0) [[unlikely]] {
+    page_.host.own_path.store(path, std::memory_order_relaxed);
+  }
+  outbox_.set_sequence(message.place, message.sequence, seal_for(message));
 }
 
 RDS_HOT void Channel::handle_done(const Message& message) {

@@ -74,6 +74,7 @@ Result<Place> InboxWriter::push(const Message& message, const ConnectionKey& key
   record.rdma_key = message.rdma_key;
   record.transport = static_cast<std::uint8_t>(key.transport);
   record.tos = key.tos;
+  record.path = key.path;
   record.from = key.peer;
   copy_bytes(message.payload(), payload_of(record));
   if (last != nullptr) {

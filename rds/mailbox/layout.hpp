@@ -62,6 +62,7 @@ struct ReceiveRecord {
   std::uint32_t rdma_key;
   std::uint8_t transport;
   std::uint8_t tos;
+  std::uint8_t path;
   Address from;
 };
 
@@ -146,6 +147,7 @@ struct MailboxPage {
     Shared<std::uint64_t> generation;
     Shared<std::uint64_t> identity;     // Channels::identity of the present host
     Shared<std::uint32_t> noted_peers;  // See peer_notes.hpp.
+    Shared<std::uint32_t> own_path;     // The path that RDS_OWN_PATH has given the socket, or 0
     ArenaState arena;
   } host;
 
