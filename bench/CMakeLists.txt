@@ -11,6 +11,13 @@ target_link_libraries(rds-bench PRIVATE rds_bench_common rds::rds)
 add_executable(rds-bench-kernel)
 target_link_libraries(rds-bench-kernel PRIVATE rds_bench_common rds_tool_common rds_kernel)
 
+if(RDS_HAVE_RDMA)
+  add_executable(rds-bench-cost cost.cpp null_device.cpp)
+  target_include_directories(rds-bench-cost SYSTEM PRIVATE ${RDS_RDMACM_INCLUDE_DIR})
+  target_link_libraries(rds-bench-cost PRIVATE rds::rds ${CMAKE_DL_LIBS})
+  set_target_properties(rds-bench-cost PROPERTIES ENABLE_EXPORTS ON)
+endif()
+
 # Programs of their own, because the lab would spend seconds on loading these libraries.
 set(peers zeromq:libzmq ucx:ucx)
 if(RDS_HAVE_TLS)

@@ -80,8 +80,9 @@ def judge($runs):
      rounds: length, met: (if $side == "at most" then $median <= $bound else $median >= $bound end)};
 
 # The lab's two ends report on separate lines.
-(group_by([.round, .work, .system]) | map(add | figures)) as $runs
-| {targets: [targets[], baseline_targets($runs) | judge($runs)],
+(map(select(.cost | not)) | group_by([.round, .work, .system]) | map(add | figures)) as $runs
+| {costs: map(select(.cost) | {work, system} + .cost),
+   targets: [targets[], baseline_targets($runs) | judge($runs)],
    systems: [$runs | map(select(.system | endswith("-baseline") | not)) | group_by([.work, .system])[]
      | . as $rounds | .[0] | del(.round) | with_entries(.key as $key
          | if .value | type == "number" then .value = ([$rounds[][$key] | values] | median) else . end)],
