@@ -16,11 +16,12 @@ struct TcpParts {
   std::string io_reason;  // Why not io_uring, or empty.
 };
 
-// Runs as the library starts. It refuses RDS_TLS_* settings that are blank, do not fit together,
-// name a bad file, or cannot be met by this build. It loads OpenSSL only if they ask for TLS, and
-// reads no file in a process that never hosts.
+// Refuses RDS_TLS_* settings that are blank, do not fit together, or cannot be met by this build.
 Status check_tls_settings(const Settings& settings,
                           Environment environment = process_environment());
+// Refuses the files that they name, if those are bad. It loads OpenSSL and reads the files only if
+// the process needs them.
+Status check_tls_files(const Settings& settings);
 
 // If the program uses OpenSSL too, OpenSSL may clean up at exit before the last messages have gone.
 // Links that are up go on after that, but no new one can be made. So `handler` is called just

@@ -9,13 +9,13 @@
 
 #include <array>
 #include <csignal>
-#include <filesystem>
 #include <thread>
 
 #include "apps/common/failure.hpp"
 #include "apps/common/stop_signal.hpp"
 #include "apps/common/transient_host.hpp"
 #include "apps/rdsd/hosting.hpp"
+#include "rds/api/configuration.hpp"
 #include "rds/attach/credentials.hpp"
 #include "rds/client/daemon.hpp"
 
@@ -32,21 +32,6 @@ void point_at_nothing(std::initializer_list<int> descriptors) {
   const Descriptor nothing(
       ::fcntl(Descriptor(::open("/", O_PATH)).get(), F_DUPFD, STDERR_FILENO + 1));
   for (const int fd : descriptors) ::dup2(nothing.get(), fd);
-}
-
-// The daemon reads its settings after it has left the command's directory.
-void make_tls_paths_absolute() {
-  for (const char* name :
-       {"RDS_TLS_PSK_FILE", "RDS_TLS_CERT_FILE", "RDS_TLS_KEY_FILE", "RDS_TLS_CA_FILE"}) {
-    const std::optional<setting::Variable> variable = setting::find(process_environment(), name);
-    if (!variable) continue;
-    const std::filesystem::path path = std::filesystem::absolute(variable->text());
-    // A value that names no file may be a key, which the library recognises and does not show.
-    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
-    if (::setenv(std::string(variable->name).c_str(), path.c_str(), 1) != 0) {
-      fail_system_call("cannot pass the TLS settings to rdsd");
-    }
-  }
 }
 
 // Forks, and returns false in the parent. The child starts a session, so that Ctrl-C reaches only
@@ -163,11 +148,11 @@ int keep_transient_host() {
 
   std::optional<Keeper> keeper;
   try {
-    Result<Settings> settings = read_settings();
+    // The daemon starts after this process has left the directory of any relative path.
+    Result<Settings> settings = read_inheritable_settings();
     if (!settings.ok()) throw Failure(settings.status().text());
     // An rdsd that runs as a service is preferred. It has a log and a supervisor of its own.
     if (!attach::lease_daemon(*settings, attach::Daemon::kService).ok()) {
-      make_tls_paths_absolute();
       if (!detach("rdsd-lease")) return 0;
       keeper.emplace(std::move(*settings));
     }

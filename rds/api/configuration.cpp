@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 
 #include "rds/api/c_boundary.hpp"
@@ -59,37 +60,56 @@ Status set_setting_from_code(const char* name, const char* value) {
   return {};
 }
 
-// The settings that were last read, and by whom. It lasts through a fork, and is never destroyed.
+// The settings that were last read. It lasts through a fork, and is never destroyed.
 struct EarlierSettings {
   Settings settings;
-  pid_t reader = 0;
+  pid_t chooser = 0;  // The process that first named these TLS files
+  bool has_opened_files = false;
 };
 constinit EarlierSettings* earlier_settings = nullptr;
 
-// A forked child that clears its environment must not host addresses in plain.
-void inherit_tls(Settings& own) {
-  if (earlier_settings == nullptr) earlier_settings = new EarlierSettings;
-  const Settings& parents = earlier_settings->settings;
-  if (own.uses_tls() || !parents.uses_tls() || earlier_settings->reader == ::getpid()) {
-    *earlier_settings = {own, ::getpid()};
-    return;
+// A forked child keeps its parent's TLS files unless it names others. So it finds them after a
+// change of directory, and does not host addresses in plain after clearing its environment.
+// Returns whether it has kept them.
+bool inherit_tls(Settings& own, const Settings& parents) {
+  if (!own.uses_tls()) {
+    for (const TlsFile& file : kTlsFiles) {
+      if (!file.is_named_in(own)) own.*file.path = parents.*file.path;
+    }
+    if (own.tls_exempt.empty()) own.tls_exempt = parents.tls_exempt;
   }
-  for (const auto file : {&Settings::tls_psk_file, &Settings::tls_cert_file,
-                          &Settings::tls_key_file, &Settings::tls_ca_file}) {
-    if ((own.*file).empty()) own.*file = parents.*file;
-  }
-  if (own.tls_exempt.empty()) own.tls_exempt = parents.tls_exempt;
+  const auto is_same = [&](const TlsFile& file) { return own.*file.path == parents.*file.path; };
+  if (!std::ranges::all_of(kTlsFiles, is_same)) return false;
+  own.tls_directory = parents.tls_directory;
+  return true;
 }
 
 Result<Settings> read_and_check(Environment environment) {
-  Result<Settings> settings = read_settings(environment);
+  Result<Settings> settings = read_inheritable_settings(environment);
   if (!settings.ok()) return settings;
-  inherit_tls(*settings);
   if (Status checked = check_tls_settings(*settings, environment); !checked.ok()) return checked;
+  // A forked child may have dropped the right to read the files, and needs them only if it hosts.
+  if (earlier_settings->has_opened_files) return settings;
+  if (Status checked = check_tls_files(*settings); !checked.ok()) return checked;
+  earlier_settings->has_opened_files = settings->needs_tls_files();
   return settings;
 }
 
 }  // namespace
+
+Result<Settings> read_inheritable_settings(Environment environment) {
+  Result<Settings> settings = read_settings(environment);
+  if (!settings.ok()) return settings;
+  if (earlier_settings == nullptr) earlier_settings = new EarlierSettings;
+  EarlierSettings& earlier = *earlier_settings;
+  const bool has_secure_parent = earlier.settings.uses_tls() && earlier.chooser != ::getpid();
+  if (has_secure_parent && inherit_tls(*settings, earlier.settings)) {
+    earlier.settings = *settings;
+  } else {
+    earlier = {*settings, ::getpid()};
+  }
+  return settings;
+}
 
 Result<Settings> read_configured_settings() {
   if (settings_from_code == nullptr) return read_and_check(process_environment());

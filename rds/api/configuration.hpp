@@ -5,6 +5,10 @@
 
 namespace librds {
 
+// Reads the settings, and leaves the TLS files that they name to the processes that are forked
+// later. It opens none of them. With several threads it needs the library's lock.
+Result<Settings> read_inheritable_settings(Environment environment = process_environment());
+
 // The settings of the environment, overruled by those of rds_set_setting. It needs the library's
 // lock.
 Result<Settings> read_configured_settings();

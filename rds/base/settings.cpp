@@ -1,5 +1,7 @@
 #include "rds/base/settings.hpp"
 
+#include <filesystem>
+
 #include "rds/base/settings_spelling.hpp"
 
 namespace librds {
@@ -206,10 +208,10 @@ constexpr Entry kTable[] = {
     {"RDS_TCP_SNDBUF", as_bytes<&Settings::tcp_sndbuf, 0, kGiB>},
     {"RDS_TCP_RCVBUF", as_bytes<&Settings::tcp_rcvbuf, 0, kGiB>},
 
-    {"RDS_TLS_PSK_FILE", as_text<&Settings::tls_psk_file>},
-    {"RDS_TLS_CERT_FILE", as_text<&Settings::tls_cert_file>},
-    {"RDS_TLS_KEY_FILE", as_text<&Settings::tls_key_file>},
-    {"RDS_TLS_CA_FILE", as_text<&Settings::tls_ca_file>},
+    {kTlsPskFile.variable, as_text<kTlsPskFile.path>},
+    {kTlsCertFile.variable, as_text<kTlsCertFile.path>},
+    {kTlsKeyFile.variable, as_text<kTlsKeyFile.path>},
+    {kTlsCaFile.variable, as_text<kTlsCaFile.path>},
     {"RDS_TLS_EXEMPT", as_ranges<&Settings::tls_exempt>},
 
     {"RDS_PROTOCOL_VERSION", as_protocol_version},
@@ -329,6 +331,10 @@ Result<Settings> read_all(Environment environment) {
     if (Status status = entry.read(*variable, settings); !status.ok()) return status;
   }
   settings.host_is_default = !find(environment, "RDS_HOST");
+  const auto is_named = [&](const TlsFile& file) { return file.is_named_in(settings); };
+  if (std::error_code ignored; std::ranges::any_of(kTlsFiles, is_named)) {
+    settings.tls_directory = std::filesystem::current_path(ignored);
+  }
   for (const auto check : {check_backoff, check_blank_allow_list}) {
     if (Status status = check(environment, settings); !status.ok()) return status;
   }

@@ -1,6 +1,7 @@
 // The RDS_* settings. docs/settings.md describes each.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -48,8 +49,11 @@ struct Settings {
   std::string tls_cert_file;
   std::string tls_key_file;
   std::string tls_ca_file;
+  std::string tls_directory;  // Where those of the four paths start that are relative.
   std::vector<AddressRange> tls_exempt;
   bool uses_tls() const { return !tls_psk_file.empty() || !tls_cert_file.empty(); }
+  // A process that never hosts only demands TLS of its host, and must not be given a key.
+  bool needs_tls_files() const { return uses_tls() && host != HostMode::kNever; }
 
   std::uint16_t protocol_version = 0x0401;  // Major in the high byte.
   std::uint32_t resolve_retries = 2;
@@ -79,6 +83,20 @@ struct Settings {
   // Warnings about variables that look mistyped. Whoever opens the log writes these to it.
   std::vector<std::string> warnings;
 };
+
+// A setting that names one of TLS's files.
+struct TlsFile {
+  const char* variable;
+  std::string Settings::*path;
+
+  bool is_named_in(const Settings& settings) const { return !(settings.*path).empty(); }
+};
+
+inline constexpr TlsFile kTlsPskFile{"RDS_TLS_PSK_FILE", &Settings::tls_psk_file};
+inline constexpr TlsFile kTlsCertFile{"RDS_TLS_CERT_FILE", &Settings::tls_cert_file};
+inline constexpr TlsFile kTlsKeyFile{"RDS_TLS_KEY_FILE", &Settings::tls_key_file};
+inline constexpr TlsFile kTlsCaFile{"RDS_TLS_CA_FILE", &Settings::tls_ca_file};
+inline constexpr std::array kTlsFiles{kTlsPskFile, kTlsCertFile, kTlsKeyFile, kTlsCaFile};
 
 // A bad value gives EINVAL, with words that name the variable and quote the value.
 Result<Settings> read_settings(Environment environment = process_environment());

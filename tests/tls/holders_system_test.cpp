@@ -130,5 +130,25 @@ TEST_P(TlsHolders, ARelativePathOutlastsAChangeOfDirectoryAndAFork) {
   });
 }
 
+TEST_P(TlsHolders, AChildsOwnRelativePathStartsFromItsOwnDirectoryAndIsChecked) {
+  run_alone([&] {
+    ask_for_tls();
+    const RdsSocket socket(host(1));
+    const auto name_file = [&](const char* name) {
+      std::filesystem::current_path(files_.path("."));
+      ASSERT_EQ(rds_set_setting("RDS_TLS_PSK_FILE", name), 0);
+    };
+    run_forked([&] {
+      name_file("key");
+      const RdsSocket own(host(2));
+    });
+    run_forked([&] {
+      name_file("missing");
+      EXPECT_EQ(rds_socket(AF_RDS, SOCK_SEQPACKET, 0), -1);
+      EXPECT_PRED_FORMAT2(testing::IsSubstring, "/missing' cannot be read", rds_last_error());
+    });
+  });
+}
+
 }  // namespace
 }  // namespace librds::tcp

@@ -10,7 +10,8 @@ namespace {
 class TlsSettings : public testing::Test, public SecureCluster {
  protected:
   std::string complaint(std::vector<const char*> environment = {}) const {
-    const Status status = check_tls_settings(settings, environment);
+    Status status = check_tls_settings(settings, environment);
+    if (status.ok()) status = check_tls_files(settings);
     EXPECT_TRUE(status.ok() || status.code() == EINVAL);
     return status.text();
   }

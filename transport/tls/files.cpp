@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 
 #include "rds/base/settings_environment.hpp"
 #include "rds/base/unique_fd.hpp"
-#include "transport/tls/tls.hpp"
 
 namespace librds::tls {
 namespace {
@@ -48,8 +48,10 @@ bool looks_like_key(std::string_view path) {
 
 }  // namespace
 
-FileSetting::FileSetting(const char* variable, const std::string& path)
-    : variable_(variable), path_(absolute_path(path)), may_be_key_(looks_like_key(path)) {}
+FileSetting::FileSetting(const TlsFile& file, const Settings& settings)
+    : variable_(file.variable),
+      path_(std::filesystem::path(settings.tls_directory) / (settings.*file.path)),
+      may_be_key_(looks_like_key(settings.*file.path)) {}
 
 Text FileSetting::to_string() const {
   if (may_be_key_) return concat(variable_, " (not shown: it looks like a key, not a file's name)");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "rds/base/settings.hpp"
 #include "rds/base/status.hpp"
 #include "rds/base/types.hpp"
 
@@ -36,7 +37,7 @@ class Secret {
 class FileSetting {
  public:
   // The path is made absolute, because the program may change its directory.
-  FileSetting(const char* variable, const std::string& path);
+  FileSetting(const TlsFile& file, const Settings& settings);
 
   Text to_string() const;
   Status refuse(const auto&... why) const { return {EINVAL, concat(*this, " ", why...)}; }

@@ -12,12 +12,12 @@ class FileKeyring final : public Keyring {
  public:
   FileKeyring(const Settings& settings, Log& log, Clocks clocks)
       : log_(log), clocks_(std::move(clocks)) {
-    if (!settings.tls_psk_file.empty()) {
-      files_.emplace_back("RDS_TLS_PSK_FILE", settings.tls_psk_file);
+    if (kTlsPskFile.is_named_in(settings)) {
+      files_.emplace_back(kTlsPskFile, settings);
     } else {
-      files_.emplace_back("RDS_TLS_KEY_FILE", settings.tls_key_file);
-      files_.emplace_back("RDS_TLS_CERT_FILE", settings.tls_cert_file);
-      files_.emplace_back("RDS_TLS_CA_FILE", settings.tls_ca_file);
+      for (const TlsFile& file : {kTlsKeyFile, kTlsCertFile, kTlsCaFile}) {
+        files_.emplace_back(file, settings);
+      }
     }
   }
 

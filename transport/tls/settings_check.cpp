@@ -1,8 +1,4 @@
 // Refuses TLS settings that would protect less than their user believes.
-#include <unistd.h>
-
-#include <filesystem>
-
 #include "rds/io/clock.hpp"
 #include "transport/tls/tls.hpp"
 #include "transport/transports.hpp"
@@ -10,26 +6,6 @@
 namespace librds {
 namespace tls {
 namespace {
-
-// The files that the settings last named. It lasts through a fork, and is never destroyed, because
-// a program's exit handler may be the first to open a socket.
-struct NamedFiles {
-  std::array<std::string, 4> paths;
-  std::filesystem::path directory;
-  pid_t accepted_by = 0;
-};
-constinit NamedFiles* named_files = nullptr;
-
-NamedFiles& remember_files(const Settings& settings) {
-  const std::array paths{settings.tls_psk_file, settings.tls_cert_file, settings.tls_key_file,
-                         settings.tls_ca_file};
-  if (named_files == nullptr) named_files = new NamedFiles;
-  if (named_files->paths != paths || named_files->accepted_by == 0) {
-    std::error_code ignored;
-    *named_files = {paths, std::filesystem::current_path(ignored)};
-  }
-  return *named_files;
-}
 
 // A misspelt RDS_TLS_PSK_FILE would leave the links plain. Unlike the certificate settings, it has
 // no companion whose check would reveal the mistake.
@@ -45,25 +21,22 @@ Status check_key_is_not_misnamed(Environment environment) {
 
 // RDS_TLS_PSK_FILE="$KEY" with no such variable has to fail, and not leave the links plain.
 Status check_nothing_is_blank(Environment environment) {
-  for (const char* name :
-       {"RDS_TLS_PSK_FILE", "RDS_TLS_CERT_FILE", "RDS_TLS_KEY_FILE", "RDS_TLS_CA_FILE"}) {
+  for (const TlsFile& file : kTlsFiles) {
     for (const std::string_view prefix : {setting::kLongPrefix, std::string_view()}) {
-      if (!setting::find_entry(environment, prefix, name)) continue;
-      return {EINVAL,
-              concat(prefix, name, " is set but blank: name a file, or unset it for plain links")};
+      if (!setting::find_entry(environment, prefix, file.variable)) continue;
+      return {EINVAL, concat(prefix, file.variable,
+                             " is set but blank: name a file, or unset it for plain links")};
     }
   }
   return {};
 }
 
 Status check_combination(const Settings& settings) {
-  const std::array<std::pair<const char*, bool>, 3> certificate_files{
-      {{"RDS_TLS_CERT_FILE", !settings.tls_cert_file.empty()},
-       {"RDS_TLS_KEY_FILE", !settings.tls_key_file.empty()},
-       {"RDS_TLS_CA_FILE", !settings.tls_ca_file.empty()}}};
   const char* given = nullptr;
   const char* missing = nullptr;
-  for (const auto& [name, is_given] : certificate_files) (is_given ? given : missing) = name;
+  for (const TlsFile& file : {kTlsCertFile, kTlsKeyFile, kTlsCaFile}) {
+    (file.is_named_in(settings) ? given : missing) = file.variable;
+  }
 
   if (given != nullptr && !settings.tls_psk_file.empty()) {
     return {EINVAL, concat("RDS_TLS_PSK_FILE and ", given,
@@ -88,13 +61,6 @@ Clocks Clocks::of_system() {
           [] { return clock_now().time_since_epoch(); }};
 }
 
-std::string absolute_path(const std::string& path) {
-  std::error_code ignored;
-  return (named_files != nullptr ? named_files->directory
-                                 : std::filesystem::current_path(ignored)) /
-         path;
-}
-
 }  // namespace tls
 
 Status check_tls_settings(const Settings& settings, Environment environment) {
@@ -103,19 +69,15 @@ Status check_tls_settings(const Settings& settings, Environment environment) {
     const Status status = tls::check_nothing_is_blank(environment);
     return status.ok() ? tls::check_key_is_not_misnamed(environment) : status;
   }
-  if (Status status = tls::check_built_in(); !status.ok()) return status;
-  // A process that never hosts only demands TLS of its host. It needs no key, and must not be given
-  // one.
-  if (settings.host == HostMode::kNever) return {};
-  // A forked child may have dropped the right to read the files, and needs them only if it hosts.
-  tls::NamedFiles& files = tls::remember_files(settings);
-  if (files.accepted_by != 0 && files.accepted_by != ::getpid()) return {};
+  return tls::check_built_in();
+}
+
+Status check_tls_files(const Settings& settings) {
+  if (!settings.needs_tls_files()) return {};
   // The warnings are left to the keyring that serves the links.
   const Time now;
   Log silent(LogLevel::kOff, {}, now);
-  Status opened = tls::open_keyring(settings, silent).status();
-  if (opened.ok()) files.accepted_by = ::getpid();
-  return opened;
+  return tls::open_keyring(settings, silent).status();
 }
 
 }  // namespace librds

@@ -102,10 +102,6 @@ class Keyring : Pinned {
 Result<std::unique_ptr<Keyring>> open_keyring(const Settings& settings, Log& log,
                                               Clocks clocks = Clocks::of_system());
 
-// A relative path starts from the directory in which check_tls_settings first met the settings, in
-// this process or in one that it was forked from.
-std::string absolute_path(const std::string& path);
-
 // Fails in a build without OpenSSL.
 Status check_built_in();
 
