@@ -9,7 +9,7 @@ rds_add_gtest(tcp_unit_test
               LIBRARIES rds_fake_network rds_objects LABELS unit)
 
 add_library(tcp_system_support STATIC system.cpp)
-target_link_libraries(tcp_system_support PUBLIC rds::rds GTest::gtest)
+target_link_libraries(tcp_system_support PUBLIC rds::rds GTest::gtest ${CMAKE_DL_LIBS})
 target_compile_options(tcp_system_support PRIVATE -O0)
 target_compile_definitions(tcp_system_support PUBLIC
                            RDS_BUILT_WITH_URING=$<TARGET_EXISTS:PkgConfig::RDS_URING>)

@@ -147,6 +147,7 @@ TEST_P(TcpSystem, AStalledPeerStarvesNoOther) {
   });
   ASSERT_TRUE(step.reaches(1));
   TcpSocket stalled = TcpSocket::connect(host(1), listener(9));
+  stalled.act_as_member();
   ASSERT_TRUE(stalled.write(map_frame()));
   for (int i = 0; i < 100; ++i) ASSERT_TRUE(stalled.write(data_frame(i + 1, payload_of(i, 1000))));
   ASSERT_TRUE(step.reaches(2));
@@ -200,6 +201,7 @@ TEST_P(TcpSystem, ReadsAMapThatComesInOddPieces) {
   });
   ASSERT_TRUE(step.reaches(1));
   TcpSocket stream = TcpSocket::connect(host(1), listener(2));
+  stream.act_as_member();
   const std::string bytes =
       map_frame() + data_frame(1, "before") + map_frame(kCongested) + data_frame(2, "after");
   for (std::size_t at = 0, piece = 1; at < bytes.size(); at += piece, piece += 6) {
@@ -209,6 +211,7 @@ TEST_P(TcpSystem, ReadsAMapThatComesInOddPieces) {
   ASSERT_TRUE(step.reaches(2));
   stream.reset();
   stream = TcpSocket::connect(host(1), listener(2));
+  stream.act_as_member();
   ASSERT_TRUE(stream.write(map_frame() + data_frame(3, "reconnected")));
   EXPECT_TRUE(node.succeeds());
 }

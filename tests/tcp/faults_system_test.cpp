@@ -12,8 +12,6 @@ namespace {
 
 constexpr int kLongRun = 100'000;
 
-bool is_over_tls() { return std::getenv("RDS_TLS_PSK_FILE") != nullptr; }
-
 // Resets the streams that match, and returns whether there was one.
 bool reset_streams(const std::string& filter) {
   FILE* ss = ::popen(("ss -HKnt state established " + filter + " 2>/dev/null").c_str(), "r");
@@ -189,6 +187,7 @@ TEST_P(TcpSystem, LosesNothingWhenOneSideAndThenBothDropTheLink) {
 }
 
 TEST_P(TcpSystem, DeliversAllThatAKernelSendsWhileItsOldStreamCloses) {
+  if (is_over_tls()) GTEST_SKIP() << "a kernel has no TLS";
   constexpr int kStreams = 100;
   SharedCount step;
   Child node([&] {

@@ -94,6 +94,7 @@ TEST_P(TcpSystem, ListensOnTheBoundAddressOnlyWithKeepalive) {
     RdsSocket socket(host(2));
     EXPECT_FALSE(TcpSocket::connect(host(1), listener(3)));
     TcpSocket stream = TcpSocket::connect(host(1), listener(2));
+    stream.act_as_member();
     ASSERT_TRUE(stream.write(map_frame()) && stream.read_frame());
     int accepted = 0;
     for (int fd = 0; fd < 2000; ++fd) {
@@ -199,6 +200,7 @@ TEST_P(TcpSystem, StrangersEndOnlyTheirOwnStreamsAndCostNoMemory) {
     for (std::size_t i = 0; i < 104; ++i) {
       // The first few come from the host of the real peer.
       strangers.push_back(TcpSocket::connect(host(i < 4 ? 1 : i), listener(120)));
+      strangers.back().act_as_member();
       ASSERT_TRUE(strangers.back().write(junk[i % junk.size()]));
     }
     peer.send(host(120), "meanwhile");
@@ -267,15 +269,20 @@ TEST_P(TcpSystem, WaitsCalmlyForDescriptorsAndLosesNothing) {
     EXPECT_EQ(socket.receive(), "patient");
   });
   ASSERT_TRUE(step.reaches(1));
-  const TcpSocket stream = TcpSocket::connect(host(1), listener(2));
-  ASSERT_TRUE(stream.write(map_frame() + data_frame(1, "patient")));
+  TcpSocket stream = TcpSocket::connect(host(1), listener(2));
   step.add();
+  // A handshake has to wait until the node has descriptors again.
+  stream.act_as_member();
+  ASSERT_TRUE(stream.write(map_frame() + data_frame(1, "patient")));
   EXPECT_TRUE(node.succeeds());
 }
 
 TEST_P(TcpSystem, NeverInterruptsOrSignalsTheApplication) {
   set("RDS_LINGER_MS", "0");
   // Peers that close as soon as they have greeted make the node write to dead streams.
+  if (is_over_tls()) {
+    set("RDS_TLS_EXEMPT", host(6).host() + "," + host(7).host() + "," + host(8).host());
+  }
   SharedCount listening;
   std::list<Child> rude_peers;
   for (const int number : {6, 7, 8}) {
@@ -353,6 +360,7 @@ TEST_P(TcpSystem, GoesOnWhenIoUringIsRefusedLater) {
 }
 
 TEST_P(TcpSystem, NeedsNoLockedMemory) {
+  if (is_over_tls()) GTEST_SKIP() << "the user that this test becomes cannot read the key";
   if (GetParam() == std::string("uring")) set("RDS_IO", "auto");
   for (const rlim_t limit : {64 << 10, 0}) {
     run_alone([&] {

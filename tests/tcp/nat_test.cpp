@@ -2,14 +2,33 @@
 #include <gtest/gtest.h>
 
 #include "tests/tcp/cluster.hpp"
+#include "tests/tls/key_folder.hpp"
 
 namespace librds::tcp {
 namespace {
 
 using testing::IsSubstring;
 
+// A shared key does not work through NAT. So over TLS the nodes have a certificate, which names the
+// gateway and the two public addresses.
+class NatCluster : public Cluster {
+ public:
+  NatCluster() {
+    if (!settings.uses_tls()) return;
+    files_.make_authority("ca");
+    files_.make_certificate("host", "10.0.0.5,IP:10.0.0.7,IP:10.0.0.9");
+    settings.tls_psk_file.clear();
+    settings.tls_cert_file = files_.path("host.pem");
+    settings.tls_key_file = files_.path("host.key");
+    settings.tls_ca_file = files_.path("ca.pem");
+  }
+
+ private:
+  KeyFolder files_;
+};
+
 TEST(TcpNat, OneNodeWorksAndASecondIsRefusedUntilTheFirstHasGone) {
-  Cluster cluster;
+  NatCluster cluster;
   const Address gateway = *Address::parse("10.0.0.5");
   Process& server = cluster.start(*Address::parse("10.0.0.9"));
   Process& first = cluster.start(kSmaller);
@@ -38,7 +57,7 @@ TEST(TcpNat, OneNodeWorksAndASecondIsRefusedUntilTheFirstHasGone) {
 }
 
 TEST(TcpNat, OfTwoNodesThatCallAtOnceTheSecondIsRefused) {
-  Cluster cluster;
+  NatCluster cluster;
   const Address gateway = *Address::parse("10.0.0.5");
   Process& server = cluster.start(*Address::parse("10.0.0.9"));
   Process& first = cluster.start(kSmaller);
@@ -61,7 +80,7 @@ TEST(TcpNat, OfTwoNodesThatCallAtOnceTheSecondIsRefused) {
 
 TEST(TcpNat, AnIdleStreamStaysBecauseNoKnockCouldBringItBack) {
   for (const bool server_is_short : {true, false}) {
-    Cluster cluster;
+    NatCluster cluster;
     const Address gateway = *Address::parse("10.0.0.5");
     Process& server = cluster.start(*Address::parse("10.0.0.9"));
     Process& client = cluster.start(kSmaller);
@@ -80,7 +99,7 @@ TEST(TcpNat, AnIdleStreamStaysBecauseNoKnockCouldBringItBack) {
 }
 
 // A server, and two private networks behind one gateway.
-class TcpGateway : public testing::Test, public Cluster {
+class TcpGateway : public testing::Test, public NatCluster {
  protected:
   TcpGateway() {
     for (const Address& inside : {kSmaller, kLarger}) network.put_behind_nat(inside, gateway);

@@ -2,6 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "tests/tcp/cluster.hpp"
+#include "tests/tcp/mock_caller.hpp"
+#include "transport/tcp/patience.hpp"
 
 namespace librds::tcp {
 namespace {
@@ -51,6 +53,8 @@ class TcpPeers : public testing::Test, public Pair {
     ASSERT_TRUE(settles());
     run_for(1s);
   }
+  // A caller that has proved that it holds a key gets the longest pause.
+  Duration time_for_first_frame() const { return longest_pause(settings, settings.uses_tls()); }
 };
 
 TEST_F(TcpPeers, TheSmallerAddressConnects) {
@@ -114,6 +118,8 @@ TEST_F(TcpPeers, ManyPeersShareBatches) {
     for (Process* other : others) {
       EXPECT_EQ(other->read(), Texts(round, other->address.to_string()));
     }
+    // TLS handshakes take turns, so their streams do not open together.
+    if (round == 1 && settings.uses_tls()) continue;
     EXPECT_EQ(small->host->tally.largest_batch, kMaxBatch);
   }
 }
@@ -283,16 +289,19 @@ TEST_F(TcpPeers, KeepsTheStreamOfAPeerThatStopsInTheMiddleOfAFrame) {
 TEST_F(TcpPeers, AHoleInTheStreamIsDetectedAndNeverAcknowledged) {
   bring_up();
   constexpr std::size_t kFrame = wire::kHeaderSize + 100;
+  // Over TLS a hole spoils its record, and no frame's number shows it.
+  const std::uint64_t& holes =
+      settings.uses_tls() ? large->counters().tcp_bad_stream : large->counters().recv_hole;
   // Whole frames, a part of one payload, and from one payload into another.
   for (const auto& [offset, count] :
        {std::pair(kFrame, kFrame), {kFrame + 60, 7}, {60, 2 * kFrame}}) {
-    const std::uint64_t holes_before = large->counters().recv_hole;
+    const std::uint64_t holes_before = holes;
     for (int i = 0; i < 5; ++i)
       small->send(kLarger, to_large.emplace_back(payload_of(to_large.size(), 100)));
     small->step();
     network.make_hole(kSmaller, offset, count);
     ASSERT_TRUE(settles());
-    EXPECT_EQ(large->counters().recv_hole, holes_before + 1);
+    EXPECT_EQ(holes, holes_before + 1);
     run_for(1s);
   }
 }
@@ -304,9 +313,9 @@ TEST_F(TcpPeers, StrayBytesFromThePeersAddressChangeNothing) {
   for (const std::string& stray : strays) {
     large->send(kSmaller, to_small.emplace_back("unacknowledged meanwhile"));
     small->is_stopped = true;
-    RawStream stream = connect(kSmaller, kLarger);
+    ScriptedMember stream(*this, kSmaller, kLarger);
     stream.write(stray);
-    run_for(settings.handshake_timeout + 1ms);
+    run_for(time_for_first_frame() + 1ms);
     EXPECT_TRUE(stream.has_ended());
     small->is_stopped = false;
     ASSERT_TRUE(settles());
@@ -316,7 +325,7 @@ TEST_F(TcpPeers, StrayBytesFromThePeersAddressChangeNothing) {
 }
 
 TEST_F(TcpPeers, ALateGreetingFromAnEarlierLifeIsNoRestart) {
-  RawStream earlier_life = connect(kSmaller, kLarger);
+  ScriptedMember earlier_life(*this, kSmaller, kLarger);
   run_for(1ms);
   bring_up();
   wire::Header greeting{.length = wire::kCongestionMapSize, .flags = wire::kCongestionMap};
@@ -360,11 +369,11 @@ TEST_F(TcpPeers, AHandshakeThatMovesOutlastsItsTimeout) {
 }
 
 TEST_F(TcpPeers, AHandshakeThatTricklesDoesNot) {
-  RawStream stream = connect(kSmaller, kLarger);
+  ScriptedMember stream(*this, kSmaller, kLarger);
   const std::string frame = map_frame();
-  for (std::size_t second = 0; second < 5; ++second) {
-    stream.write(frame.substr(100 * second, 100));
-    run_for(1001ms);
+  for (std::size_t piece = 0; piece < 5; ++piece) {
+    stream.write(frame.substr(100 * piece, 100));
+    run_for(time_for_first_frame() / 5 + 1ms);
   }
   EXPECT_TRUE(stream.has_ended());
 }

@@ -51,7 +51,21 @@ bool enter_network_namespace() {
   return is_up;
 }
 
+// OpenSSL asks this for the shared key, and for a name to send with it.
+unsigned give_key(void* /*ssl*/, const char* /*hint*/, char* name, unsigned name_room,
+                  unsigned char* key, unsigned key_room) {
+  std::snprintf(name, name_room, "mock");
+  std::string digits;
+  std::ifstream(std::getenv("RDS_TLS_PSK_FILE")) >> digits;
+  std::size_t size = 0;
+  call_openssl<int>("OPENSSL_hexstr2buf_ex", key, std::size_t{key_room}, &size, digits.c_str(),
+                    '\0');
+  return size;
+}
+
 }  // namespace
+
+bool is_over_tls() { return std::getenv("RDS_TLS_PSK_FILE") != nullptr; }
 
 bool eventually(const std::function<bool()>& condition) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(kPatience.tv_sec);
@@ -170,11 +184,13 @@ TcpSocket::TcpSocket(int fd) : fd_(check_system(fd)) {
 
 TcpSocket& TcpSocket::operator=(TcpSocket&& other) noexcept {
   std::swap(fd_, other.fd_);
+  std::swap(ssl_, other.ssl_);
   std::swap(pending_, other.pending_);
   return *this;
 }
 
 TcpSocket::~TcpSocket() {
+  if (ssl_ != nullptr) call_openssl("SSL_free", ssl_);
   if (fd_ >= 0) ::close(fd_);
 }
 
@@ -199,13 +215,30 @@ TcpSocket TcpSocket::accept() const {
   return TcpSocket(::accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC));
 }
 
+void TcpSocket::act_as_member() {
+  if (!is_over_tls()) return;
+  void* context = call_openssl<void*>("SSL_CTX_new", call_openssl<void*>("TLS_method"));
+  ssl_ = call_openssl<void*>("SSL_new", context);
+  call_openssl("SSL_CTX_free", context);
+  call_openssl<int>("SSL_set_ciphersuites", ssl_, "TLS_AES_128_GCM_SHA256");
+  call_openssl("SSL_set_psk_client_callback", ssl_, give_key);
+  call_openssl<int>("SSL_set_fd", ssl_, fd_);
+  if (call_openssl<int>("SSL_connect", ssl_) != 1) throw std::runtime_error("TLS was refused");
+}
+
 bool TcpSocket::write(std::string_view bytes) const {
+  if (ssl_ != nullptr) {
+    return call_openssl<int>("SSL_write", ssl_, bytes.data(), static_cast<int>(bytes.size())) > 0;
+  }
   return ::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
 }
 
 std::string TcpSocket::read_some() const {
   std::array<char, 64 << 10> bytes;
-  const ssize_t size = ::recv(fd_, bytes.data(), bytes.size(), 0);
+  errno = 0;
+  const ssize_t size = ssl_ != nullptr ? call_openssl<int>("SSL_read", ssl_, bytes.data(),
+                                                           static_cast<int>(bytes.size()))
+                                       : ::recv(fd_, bytes.data(), bytes.size(), 0);
   if (size < 0 && errno == EAGAIN) throw std::runtime_error("a stream neither speaks nor ends");
   return {bytes.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
 }

@@ -2,6 +2,7 @@
 // each node lives in a child, which reads the settings anew.
 #pragma once
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
@@ -18,6 +19,18 @@ using namespace std::chrono_literals;
 
 // Waits up to a minute.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);
+
+// Whether this run of the tests is the one with a shared key.
+bool is_over_tls();
+
+// Calls a function of OpenSSL. The tests do not link it, so that they can also be a program that
+// does not use it.
+template <typename Result = void>
+Result call_openssl(const char* name, auto... arguments) {
+  void* function = ::dlsym(::dlopen("libssl.so.3", RTLD_NOW), name);
+  if (function == nullptr) throw std::runtime_error(name);
+  return reinterpret_cast<Result (*)(decltype(arguments)...)>(function)(arguments...);
+}
 
 // Runs the body in a new process, which exits in the ordinary way.
 class Child : Pinned {
@@ -87,6 +100,8 @@ class TcpSocket {
   explicit operator bool() const { return fd_ >= 0; }
   int fd() const { return fd_; }
   TcpSocket accept() const;
+  // Over TLS it shakes hands as a caller with the key, and what follows is encrypted.
+  void act_as_member();
   bool write(std::string_view bytes) const;
   // Empty at the end of the stream.
   std::string read_some() const;
@@ -98,6 +113,7 @@ class TcpSocket {
   explicit TcpSocket(int fd);
 
   int fd_ = -1;
+  void* ssl_ = nullptr;
   std::string pending_;
 };
 

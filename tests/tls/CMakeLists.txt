@@ -7,7 +7,6 @@ endif()
 target_sources(tcp_unit_test PRIVATE intruders_test.cpp limits_test.cpp links_test.cpp
                                      settings_test.cpp)
 target_sources(tcp_system_test PRIVATE holders_system_test.cpp program_system_test.cpp)
-target_link_libraries(tcp_system_test PRIVATE ${CMAKE_DL_LIBS})
 if(RDS_BUILD_APPS)
   rds_add_shell_tests()
 endif()
@@ -20,10 +19,8 @@ if(NOT EXISTS ${key_file})
 endif()
 
 # again_over_tls(PROGRAM LABEL PATTERN...): runs those of its cases once more, with a shared key.
-# A pattern that begins with a minus, and all after it, leave cases out.
 function(again_over_tls program label)
   list(JOIN ARGN : filter)
-  string(REPLACE :- - filter ${filter})
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
                        TEST_PREFIX OverTls. TEST_FILTER ${filter}
                        PROPERTIES TIMEOUT ${case_timeout} LABELS ${label}
@@ -31,21 +28,20 @@ function(again_over_tls program label)
                                   ENVIRONMENT_MODIFICATION ${sanitizer_options})
 endfunction()
 
-# The long runs are left to the plain build.
+# The long runs are left to the build without sanitizers. docs/security.md says how to run the rest.
 if(NOT RDS_SANITIZE)
-  set(long_unit_cases TcpPartitions.Traffic* TcpSeeds.Recovers*
-                      *TcpCrowd.PeersOfAStoppedReaderMakeRoom*/0)
-  set(long_system_cases *.LosesNothing*/epoll *.ARestartedPeer*/epoll)
+  set(long_unit_cases TcpPartitions.* TcpSeeds.* TcpDescriptors.* TcpCrowd.*/0)
+  set(long_system_cases *.LosesNothing*/epoll *.ARestartedPeer*/epoll *.ServesMorePeers*/epoll
+                        *.WaitsCalmly*/epoll *.RecoversFrom*/epoll *.NeverInterrupts*/uring)
+  set(long_attach_cases Chaos.* TakeOver.* Daemonizing.* HostDeath.*)
 endif()
 
-# The cases that are left out play a plain peer by hand, or count what TLS changes.
 again_over_tls(tcp_unit_test unit
-               ${long_unit_cases} TcpPeers.* TcpForgetting.* TcpDescriptors.APeerThatCalls*
-               -*.ManyPeersShareBatches *.AHoleInTheStream* *.AHandshakeThatTrickles*
-               *.StrayBytes* *.ALateGreeting*)
+               ${long_unit_cases} TcpPeers.* TcpPeerEvents.* TcpForgetting.* TcpNat.* TcpGateway.*
+               TcpDescriptors.APeerThatCalls*)
 again_over_tls(tcp_system_test system
                ${long_system_cases} *.AMessageSentJustBeforeExit*/epoll *.EitherAddress*
                *.WorksOverIpv6/epoll *.OneStreamSurvives*/epoll *.AFullSocket*/epoll
-               *.ShortSends*/uring)
+               *.AStalledPeer*/epoll *.ReadsAMap*/epoll *.ShortSends*/uring)
 again_over_tls(attach_test system
-               Chaos.*/Daemons TakeOver.ThePeerSeesOnlyAReconnect TakeOver.ABlockedSender*)
+               ${long_attach_cases} TakeOver.ThePeerSeesOnlyAReconnect TakeOver.ABlockedSender*)

@@ -1,6 +1,7 @@
 // Mock peers on the fake network that lack a right key, or that tamper with a member's stream.
 #include <list>
 
+#include "tests/tcp/mock_caller.hpp"
 #include "tests/tls/secure_cluster.hpp"
 
 namespace librds::tcp {
@@ -14,53 +15,6 @@ std::string read_waiting(RawStream& stream) {
   }
   return bytes;
 }
-
-// Calls with the keys that the cluster's settings name at the moment.
-class MockCaller final : tls::Wire {
- public:
-  // It believes that it calls `meant`, if that is given.
-  MockCaller(Cluster& cluster, const Address& from, const Address& to,
-             std::optional<Address> meant = {})
-      : stream(cluster.connect(from, to)),
-        cluster_(cluster),
-        keyring_(open_test_keyring(cluster.settings, log_, cluster.network)),
-        session_(std::move(*keyring_->open_session({from, meant.value_or(to), true}))) {}
-
-  // Leaves its ClientHello in `unsent`.
-  void begin() { session_->shake_hands(*this); }
-  void flush() { stream.write_some(std::exchange(unsent, {})); }
-
-  // Returns whether this end has finished. The other may still refuse.
-  bool shake_hands() {
-    std::int64_t result = -EAGAIN;
-    for (int i = 0; i < 100 && result == -EAGAIN; ++i, cluster_.run_for(1ms)) {
-      result = session_->shake_hands(*this);
-      flush();
-    }
-    return result > 0;
-  }
-
-  // Leaves the record in `unsent`.
-  void encrypt(const std::string& plaintext) { session_->write(*this, bytes_of(plaintext)); }
-
-  void change_key() { session_->change_key(); }
-
-  RawStream stream;
-  std::string unsent;
-
- private:
-  std::int64_t receive(MutableBytes room) override { return stream.read_some(room); }
-  std::int64_t send(Bytes bytes) override {
-    unsent += text_of(bytes);
-    return std::ssize(bytes);
-  }
-
-  Cluster& cluster_;
-  Time never_;
-  Log log_{LogLevel::kOff, {}, never_};
-  std::unique_ptr<tls::Keyring> keyring_;
-  std::unique_ptr<tls::Session> session_;
-};
 
 // What would replace the live stream, and deliver a message, if it were believed.
 std::string forged_frames() { return map_frame() + data_frame(1, "forged"); }

@@ -155,6 +155,20 @@ TEST_F(TlsMembers, ThroughNatCertificatesWorkAndASharedKeySaysWhyNot) {
 
 // ---- New keys ----
 
+TEST_F(TlsMembers, ACertificateHasToNameAllOfAnIpv6Address) {
+  const Address called = *Address::parse("fd00::9");
+  use_certificate("called", called);
+  Process& node = start(called);
+  use_certificate("caller", *Address::parse("fd00::1"));
+  // The second differs from the named address only where an IPv4 address has no bytes.
+  for (const char* address : {"fd00::1", "fc00::1"}) {
+    start(*Address::parse(address)).send(called, address);
+  }
+  run_for(3s);
+  EXPECT_EQ(node.read(), Texts{"fd00::1"});
+  EXPECT_HAS(node.log, "refused fc00::1");
+}
+
 TEST_F(TlsMembers, ASharedKeyIsReplacedInThreeStepsAndNoHandshakeFails) {
   start_both(TlsMode::kSharedKey);
   ASSERT_TRUE(exchanges());

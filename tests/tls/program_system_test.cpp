@@ -1,5 +1,4 @@
 // TLS inside a program: what it loads, and how it gets on with the program's own OpenSSL.
-#include <dlfcn.h>
 #include <sys/resource.h>
 
 #include <list>
@@ -42,14 +41,6 @@ bool has_loaded_openssl() {
   return maps.str().find("/libcrypto.so") != std::string::npos;
 }
 
-// This program does not link OpenSSL, so that it can also be one that does not use it.
-template <typename Result = void>
-Result call_openssl(const char* name, auto... arguments) {
-  void* function = ::dlsym(::dlopen("libssl.so.3", RTLD_NOW), name);
-  if (function == nullptr) throw std::runtime_error(name);
-  return reinterpret_cast<Result (*)(decltype(arguments)...)>(function)(arguments...);
-}
-
 void use_own_openssl() {
   void* context = call_openssl<void*>("SSL_CTX_new", call_openssl<void*>("TLS_method"));
   ASSERT_NE(context, nullptr);
@@ -64,6 +55,37 @@ TEST_P(TlsProgram, LoadsOpensslOnlyForTls) {
       EXPECT_EQ(has_loaded_openssl(), uses_tls);
     });
   }
+}
+
+TEST_P(TlsProgram, ShakesHandsAndTalksOverIpv6InBothModes) {
+  if (::access("/proc/net/if_inet6", F_OK) != 0) GTEST_SKIP() << "this kernel has no IPv6";
+  files_.make_authority("ca");
+  files_.make_certificate("both", "fd00::1,IP:fd00::2,IP:fe80::1,IP:fe80::2");
+  const auto talk = [&](const char* identity) {
+    for (const auto& [prefix, zone] : {std::pair("fd00::", ""), {"fe80::", "%lo"}}) {
+      pair_ = {rds::Address(prefix + std::string("1") + zone, kDataPort),
+               rds::Address(prefix + std::string("2") + zone, kDataPort)};
+      run_pair([&](RdsSocket& socket, const rds::Address& peer) {
+        Exchange{.count = 20}.run(socket, peer);
+        // A link's record has no zone.
+        const rds_info_link link = socket.link({peer.host().substr(0, peer.host().find('%')), 0});
+        EXPECT_STREQ(link.cipher, "TLS_AES_128_GCM_SHA256");
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, identity, link.peer_identity);
+      });
+    }
+  };
+  run_isolated([&] {
+    for (const std::string address : {"fd00::1", "fd00::2", "fe80::1", "fe80::2"}) {
+      ASSERT_EQ(std::system(("ip address add " + address + "/64 dev lo nodad").c_str()), 0);
+    }
+    use_key();
+    talk("key ");
+    ::unsetenv("RDS_TLS_PSK_FILE");
+    set("RDS_TLS_CERT_FILE", files_.path("both.pem"));
+    set("RDS_TLS_KEY_FILE", files_.path("both.key"));
+    set("RDS_TLS_CA_FILE", files_.path("ca.pem"));
+    talk("CN=both");
+  });
 }
 
 TEST_P(TlsProgram, ABlankKeyFileFromCodeIsRefusedToo) {
