@@ -6,7 +6,7 @@ endif()
 add_library(rds_bench_common OBJECT main.cpp rds_system.cpp system.cpp usage.cpp workload.cpp)
 target_link_libraries(rds_bench_common PUBLIC rds_tool_common)
 
-add_executable(rds-bench tcp_system.cpp)
+add_executable(rds-bench tcp_system.cpp zerocopy_systems.cpp)
 target_link_libraries(rds-bench PRIVATE rds_bench_common rds::rds)
 add_executable(rds-bench-kernel)
 target_link_libraries(rds-bench-kernel PRIVATE rds_bench_common rds_tool_common rds_kernel)

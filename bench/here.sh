@@ -156,6 +156,8 @@ for ((round = 1; round <= rounds; round++)); do
   with_baseline measure_attached rate-64 rate
   measure_all rate-8k rate --size 8k
   measure_all rate-1m rate --size 1m
+  measure rate-1m tcp-zerocopy tcp-zerocopy rate --size 1m
+  measure rate-1m librds-zerocopy rds-zerocopy rate --size 1m
   measure_attached rate-1m rate --size 1m
   measure rate-8k librds-default-buffers rds rate --size 8k --default-buffers
   measure_under_rds_run round-trip-64 rds
