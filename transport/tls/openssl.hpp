@@ -66,8 +66,11 @@ class OwnErrors : Pinned {
     if (openssl.ERR_peek_error() != 0) set_aside();
   }
   ~OwnErrors() {
-    if (!programs_.empty() || openssl.ERR_peek_error() != 0) put_back();
+    if (!programs_.empty() || (may_have_own_ && openssl.ERR_peek_error() != 0)) put_back();
   }
+
+  // Saves a look at the queue, after a call that leaves no error there when it succeeds.
+  void note_success() { may_have_own_ = false; }
 
  private:
   struct Error {
@@ -82,6 +85,7 @@ class OwnErrors : Pinned {
   void put_back();
 
   std::vector<Error> programs_;
+  bool may_have_own_ = true;
 };
 
 // Holds off OpenSSL's clean-up at exit. Every use of OpenSSL needs a hold, except reading and

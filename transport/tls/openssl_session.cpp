@@ -261,20 +261,24 @@ Date OpensslSession::good_until(const SharedCredentials& present) const {
 // ---- Records ----
 
 std::int64_t OpensslSession::read(Wire& wire, MutableBytes room) {
-  const OwnErrors errors;
+  OwnErrors errors;
   begin_call(wire);
   const int size = static_cast<int>(std::min(room.size(), kMaxRecordPayload));
   const int count = openssl.SSL_read(ssl_.get(), room.data(), size);
-  return count > 0 ? count : stop();
+  if (count <= 0) return stop();
+  errors.note_success();
+  return count;
 }
 
 std::int64_t OpensslSession::write(Wire& wire, Bytes plaintext) {
   assert(!plaintext.empty() && plaintext.size() <= kMaxRecordPayload);
-  const OwnErrors errors;
+  OwnErrors errors;
   begin_call(wire);
   const int count =
       openssl.SSL_write(ssl_.get(), plaintext.data(), static_cast<int>(plaintext.size()));
-  return count > 0 ? count : stop();
+  if (count <= 0) return stop();
+  errors.note_success();
+  return count;
 }
 
 // SSL_key_update fails only while an earlier change is under way, or in a session that has failed.
