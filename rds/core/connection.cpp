@@ -193,6 +193,7 @@ void Connection::do_pending_work() {
       link_->connect();
     }
     if (state_ >= State::kGreeting) link_->transmit();
+    if (!unsent_.empty() && state_ == State::kUp) unsent_.handle_backlog();
   };
   if (try_allocating(work)) return;
   // The link may have lost a frame that counts as sent, so it must carry no later one.
@@ -425,7 +426,7 @@ void Connection::handle_peer_restart(bool is_another_node) {
   const auto was_for_earlier_life = [&](const Message& message) {
     return message.sequence != 0 || message.flow == nullptr || is_another_node;
   };
-  unsent_.extract_if(was_for_earlier_life, [this](MessageRef message) {
+  unsent_.rearrange().extract_if(was_for_earlier_life, [this](MessageRef message) {
     if (message->flow != nullptr) {
       ++context_.counters().send_drop_restarted;
       port_watch_.handle_dropped_by_restart(*message);

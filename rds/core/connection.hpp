@@ -29,6 +29,7 @@
 #include "rds/core/peer_watch.hpp"
 #include "rds/core/port_watch.hpp"
 #include "rds/core/port_watchers.hpp"
+#include "rds/core/send_queue.hpp"
 #include "rds/wire/congestion_map.hpp"
 #include "rds/wire/extensions.hpp"
 
@@ -104,6 +105,8 @@ class Connection : Pinned,
   void request_transmit();
   // Sends a frame that any peer may be sent, which brings a reset if the peer has lost the link.
   void test_link();
+  // Whether more than one socket deals with the peer through this connection.
+  bool is_shared() const { return !flows_.empty() && &flows_.front() != &flows_.back(); }
   // Fills in the next frame, which from then on counts as sent. False if there is none.
   bool poll_frame(Frame& frame);
   void handle_transfer_done(const Transfer& transfer, TransferStatus status);
@@ -191,7 +194,7 @@ class Connection : Pinned,
   State shown_state() const { return per_link_.is_black_holed ? State::kConnecting : state_; }
   const PeerHistory& history() const { return history_; }
   std::uint64_t next_tx() const { return next_tx_; }
-  const MessageQueue& unsent() const { return unsent_; }
+  const MessageQueue& unsent() const { return unsent_.messages(); }
   const MessageQueue& unacked() const { return unacked_; }
   std::uint64_t reconnects() const { return times_up_ > 0 ? times_up_ - 1 : 0; }
   std::string_view last_error() const { return last_error_; }
@@ -296,7 +299,7 @@ class Connection : Pinned,
   ConnectionRecord* record_ = nullptr;
 
   std::uint64_t next_tx_;
-  MessageQueue unsent_;   // Messages to resend come first, and already have a number.
+  SendQueue unsent_;      // Messages to resend come first, and already have a number.
   MessageQueue unacked_;  // Sent on this link.
   List<PendingTransfer, Connection> transfers_;
   std::uint32_t own_messages_ = 0;  // Pings, pongs and port events, on the two queues.

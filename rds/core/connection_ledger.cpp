@@ -49,10 +49,11 @@ void Connection::restore_arrival(std::uint64_t sequence) {
 void Connection::resume() {
   save_history();
   // The sockets came back in any order. Numbers wrap so that 0, which is none, sorts last.
-  unsent_.sort([](const Message& a, const Message& b) { return a.sequence - 1 < b.sequence - 1; });
+  MessageQueue& unsent = unsent_.rearrange();
+  unsent.sort([](const Message& a, const Message& b) { return a.sequence - 1 < b.sequence - 1; });
   // Only a mailbox that was written over can repeat a number.
   std::uint64_t last = 0;
-  unsent_.extract_if(
+  unsent.extract_if(
       [&](const Message& message) {
         return message.sequence != 0 && std::exchange(last, message.sequence) == message.sequence;
       },

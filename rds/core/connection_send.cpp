@@ -35,13 +35,13 @@ void Connection::enqueue(MessageRef message) {
   batch.bytes += wire::kHeaderSize + message->length;
   batch.is_urgent |= was_idle || has_one_sided_operation(*message);
   const bool first_to_wait = state_ != State::kUp && !has_user_messages();
-  unsent_.push_back(std::move(message));
+  unsent_.push(std::move(message));
   if (first_to_wait) connect_soon();
   request_transmit();
 }
 
 void Connection::pass_messages_to(Connection& other) {
-  unsent_.extract_if(
+  unsent_.rearrange().extract_if(
       [&](const Message& message) {
         return message.flow != nullptr && message.flow->connection == &other;
       },
@@ -51,7 +51,7 @@ void Connection::pass_messages_to(Connection& other) {
         }
         // Only a mailbox that was written over can have given it a number.
         message->sequence = 0;
-        other.unsent_.push_back(std::move(message));
+        other.unsent_.push(std::move(message));
       });
   other.request_transmit();
 }
@@ -85,7 +85,7 @@ void Connection::introduce() {
   MessageRef pong = make_ping_or_pong(wire::kPingPort, wire::kProbePort);
   if (!pong) return ack_timer_.start(kAckTick);
   kernel_acks_.handle_introduced();
-  if (is_resending()) return unsent_.push_back(std::move(pong));
+  if (is_resending()) return unsent_.push(std::move(pong));
   unsent_.push_front(std::move(pong));
 }
 
@@ -206,7 +206,7 @@ RDS_COLD void Connection::queue_probe() {
 bool Connection::poll_message(Frame& frame) {
   if (per_link_.ack_request_due && !uses_acks()) queue_probe();
   if (unsent_.empty()) return false;
-  MessageRef message = unsent_.pop_front();
+  MessageRef message = unsent_.pop();
   const bool is_plain =
       message->flow != nullptr && message->transfer == nullptr && message->rdma_cookie == 0;
   if (!is_plain && has_one_sided_operation(*message)) {
@@ -398,7 +398,8 @@ void Connection::cancel(MessagesByPort::Messages& messages) {
     Message& message = messages.front();
     const bool is_unsent = message.sequence == 0 || unacked_.empty() ||
                            (is_resending() && message.sequence >= unsent_.front().sequence);
-    finish((is_unsent ? unsent_ : unacked_).remove(message), TransferStatus::kCanceled);
+    finish(is_unsent ? unsent_.remove(message) : unacked_.remove(message),
+           TransferStatus::kCanceled);
   }
 }
 

@@ -115,9 +115,22 @@ class MessageQueue : Pinned {
     const auto next = std::next(members_.iterator_to(message));
     return next == members_.end() ? nullptr : &*next;
   }
+  Message* before(Message& message) {
+    const auto at = members_.iterator_to(message);
+    return at == members_.begin() ? nullptr : &*std::prev(at);
+  }
 
   void push_back(MessageRef message) { members_.push_back(*message.detach()); }
   void push_front(MessageRef message) { members_.push_front(*message.detach()); }
+  void insert_after(Message& before, MessageRef message) {
+    members_.insert(std::next(members_.iterator_to(before)), *message.detach());
+  }
+  // Moves the messages up to and including `last` to the back.
+  void rotate_after(Message& last) {
+    const auto end = members_.end().pointed_node();
+    Members::node_algorithms::transfer(end, members_.begin().pointed_node(),
+                                       std::next(members_.iterator_to(last)).pointed_node());
+  }
   MessageRef pop_front() {
     MessageRef first = remove(front());
     if (!empty()) {

@@ -94,7 +94,7 @@ void Client::note_queued(const Outgoing& outgoing, MessageId id) {
   world_.trace(local_, " sends #", id, " to ", to, ", ", outgoing.length, " bytes",
                outgoing.may_borrow ? ", zero-copy" : "");
   world_.ledger.note_sent(local_, to, outgoing.length);
-  ids_[&*std::prev(socket_->node().find_connection(key_for(to.address))->unsent().end())] = id;
+  ids_[&const_cast<Flow&>(socket_->flows().at(to.address)).messages.to(to.port).back()] = id;
   // It is delivered and acknowledged within one flush, where nobody can watch.
   if (to.address == local_.address && socket_->node().find_socket(to.port) == nullptr) {
     world_.excuse(id, "its port is not bound");

@@ -4,6 +4,7 @@
 
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <span>
@@ -21,10 +22,15 @@ class Burst : Pinned {
   // The constructor is not defaulted, so that no form of `new` touches the buffer's pages.
   Burst() {}  // NOLINT(modernize-use-equals-default)
 
+  // The burst has no more room once it holds about this many bytes.
+  void set_limit(std::size_t bytes) {
+    enough_staged_ = std::min(bytes, kEnoughStaged);
+    enough_referenced_ = std::min(bytes, kEnoughReferenced);
+  }
   // Whether any frame would fit.
   bool has_room() const {
-    return staged_size_ + wire::kHeaderSize + kMaxCopiedPayload <= staged_.size() &&
-           reference_count_ < references_.size() && referenced_size_ < kEnoughReferenced;
+    return staged_size_ < enough_staged_ && reference_count_ < references_.size() &&
+           referenced_size_ < enough_referenced_;
   }
 
   // The payload may be null.
@@ -57,6 +63,9 @@ class Burst : Pinned {
 
  private:
   static constexpr std::size_t kMaxReferences = 128;
+  static constexpr std::size_t kStagedCapacity = 128 << 10;
+  static constexpr std::size_t kEnoughStaged =
+      kStagedCapacity - wire::kHeaderSize - kMaxCopiedPayload;
   static constexpr std::size_t kEnoughReferenced = 512 << 10;
 
   struct Reference {
@@ -64,13 +73,15 @@ class Burst : Pinned {
     MessageRef message;
   };
 
+  std::size_t enough_staged_ = kEnoughStaged;
+  std::size_t enough_referenced_ = kEnoughReferenced;
   std::size_t staged_size_ = 0;
   std::size_t referenced_size_ = 0;
   std::size_t sent_size_ = 0;
   std::size_t reference_count_ = 0;
   std::array<Reference, kMaxReferences> references_;
   std::array<iovec, 2 * kMaxReferences + 1> pieces_;
-  std::array<std::byte, 128 << 10> staged_;
+  std::array<std::byte, kStagedCapacity> staged_;
 };
 
 }  // namespace librds::tcp

@@ -97,6 +97,10 @@ class Network : Pinned {
   // How much of what was sent TCP has not acknowledged.
   virtual Result<std::uint64_t> unacknowledged_bytes(int socket) = 0;
   virtual Progress progress(int socket) = 0;
+  // In bytes a second, as TCP's congestion control sees it, or 0 if that is unknown.
+  virtual std::uint64_t sending_rate(int /*socket*/) { return 0; }
+  // The socket takes no more while about this many of its bytes have not been sent even once.
+  virtual void limit_unsent(int /*socket*/, std::uint32_t /*bytes*/) {}
   virtual PortPair ports(int socket) = 0;
 };
 

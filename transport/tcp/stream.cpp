@@ -246,6 +246,7 @@ RDS_HOT void Stream::transmit() {
 bool Stream::fill_burst(Burst& burst) {
   std::uint64_t sequence = 0;
   Frame frame;
+  burst.set_limit(allowance_.bytes());
   while (burst.has_room() && connection_.poll_frame(frame)) {
     burst.append(frame.header, frame.message);
     frame.message.reset();
@@ -275,6 +276,7 @@ RDS_HOT bool Stream::fill_burst_with_records() {
     if (unencrypted_->unsent_size() > 0) return false;
     if (took_all) break;
     unencrypted_->clear();
+    if (burst_->unsent_size() >= allowance_.bytes()) return false;
   }
   batcher_.return_burst(std::move(unencrypted_));
   return true;
@@ -291,6 +293,7 @@ RDS_HOT void Stream::finish_write(const Operation& operation) {
   const auto count = static_cast<std::size_t>(std::max<std::int64_t>(operation.result, 0));
   bytes_written_ += count;
   burst_->mark_sent(count);
+  if (allowance_.is_due(bytes_written_)) review_allowance();
   if (!state_timer_.running()) state_timer_.start(kProgressInterval);
   if (burst_->unsent_size() == 0) {
     batcher_.return_burst(std::move(burst_));
@@ -299,6 +302,12 @@ RDS_HOT void Stream::finish_write(const Operation& operation) {
     waits_for_room_ = true;
   }
   update_watch();
+}
+
+RDS_COLD void Stream::review_allowance() {
+  const std::uint64_t rate = network_.sending_rate(socket_.get());
+  if (!allowance_.review(bytes_written_, rate, connection_.is_shared())) return;
+  network_.limit_unsent(socket_.get(), allowance_.bytes());
 }
 
 void Stream::handle_state_timer() { is_open() ? check_progress() : cut({}); }

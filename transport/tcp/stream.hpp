@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "rds/core/connection.hpp"
+#include "transport/tcp/allowance.hpp"
 #include "transport/tcp/backlog.hpp"
 #include "transport/tcp/batcher.hpp"
 #include "transport/tcp/established.hpp"
@@ -91,6 +92,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
   bool fill_burst_with_records();
   Operation plan_write() override;
   void finish_write(const Operation& operation) override;
+  void review_allowance();
   std::uint64_t bytes_acknowledged() const;
 
   const tls::Session& session() const override { return records_->session(); }
@@ -124,6 +126,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
   Time last_input_;
 
   std::unique_ptr<Burst> burst_;
+  Allowance allowance_;
   bool waits_for_room_ = false;
   bool is_black_holed_ = false;
   std::uint64_t bytes_written_ = 0;

@@ -283,6 +283,21 @@ Progress SystemNetwork::progress(int socket) {
   return {true, std::chrono::milliseconds(is_in_vain ? std::max(info.tcpi_last_ack_recv, 1U) : 0)};
 }
 
+std::uint64_t SystemNetwork::sending_rate(int socket) {
+  // The C library's tcp_info may end just before the pacing rate. Unlike the delivery rate, that
+  // does not fall when this process is slow to write.
+  struct {
+    std::array<std::byte, offsetof(tcp_info, tcpi_total_retrans) + sizeof(std::uint32_t)> earlier;
+    std::uint64_t pacing_rate;
+  } info{};
+  socklen_t length = sizeof info;
+  return ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 ? info.pacing_rate : 0;
+}
+
+void SystemNetwork::limit_unsent(int socket, std::uint32_t bytes) {
+  set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(bytes));
+}
+
 PortPair SystemNetwork::ports(int socket) {
   return {port_of(socket, ::getsockname), port_of(socket, ::getpeername)};
 }

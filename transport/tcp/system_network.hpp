@@ -31,6 +31,8 @@ class SystemNetwork final : public Network {
   void close(int socket) override;
   Result<std::uint64_t> unacknowledged_bytes(int socket) override;
   Progress progress(int socket) override;
+  std::uint64_t sending_rate(int socket) override;
+  void limit_unsent(int socket, std::uint32_t bytes) override;
   PortPair ports(int socket) override;
 
  private:
