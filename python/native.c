@@ -483,6 +483,7 @@ PyMODINIT_FUNC PyInit__native(void) {
       PyModule_AddIntMacro(module, RDS_LINGER) < 0 ||
       PyModule_AddIntMacro(module, RDS_PEER_EVENTS) < 0 ||
       PyModule_AddIntMacro(module, RDS_PEER_SNDBUF) < 0 ||
+      PyModule_AddIntMacro(module, RDS_OWN_PATH) < 0 ||
       PyModule_AddIntMacro(module, RDS_PORT_EVENTS) < 0) {
     Py_CLEAR(module);
   }

@@ -125,6 +125,10 @@ RDS_API int rds_set_log_callback(rds_log_callback* callback, void* user_data);
 /* int, in milliseconds. SO_LINGER with a finer unit; the one that was set last counts. */
 #define RDS_LINGER 21009
 
+/* int, 0 or 1, before the first send. The socket sends to librds peers on a stream or queue pair of
+ * its own, so that it does not wait behind other sockets. An address has 7 such paths to give. */
+#define RDS_OWN_PATH 21010
+
 /* Read like the RDS_INFO_* options. Later releases may append to a record, so step through the
  * result by the record size that getsockopt returns. */
 #define RDS_INFO_NODES 21100 /* struct rds_info_node */
@@ -207,7 +211,8 @@ struct rds_info_link {
   uint8_t service_level;
   uint8_t state;     /* RDS_LINK_DOWN, RDS_LINK_CONNECTING or RDS_LINK_UP */
   uint8_t peer_kind; /* RDS_LINK_PEER_* */
-  uint8_t reserved[5];
+  uint8_t path;      /* 0, or 1 to 7 for a path that RDS_OWN_PATH has opened at either end */
+  uint8_t reserved[4];
   char last_error[256];
   char cipher[48];         /* "" on a plain link */
   char peer_identity[128]; /* What the peer has proved over TLS, or "" */

@@ -61,10 +61,11 @@ void add_counter(Metrics& metrics, const rds_info_counter& counter) {
 }
 
 void add_connection(Metrics& metrics, const rds_info_link& link) {
-  const std::string labels =
+  std::string labels =
       fmt::format("{},{},{},{}", label("local", address_text(link.local, link.scope)),
                   label("remote", address_text(link.remote, link.scope)),
                   label("transport", transport_name(link)), label("tos", std::to_string(link.tos)));
+  if (link.path != 0) labels += "," + label("path", std::to_string(link.path));
   metrics.add("rds_connection_up",
               "1 if the connection to the peer is up, and 0 while messages for it have to wait.",
               labels, link.state == RDS_LINK_UP ? 1 : 0);

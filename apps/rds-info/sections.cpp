@@ -137,7 +137,9 @@ Table connection_table(const Snapshot& snapshot, std::size_t address_width) {
                {"NextRX", "next_rx", 16, Style::kMinor},
                {"Flgs", "flags", 4},
                {"", "state", 0, Style::kJsonOnly},
-               {"Transport", "transport"},
+               {"Transport", ""},
+               {"", "transport", 0, Style::kJsonOnly},
+               {"", "path", 0, Style::kJsonOnly},
                {"Peer", "peer", 6},
                {"Version", "version", 0, Style::kMinor},
                {"SL", "service_level", 0, Style::kMinor},
@@ -155,13 +157,28 @@ Table connection_table(const Snapshot& snapshot, std::size_t address_width) {
     const std::string last_error = printable(link.last_error);
     const std::string marked =
         is_up && !last_error.empty() ? "(recovered) " + last_error : last_error;
-    table.rows.push_back(
-        {address_text(link.local, link.scope), address_text(link.remote, link.scope),
-         number(link.tos), number(link.next_tx), number(link.next_rx), state.flags, state.name,
-         transport_name(link), peer_kind(link), version_text(link.version),
-         number(link.service_level), number(link.reconnects), number(link.unacked_messages),
-         number(link.unacked_bytes), marked, last_error, is_up ? "" : last_error,
-         printable(link.cipher), printable(link.peer_identity)});
+    const std::string path = link.path != 0 ? fmt::format("/{}", link.path) : "";
+    table.rows.push_back({address_text(link.local, link.scope),
+                          address_text(link.remote, link.scope),
+                          number(link.tos),
+                          number(link.next_tx),
+                          number(link.next_rx),
+                          state.flags,
+                          state.name,
+                          transport_name(link) + path,
+                          transport_name(link),
+                          number(link.path),
+                          peer_kind(link),
+                          version_text(link.version),
+                          number(link.service_level),
+                          number(link.reconnects),
+                          number(link.unacked_messages),
+                          number(link.unacked_bytes),
+                          marked,
+                          last_error,
+                          is_up ? "" : last_error,
+                          printable(link.cipher),
+                          printable(link.peer_identity)});
   }
   return table;
 }

@@ -36,10 +36,12 @@ local EXTENSION_NAMES = {
 -- The control frames between librds peers, by type.
 local CONTROL_NAMES = {
   "own address", "peer address", "congested", "clear", "closing idle", "address taken",
-  "watch bound port", "watch closed port", "unwatch port", [16] = "silent write",
+  "watch bound port", "watch closed port", "unwatch port", "path wanted", "path ready",
+  "path refused", [16] = "silent write",
 }
 local CONTROL_HAS_ADDRESS = { [1] = true, [2] = true, [6] = true }
 local CONTROL_HAS_PORT = { [3] = true, [4] = true, [7] = true, [8] = true, [9] = true }
+local CONTROL_HAS_PATH = { [10] = true, [11] = true, [12] = true }
 local CONTROL_HAS_WATCHER = { [7] = true, [8] = true, [9] = true }
 local PORT_EVENT_SIZE = 9
 
@@ -61,6 +63,7 @@ local field = declare(rds, "rds.", {
   { "check", "uint32", "Frame check (librds)", base.HEX },
   { "control.type", "uint16", "Control type", base.DEC, CONTROL_NAMES },
   { "control.port", "uint16", "Port" },
+  { "control.path", "uint16", "Path" },
   { "control.address", "ipv6", "Address" },
   { "watcher", "uint16", "Port that watches" },
   { "event.port", "uint16", "Watched port" },
@@ -87,6 +90,8 @@ local field = declare(rds, "rds.", {
   { "greeting.heartbeats", "bool", "Heartbeats", 32, nil, 0x2 },
   { "greeting.packing", "bool", "Packed RDMA frames", 32, nil, 0x4 },
   { "greeting.control_frames", "bool", "Control frames", 32, nil, 0x8 },
+  { "greeting.paths", "bool", "Further paths", 32, nil, 0x10 },
+  { "greeting.path", "uint32", "Path", base.DEC, nil, 0xe0000000 },
   { "greeting.incarnation", "uint64", "Incarnation", base.HEX },
   { "greeting.origin", "uint16", "Digest of the sender's own address", base.HEX },
   { "offset", "uint32", "Offset in the message" },
@@ -130,7 +135,8 @@ local EXTENSIONS = {
   { 8, { "ext.checksum", 0, 4 }, { "ext.checksum_enabled", 4, 1 } },
   [0x80] = { 12, { "greeting.features", 0, 4 }, { "greeting.tcp_acks", 0, 4 },
     { "greeting.heartbeats", 0, 4 }, { "greeting.packing", 0, 4 },
-    { "greeting.control_frames", 0, 4 }, { "greeting.incarnation", 4, 8 } },
+    { "greeting.control_frames", 0, 4 }, { "greeting.paths", 0, 4 }, { "greeting.path", 0, 4 },
+    { "greeting.incarnation", 4, 8 } },
   [0x81] = { 2, { "greeting.origin", 0, 2 } },
   [0x82] = { 8, { "ext.written_address", 0, 4 }, { "ext.written_size", 4, 4 } },
 }
@@ -169,7 +175,9 @@ local function describe(frame)
   local text = frame.kind
   if frame.kind == "control" then
     text = "control: " .. (CONTROL_NAMES[frame.sport] or "type " .. frame.sport)
-    if CONTROL_HAS_PORT[frame.sport] then text = text .. " " .. frame.dport end
+    if CONTROL_HAS_PORT[frame.sport] or CONTROL_HAS_PATH[frame.sport] then
+      text = text .. " " .. frame.dport
+    end
   elseif frame.kind ~= "map" and frame.kind ~= "ack" then
     text = ("%s %d > %d seq=%s len=%d"):format(text, frame.sport, frame.dport, frame.seq, frame.len)
   end
@@ -205,6 +213,7 @@ local function add_header(root, header, frame)
   if frame.kind == "control" then
     tree:add(field["control.type"], header(20, 2))
     if CONTROL_HAS_PORT[frame.sport] then tree:add(field["control.port"], header(22, 2)) end
+    if CONTROL_HAS_PATH[frame.sport] then tree:add(field["control.path"], header(22, 2)) end
   else
     tree:add(field.sport, header(20, 2))
     tree:add(field.dport, header(22, 2))

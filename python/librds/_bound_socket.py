@@ -32,6 +32,7 @@ class BoundSocket:
         linger: float | None = None,
         watch_peers: float = 0,
         watch_ports: bool = False,
+        own_path: bool = False,
     ) -> None:
         """Binds to a numeric address of this machine. Port 0 picks a free port.
 
@@ -41,6 +42,7 @@ class BoundSocket:
         linger: the seconds that closing waits for acks. None leaves it to RDS_LINGER_MS.
         watch_peers: reports peers, as down after this many seconds of silence. 0 is off.
         watch_ports: reports when a port that this socket sends to closes or is bound again.
+        own_path: sends on a stream or queue pair that other sockets do not use.
         """
         self._watches = watch_peers > 0 or watch_ports
         self._fd = _native.open()
@@ -53,6 +55,7 @@ class BoundSocket:
                 (_native.RDS_PEER_SNDBUF, to_int("peer_send_buffer", peer_send_buffer)),
                 (_native.RDS_PEER_EVENTS, to_int("watch_peers", watch_peers, 1000)),
                 (_native.RDS_PORT_EVENTS, watch_ports),
+                (_native.RDS_OWN_PATH, own_path),
                 (_native.RDS_EXACT_POLLOUT, True),
             ):
                 self._set(_native.SOL_RDS, option, value)

@@ -11,6 +11,7 @@ RDS_EXACT_POLLOUT: int
 RDS_LINGER: int
 RDS_PEER_EVENTS: int
 RDS_PEER_SNDBUF: int
+RDS_OWN_PATH: int
 RDS_PORT_EVENTS: int
 
 def send(fd: int, to: Address, data: Bytes, waits: bool, /) -> str | None:

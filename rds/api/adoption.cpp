@@ -83,6 +83,7 @@ Result<OpenSocket*> adopt(Client& client, int fd, std::uint64_t inode,
     port = opened->get();
     const MailboxPage::Holders& shown = port->mailbox()->page().holders;
     socket->options.port = copy_of(shown.options);
+    socket->options.has_sent |= shown.sent != 0;
     if (const Endpoint peer = copy_of(shown.connected); peer.address.is_unicast()) {
       socket->options.connected = peer;
     }

@@ -101,6 +101,11 @@ Status set_port_option(Call& call, int name, Bytes value) {
     options.monitors_congestion = number != 0 ? 1 : 0;
   } else if (name == RDS_PORT_EVENTS) {
     options.watches_ports = number != 0 ? 1 : 0;
+  } else if (name == RDS_OWN_PATH) {
+    options.owns_path = number != 0 ? 1 : 0;
+    if (call.options().has_sent && options.owns_path != call.options().port.owns_path) {
+      return {EINVAL, "RDS_OWN_PATH can be changed only before the socket's first send"};
+    }
   } else if (number < 0) {
     return {EINVAL, "the option's value cannot be negative; 0 turns it off"};
   } else {
@@ -173,6 +178,7 @@ Status set_rds_option(Call& call, int name, Bytes value) {
       return free_region(call, read_as<rds_free_mr_args>(value.data()));
     case RDS_RECVERR:
     case RDS_CONG_MONITOR:
+    case RDS_OWN_PATH:
     case RDS_PORT_EVENTS:
     case RDS_PEER_EVENTS:
     case RDS_PEER_SNDBUF: return set_port_option(call, name, value);
@@ -210,6 +216,7 @@ Result<int> get_rds_option(Call& call, int name, void* value, socklen_t& length)
       break;
     case RDS_PEER_UNACKED: return get_unacked(call, value, length);
     case RDS_PORT_EVENTS: number = static_cast<int>(options.port.watches_ports); break;
+    case RDS_OWN_PATH: number = options.port.owns_path; break;
     case RDS_PEER_WRITABLE:
       if (Status checked = check_send(call, value, length); !checked.ok()) return checked;
       return 0;

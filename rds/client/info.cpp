@@ -44,6 +44,12 @@ class Records {
       for (const auto& [key, connection] : node.connections()) visit(*connection);
     });
   }
+  // The kernel's records have no field for a path, and it too shows only the first.
+  void for_each_first_path(auto visit) const {
+    for_each_connection([&](const Connection& connection) {
+      if (connection.is_first_path()) visit(connection);
+    });
+  }
   void for_each_socket(auto visit) const {
     for_each_node([&](const Node& node) {
       for (const auto& [id, socket] : node.sockets()) {
@@ -98,7 +104,7 @@ std::uint8_t flags_shown(const Connection& connection) {
 
 template <typename Record>
 void add_connections(Records<Record>& records) {
-  records.for_each_connection([&](const Connection& connection) {
+  records.for_each_first_path([&](const Connection& connection) {
     records.add([&](Record& record) {
       record.next_tx_seq = next_tx_shown(connection);
       record.next_rx_seq = connection.history().next_rx;
@@ -122,7 +128,7 @@ void add_paths(Records<OnePathRecord>& records) {
   const auto seconds = [](Duration time) {
     return std::chrono::floor<std::chrono::seconds>(time).count();
   };
-  records.for_each_connection([&](const Connection& connection) {
+  records.for_each_first_path([&](const Connection& connection) {
     const Connection::Milestones& milestones = connection.milestones();
     records.add([&](OnePathRecord& record) {
       record.connection.local_addr = connection.node().address().ipv6();
@@ -226,7 +232,7 @@ void add_streams(Records<Record>& records) {
 
 template <typename Record>
 void add_queue_pairs(Records<Record>& records) {
-  records.for_each_connection([&](const Connection& connection) {
+  records.for_each_first_path([&](const Connection& connection) {
     if (connection.key().transport != TransportKind::kRdma) return;
     const LinkInfo link = connection.link().info();
     records.add([&](Record& record) {
@@ -300,6 +306,7 @@ void add_links(Records<rds_info_link>& records) {
       record.version = link.version;
       record.transport = static_cast<std::uint8_t>(connection.key().transport);
       record.tos = connection.key().tos;
+      record.path = connection.key().path;
       record.service_level = link.service_level;
       record.state = connection.shown_state() == Connection::State::kUp ? RDS_LINK_UP
                      : connection.state() == Connection::State::kDown   ? RDS_LINK_DOWN

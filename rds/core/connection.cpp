@@ -33,10 +33,12 @@ wire::Extensions greeting_in(const wire::Header& header) {
 
 }  // namespace
 
-Connection::Connection(Node& node, const ConnectionKey& key, const PeerHistory& history)
+Connection::Connection(Node& node, const ConnectionKey& key, const PeerHistory& history,
+                       Connection* first)
     : node_(node),
       context_(node.context()),
       key_(key),
+      first_(first != nullptr ? *first : *this),
       history_(history),
       // Numbers start above all those of an earlier life, so that no peer takes new messages for
       // duplicates.
@@ -47,20 +49,23 @@ Connection::Connection(Node& node, const ConnectionKey& key, const PeerHistory& 
       down_timer_(context_.timers(), [this] { handle_down_timer(); }),
       ack_timer_(context_.timers(), [this] { handle_ack_timer(); }),
       link_(node.listener(key.transport)->make_link(*this)) {
+  if (!is_first_path()) paths().add(*this);
   begin_outage();
 }
 
 Connection::~Connection() {
   link_.reset();
   if (peer_is_calling_) node_.count_handshake(-1);
-  const std::uint64_t folded = std::exchange(peer_map_, {}).folded();
-  if (folded != 0) handle_peer_map_change(folded, ~std::uint64_t{0});
+  assert(!paths_.has_further());
+  if (!is_first_path()) paths().remove(*this);
+  forget_peer_map();
   while (!flows_.empty()) flows_.front().socket.forget(flows_.front());
 }
 
 Text Connection::to_string() const {
   const Text tos = key_.tos == 0 ? Text() : concat(", TOS ", key_.tos);
-  return concat(node_.address(), " -> ", peer(), " (", name_of(key_.transport), tos, ")");
+  const Text path = is_first_path() ? Text() : concat(", path ", key_.path);
+  return concat(node_.address(), " -> ", peer(), " (", name_of(key_.transport), tos, path, ")");
 }
 
 // ---- Attempts ----
@@ -78,7 +83,7 @@ void Connection::set_state(State state) {
   state_ = state;
   if (record_ != nullptr) record_->is_up = state == State::kUp;
   retry_timer_.stop();
-  connect_due_ = false;
+  connect_due_ = awaits_invitation_ = is_invited_ = false;
   if ((state == State::kUp || state == State::kDown) && std::exchange(peer_is_calling_, false)) {
     node_.count_handshake(-1);
   }
@@ -124,10 +129,12 @@ void Connection::handle_link_down(std::string_view reason, Failure failure) {
 
   if (!was_up) {
     context_.log().debug(*this, ": attempt failed: ", last_error_);
+    if (!is_first_path()) paths().handle_failed_attempt(*this);
     return schedule_retry();
   }
   context_.log().info(*this, " is down: ", last_error_);
   begin_outage();
+  if (is_first_path()) paths_.handle_first_down();
   if (!has_worked) return schedule_retry();
   backoff_.reset();
   rest();
@@ -142,6 +149,11 @@ RDS_COLD void Connection::connect_soon() {
   if (state_ != State::kDown) return;
   was_closed_idle_ = false;
   if (!node_.may_have_links()) return;
+  if (!is_first_path() && !paths().can_be_asked_for()) {
+    is_called_for_ = true;
+    backoff_.leave_crowd();
+    return first_.connect_soon();
+  }
   connect_due_ = true;
   context_.schedule(*this);
 }
@@ -188,9 +200,10 @@ void Connection::do_pending_work() {
   const auto work = [this] {
     if (std::exchange(drop_due_, false)) link_->disconnect();
     if (connect_due_) {
+      const bool is_invited = is_invited_;
       set_state(State::kConnecting);
       join_crowd();
-      link_->connect();
+      is_first_path() ? link_->connect() : attempt_further_path(is_invited);
     }
     if (state_ >= State::kGreeting) link_->transmit();
     if (!unsent_.empty() && state_ == State::kUp) unsent_.handle_backlog();
@@ -213,7 +226,7 @@ void Connection::add_claim() {
 }
 
 bool Connection::needs_link() const {
-  if (has_user_messages() || claims_ > 0) return true;
+  if (has_user_messages() || claims_ > 0 || paths_.need_first()) return true;
   // A link that was closed while idle can stay down: a PeerWatch reconnects for each heartbeat, and
   // the peer reconnects when its ports clear.
   if (was_closed_idle_) {
@@ -230,6 +243,7 @@ bool Connection::needs_link() const {
 }
 
 bool Connection::wants_link() const {
+  if (!is_first_path()) return needs_link() || is_called_for_;
   return needs_link() || (link_->traits().opens_link && !was_closed_idle_);
 }
 
@@ -254,6 +268,9 @@ void Connection::handle_retry_timer() {
   if (state_ == State::kDown) return connect_soon();
   if (drop_due_) return context_.schedule(*this);
   if (state_ == State::kUp) return was_closed_idle_ ? drop(kClosedIdle) : check_silence();
+  if (state_ == State::kConnecting && !is_first_path()) {
+    return drop("the path was asked for on path 0, and no link came of it");
+  }
   ++context_.counters().limit_handshake_time;
   drop(
       "the peer sent no congestion map within RDS_HANDSHAKE_TIMEOUT_MS; it may be stopped, or "
@@ -284,6 +301,7 @@ void Connection::handle_black_hole(bool is_black_holed) {
     last_error_ =
         "nothing gets through to the peer's machine: it is down, or the network is parted";
     context_.log().warning(*this, " is black-holed: ", last_error_);
+    if (!is_first_path()) paths().handle_black_hole();
   } else {
     backoff_.leave_crowd();
     context_.log().warning(*this, " is reachable again");
@@ -299,7 +317,8 @@ bool Connection::close_if_idle() {
                            (link_->traits().opens_link && !needs_link() && notices_.empty()));
   // No knock gets through a gateway, so the peer outside it could never have the link back.
   if (state_ != State::kUp || was_closed_idle_ || !stays_away || nat_check_.has_seen_nat() ||
-      has_user_messages() || context_.now() - watch_.last_heard() < kIdleAfter) {
+      has_user_messages() || paths_.need_first() ||
+      context_.now() - watch_.last_heard() < kIdleAfter) {
     return false;
   }
   ++context_.counters().conn_closed_idle;
@@ -314,6 +333,11 @@ bool Connection::close_if_idle() {
 // ---- Being forgotten ----
 
 bool Connection::can_be_forgotten() const {
+  // A further path's sockets would have to share the first path until that next comes up.
+  if (paths_.has_further() ||
+      (!is_first_path() && !flows_.empty() && first_.state_ == State::kUp)) {
+    return false;
+  }
   return state_ <= State::kConnecting && !peer_is_calling_ && !has_user_messages() &&
          held_bytes_ == 0 && transfers_.empty() && claims_ == 0 && !fallback_.is_in_use();
 }
@@ -337,11 +361,15 @@ void Connection::handle_down_timer() {
 std::uint32_t Connection::offered_features() const {
   using enum wire::Feature;
   const auto bit = [](wire::Feature feature) { return static_cast<std::uint32_t>(feature); };
+  const LinkTraits traits = link_->traits();
   return bit(kTcpAcks) | bit(kHeartbeats) | bit(kControlFrames) |
-         (link_->traits().packs_frames ? bit(kPacking) : 0);
+         (traits.packs_frames ? bit(kPacking) : 0) | (traits.has_paths ? bit(kPaths) : 0);
 }
 
 Connection::Welcome Connection::judge_first_frame(const wire::Header& header) const {
+  if (!is_first_path()) {
+    return is_greeting_of_path(greeting_in(header)) ? Welcome::kYes : Welcome::kNotThePeer;
+  }
   // Whatever has taken the place of librds is new to us, and a new peer begins with its map.
   if (history_.kind == PeerKind::kLibrds && !header.is_congestion_map())
     return Welcome::kNotThePeer;
@@ -376,14 +404,19 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
     return;
   }
   if (judge_first_frame(header) == Welcome::kNotThePeer) {
+    if (!is_first_path()) {
+      first_.test_link();
+      return distrust_link("the peer is not the one that path 0 has met");
+    }
     return distrust_link("what came from the peer's address did not begin with a congestion map");
   }
   const wire::Extensions extensions = greeting_in(header);
   const std::optional<wire::Greeting>& greeting = extensions.greeting;
   const PeerKind kind = greeting ? PeerKind::kLibrds : PeerKind::kPlain;
+  bool is_another_node = false;
   if (history_.kind != PeerKind::kUnknown &&
       (kind != history_.kind || (greeting && greeting->incarnation != history_.life))) {
-    const bool is_another_node = nat_check_.is_another_node(extensions);
+    is_another_node = nat_check_.is_another_node(extensions);
     if (!nat_check_.set_aside_peer(extensions)) {
       return distrust_link("there is no memory to remember the earlier node behind NAT");
     }
@@ -397,8 +430,8 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
   }
   save_history();
   const LinkTraits traits = link_->traits();
-  nat_check_.start_link(extensions,
-                        traits.may_pass_nat && has_feature(wire::Feature::kControlFrames));
+  nat_check_.start_link(extensions, traits.may_pass_nat && is_first_path() &&
+                                        has_feature(wire::Feature::kControlFrames));
 
   set_state(State::kUp);
   changed_at_ = context_.now();
@@ -416,6 +449,8 @@ RDS_COLD void Connection::handle_first_frame(const wire::Header& header) {
   port_watch_.start_link();
   port_watchers_.start_link();
   if (kernel_acks_.needs_introduction()) introduce();
+  is_called_for_ = false;
+  is_first_path() ? paths_.handle_first_up(is_another_node) : paths().handle_up(*this);
   fallback_.handle_link_up();
   pause_if_full();
   request_transmit();
@@ -444,10 +479,11 @@ void Connection::handle_peer_restart(bool is_another_node) {
 }
 
 void Connection::report_restart() {
-  ++context_.counters().peer_restarted;
-  context_.log().info(*this, ": the peer has restarted");
   history_ = {history_.kind};
   save_history();
+  if (!is_first_path()) return;
+  ++context_.counters().peer_restarted;
+  context_.log().info(*this, ": the peer has restarted");
   watch_.handle_restart();
 }
 

@@ -1,4 +1,5 @@
-// All that two addresses share on one transport and TOS. It outlives any stream or queue pair.
+// All that two addresses share on one transport, TOS and path. It outlives any stream or queue
+// pair.
 //
 // A message stays queued until the peer acknowledges it. When a link dies, what was sent on it goes
 // back to the front of the queue and is sent again, flagged, and the receiver drops what it has
@@ -12,9 +13,11 @@
 // - No call throws.
 //
 // connection.cpp has the link's life, connection_send.cpp the outgoing frames and acks,
-// connection_receive.cpp the incoming frames, and connection_ledger.cpp the change of host.
+// connection_receive.cpp the incoming frames, connection_ledger.cpp the change of host, and
+// connection_paths.cpp what only a further path does.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string_view>
 
@@ -26,6 +29,7 @@
 #include "rds/core/kernel_acks.hpp"
 #include "rds/core/ledger.hpp"
 #include "rds/core/nat_check.hpp"
+#include "rds/core/paths.hpp"
 #include "rds/core/peer_watch.hpp"
 #include "rds/core/port_watch.hpp"
 #include "rds/core/port_watchers.hpp"
@@ -62,7 +66,8 @@ class Connection : Pinned,
   // What a new stream from the peer may do, judged by its first frame.
   enum class Welcome : std::uint8_t { kYes, kNotThePeer, kAddressTaken };
 
-  Connection(Node& node, const ConnectionKey& key, const PeerHistory& history);
+  // `first` is the first path, or null if this is it.
+  Connection(Node& node, const ConnectionKey& key, const PeerHistory& history, Connection* first);
   ~Connection();
 
   Node& node() const { return node_; }
@@ -142,7 +147,8 @@ class Connection : Pinned,
   bool can_be_forgotten() const;
 
   void add_flow(Flow& flow) { flows_.push_back(flow); }
-  PeerWatch& watch() { return watch_; }
+  // The first path watches the peer for all paths.
+  PeerWatch& watch() { return first_.watch_; }
   PortWatch& port_watch() { return port_watch_; }
   PortWatchers& port_watchers() { return port_watchers_; }
   // False if there is no memory, or if RDS_MAX_PONGS pings, pongs and events are unacknowledged.
@@ -163,15 +169,38 @@ class Connection : Pinned,
   // A connection to the node's own address is both ends, so its notices need not wait for a flush.
   void hear_own_notices();
 
-  // ---- For the fallback from RDMA to TCP ----
+  // ---- For moving sockets between transports and paths ----
 
   Fallback& fallback() { return fallback_; }
   List<Flow>& flows() { return flows_; }
   // While it has a claim, the connection seeks a link and is kept, as if messages were waiting.
   void add_claim();
   void remove_claim() { --claims_; }
-  // Hands over the messages whose flows have moved there. None of them has been sent.
-  void pass_messages_to(Connection& other);
+  // The peer may have a numbered message already, and only the connection that numbered it could
+  // tell a copy of it. So a flow that has one cannot move.
+  bool has_numbered_messages(auto flow_matches) const {
+    const auto matches = [&](const Message& message) {
+      return message.flow != nullptr && flow_matches(*message.flow);
+    };
+    const auto first_new = std::ranges::find(unsent(), 0U, &Message::sequence);
+    return std::ranges::any_of(unacked_, matches) ||
+           std::any_of(unsent().begin(), first_new, matches);
+  }
+  // Hands over the messages whose flows have moved to other connections.
+  void pass_on_messages();
+
+  // ---- For paths ----
+
+  bool is_first_path() const { return key_.path == 0; }
+  Connection& first_path() const { return first_; }
+  Paths& paths() const { return first_.paths_; }
+  bool needs_link() const;
+  bool has_seen_nat() const { return nat_check_.has_seen_nat(); }
+  // The peer expects a link for this further path.
+  void handle_invitation();
+  // The first path has come up, perhaps to another life of the peer.
+  void follow_first_path(bool is_another_node);
+  void forget_peer_map();
 
   // ---- For a change of host ----
 
@@ -238,7 +267,6 @@ class Connection : Pinned,
   void set_state(State state);
   void begin_outage();
   bool has_user_messages() const;
-  bool needs_link() const;
   bool wants_link() const;
   void join_crowd();
   void schedule_retry();
@@ -253,6 +281,10 @@ class Connection : Pinned,
   void save_history();
   void distrust_link(std::string_view reason);
   std::uint32_t offered_features() const;
+
+  // connection_paths.cpp
+  void attempt_further_path(bool is_invited);
+  bool is_greeting_of_path(const wire::Extensions& extensions) const;
 
   // connection_send.cpp
   bool uses_acks() const { return kernel_acks_.source() == AckSource::kAckField; }
@@ -293,6 +325,7 @@ class Connection : Pinned,
   Node& node_;
   Context& context_;
   ConnectionKey key_;
+  Connection& first_;
   State state_ = State::kDown;
   PerLink per_link_;
   PeerHistory history_;
@@ -317,6 +350,7 @@ class Connection : Pinned,
   Backoff backoff_;
   Fallback fallback_{*this, context_.timers()};
   std::uint32_t claims_ = 0;
+  Paths paths_{*this, context_.timers()};
 
   bool connect_due_ = false;
   bool drop_due_ = false;
@@ -324,6 +358,10 @@ class Connection : Pinned,
   bool reason_is_ours_ = false;
   bool peer_is_calling_ = false;
   bool was_closed_idle_ = false;
+  // These three are for a further path. It is called for if an attempt has had to be put off.
+  bool is_called_for_ = false;
+  bool awaits_invitation_ = false;
+  bool is_invited_ = false;
   Failure last_failure_ = Failure::kOther;
   Time changed_at_;  // When the link last came up, or the outage began
   Time next_shortage_warning_;

@@ -9,6 +9,7 @@ namespace librds {
 void Connection::enter_in(Ledger& ledger) {
   record_ = ledger.add({.is_up = state_ == State::kUp,
                         .has_fallen_back = fallback_.has_fallen_back(),
+                        .paths_in_use = static_cast<std::uint8_t>(paths_.in_use().to_ulong()),
                         .key = key_,
                         .history = history_,
                         .next_tx = next_tx_});
@@ -34,6 +35,7 @@ void Connection::restore(const ConnectionRecord& earlier) {
                            "had just sent may be lost");
   }
   fallback_.set_fallen_back(key_.transport == TransportKind::kRdma && earlier.has_fallen_back != 0);
+  paths_.set_in_use(earlier.paths_in_use);
   if (record_ == nullptr) return;
   record_->save(history_);
   record_->is_up = earlier.is_up;

@@ -46,6 +46,8 @@ bool Connection::receive(const wire::Header& header, Bytes payload, MessageRef m
 // If this fails for lack of memory, all that it has done can safely be done again.
 bool Connection::take_frame(const wire::Header& header, Bytes payload, MessageRef message) {
   watch_.handle_heard();
+  if (!is_first_path()) [[unlikely]]
+    first_.watch_.handle_heard_on_other_path();
   const bool has_acks = uses_acks();
   if (has_acks) handle_ack(header.ack);
 
@@ -94,6 +96,11 @@ bool Connection::take_frame(const wire::Header& header, Bytes payload, MessageRe
     case kWatchBoundPort:
     case kWatchClosedPort:
     case kUnwatchPort: return port_watchers_.handle_frame(control);
+    case kPathWanted:
+    case kPathReady:
+    case kPathRefused:
+      if (is_first_path()) paths_.handle_frame(control);
+      break;
     default: break;
   }
   return true;

@@ -40,20 +40,21 @@ void Connection::enqueue(MessageRef message) {
   request_transmit();
 }
 
-void Connection::pass_messages_to(Connection& other) {
+void Connection::pass_on_messages() {
   unsent_.rearrange().extract_if(
       [&](const Message& message) {
-        return message.flow != nullptr && message.flow->connection == &other;
+        return message.flow != nullptr && message.flow->connection != this;
       },
       [&](MessageRef message) {
-        if (has_one_sided_operation(*message)) {
+        Connection& other = *message->flow->connection;
+        if (has_one_sided_operation(*message) && !has_one_sided_operations(other.key_.transport)) {
           return finish(std::move(message), TransferStatus::kOtherError);
         }
         // Only a mailbox that was written over can have given it a number.
         message->sequence = 0;
         other.unsent_.push(std::move(message));
+        other.state_ == State::kDown ? other.connect_soon() : other.request_transmit();
       });
-  other.request_transmit();
 }
 
 MessageRef Connection::make_ping_or_pong(std::uint16_t source_port,
@@ -135,7 +136,8 @@ bool Connection::poll_frame(Frame& frame) {
 // Maps and control frames go ahead of the queue.
 bool Connection::has_frames_out_of_turn() const {
   return per_link_.map_due || per_link_.farewell_due || notices_.has_changes() ||
-         nat_check_.has_frames() || port_watch_.has_frames() || per_link_.silent_write_to_tell;
+         nat_check_.has_frames() || port_watch_.has_frames() || paths_.has_frames() ||
+         per_link_.silent_write_to_tell;
 }
 
 [[gnu::noinline]] bool Connection::poll_out_of_turn(Frame& frame) {
@@ -153,6 +155,8 @@ bool Connection::has_frames_out_of_turn() const {
     control = notices_.take_change();
   } else if (!control && port_watch_.has_frames()) {
     control = port_watch_.take_frame();
+  } else if (!control && paths_.has_frames()) {
+    control = paths_.take_frame();
   } else if (!control) {
     per_link_.farewell_due = false;
     control = {wire::Control::Type::kClosingIdle};
@@ -185,7 +189,9 @@ RDS_COLD bool Connection::poll_map(Frame& frame) {
     return false;
   }
   ++context_.counters().cong_update_queued;
-  wire::Extensions greeting{.greeting = wire::Greeting{offered_features(), node_.incarnation()}};
+  const std::uint32_t path = std::uint32_t{key_.path} << wire::Greeting::kPathShift;
+  wire::Extensions greeting{.greeting =
+                                wire::Greeting{offered_features() | path, node_.incarnation()}};
   if (link_->traits().may_pass_nat) greeting.origin = wire::origin_of(node_.address());
   frame.header = {.length = wire::kCongestionMapSize,
                   .flags = wire::kCongestionMap,

@@ -23,21 +23,22 @@ bool follows(const Flow& flow, const Connection& rdma) {
          flow.socket.options().tos == rdma.key().tos;
 }
 
-// The peer may have a numbered message already, and only the connection that numbered it could tell
-// a copy of it.
 bool has_numbered_messages(const Connection& tcp, const Connection& rdma) {
-  const auto is_numbered = [&](const Message& message) {
-    return message.sequence != 0 && message.flow != nullptr && follows(*message.flow, rdma);
-  };
-  return std::ranges::any_of(tcp.unacked(), is_numbered) ||
-         std::ranges::any_of(tcp.unsent(), is_numbered);
+  bool has_some = false;
+  tcp.paths().for_each([&](const Connection& path) {
+    has_some |= path.has_numbered_messages([&](const Flow& flow) { return follows(flow, rdma); });
+  });
+  return has_some;
 }
 
 void move_flows(Connection& from, Connection& to, const Connection& rdma) {
-  for (auto next = from.flows().begin(); next != from.flows().end();) {
-    Flow& flow = *next++;
-    if (follows(flow, rdma)) flow.socket.move_flow(flow, to);
-  }
+  from.paths().for_each([&](Connection& path) {
+    for (auto next = path.flows().begin(); next != path.flows().end();) {
+      Flow& flow = *next++;
+      if (follows(flow, rdma)) flow.socket.move_flow(flow, to.paths().choose(flow.socket.path()));
+    }
+    path.pass_on_messages();
+  });
 }
 
 }  // namespace
@@ -130,7 +131,6 @@ void Fallback::move_to(Connection& tcp) {
   stop_trying_tcp();
   set_fallen_back(true);
   move_flows(rdma_, tcp, rdma_);
-  rdma_.pass_messages_to(tcp);
 }
 
 void Fallback::move_back_from(Connection& tcp) {
@@ -147,7 +147,6 @@ void Fallback::move_back_from(Connection& tcp) {
   rdma_.context().log().warning(rdma_, " has come up, and takes over from TCP");
   set_fallen_back(false);
   move_flows(tcp, rdma_, rdma_);
-  tcp.pass_messages_to(rdma_);
 }
 
 }  // namespace librds

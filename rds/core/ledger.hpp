@@ -41,6 +41,7 @@ struct ConnectionRecord {
   std::uint8_t is_used = 0;
   std::uint8_t is_up = 0;
   std::uint8_t has_fallen_back = 0;
+  std::uint8_t paths_in_use = 0;  // On a first path: Paths::in_use
   std::uint32_t next_free = 0;
   ConnectionKey key;
   PeerHistory history;

@@ -26,8 +26,9 @@ Node::Node(Context& context, const Address& address)
 Node::~Node() {
   while (!sockets_.empty()) remove_socket(*sockets_.begin()->second);
   unbound_ports_.drop_all();
+  // Further paths sort after their first path, and have to go before it.
   while (!connections_.empty()) {
-    const Connections::node_type removed = connections_.extract(connections_.begin());
+    const Connections::node_type removed = connections_.extract(std::prev(connections_.end()));
   }
 }
 
@@ -168,6 +169,13 @@ Status Node::screen(const ConnectionKey& key) {
 
 Result<Connection*> Node::admit_screened(const ConnectionKey& key) {
   if (!may_have_links()) return screen(key);
+  if (key.path != 0 && find_connection(key) == nullptr) {
+    // The path may have been forgotten since it was agreed on.
+    Connection* first = find_connection({key.peer, key.transport, key.tos});
+    if (first == nullptr || !first->paths().are_offered()) {
+      return Status(ENOENT, "the path has not been agreed on");
+    }
+  }
   Result<Connection*> opened = open_connection(key);
   if (!opened.ok() && opened.status().code() != ENOMEM) {
     context_.log().warning("refused ", key.peer, ": ", opened.status().text());
@@ -191,14 +199,19 @@ RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
   if (listener(key.transport) == nullptr) {
     return Status(ENETDOWN, "the node does not listen on that transport");
   }
-  if (connections_.size() >= context_.settings().max_peers && !make_room()) {
+  Result<Connection*> first = nullptr;
+  if (key.path >= wire::kMaxPaths) return Status(EPROTO, "there is no such path");
+  if (key.path != 0) first = open_connection({key.peer, key.transport, key.tos});
+  if (!first.ok()) return first;
+  // A further path is no reason to forget another connection, which could even be its first path.
+  if (key.path != 0 ? connections_.size() >= context_.settings().max_peers : !make_room()) {
     ++context_.counters().limit_peers;
     return Status(EMFILE, "the node has RDS_MAX_PEERS connections; raise that setting");
   }
   const auto earlier = forgotten_.find(key);
   const PeerHistory history = earlier != forgotten_.end() ? earlier->second.history : PeerHistory{};
   const auto create = [&] {
-    connections_.emplace(key, std::make_unique<Connection>(*this, key, history));
+    connections_.emplace(key, std::make_unique<Connection>(*this, key, history, *first));
   };
   if (!try_allocating(create)) return Status(ENOMEM, "there is no memory for a new connection");
   forgotten_.erase(key);
@@ -208,6 +221,7 @@ RDS_COLD Result<Connection*> Node::open_connection(const ConnectionKey& key) {
 }
 
 bool Node::make_room() {
+  if (connections_.size() < context_.settings().max_peers) return true;
   for (int tried = 0; tried < kEvictionCandidates && !down_connections_.empty(); ++tried) {
     Connection& oldest = down_connections_.front();
     if (oldest.state() == Connection::State::kDown && oldest.can_be_forgotten() && forget(oldest)) {
@@ -228,6 +242,7 @@ bool Node::forget(Connection& connection) {
       forgotten_.erase(ConnectionKey(forgotten_order_.front().key));
     }
   }
+  if (!connection.is_first_path()) connection.paths().vacate(connection);
   ++context_.counters().conn_forgotten;
   if (connection.record() != nullptr) ledger_->remove(*connection.record());
   const Connections::node_type removed = connections_.extract(connection.key());
@@ -298,6 +313,15 @@ void Node::deliver_acknowledged(Socket& socket, MessageRef message) {
 Socket& Node::add_socket(std::uint16_t port, TransportKind transport, const PortOptions& options) {
   auto owned = std::make_unique<Socket>(*this, port, transport, options, ++sockets_made_);
   return *sockets_.emplace(sockets_made_, std::move(owned)).first->second;
+}
+
+std::uint8_t Node::choose_path(std::uint16_t port) const {
+  // A socket stays behind the messages of the port's earlier one.
+  for (const auto& [id, socket] : sockets_) {
+    if (socket->local().port == port && socket->path() != 0) return socket->path();
+  }
+  return std::min_element(sockets_by_path_.begin() + 1, sockets_by_path_.end()) -
+         sockets_by_path_.begin();
 }
 
 void Node::volunteer_acks() {

@@ -97,6 +97,11 @@ class Node : Pinned {
   // The ports, modulo 64, that are congested at any peer.
   std::uint64_t congested_at_peers() const { return congested_at_peers_; }
   void list_as_down(Connection& connection) { down_connections_.push_back(connection); }
+  // At RDS_MAX_PEERS it tries to forget a connection that is down. Returns whether one more fits.
+  bool make_room();
+  // The further path for a socket of this port.
+  std::uint8_t choose_path(std::uint16_t port) const;
+  void count_socket_on_path(std::uint8_t path, int change) { sockets_by_path_[path] += change; }
   void count_handshake(int change) { handshakes_ += change; }
 
  private:
@@ -107,7 +112,6 @@ class Node : Pinned {
 
   Result<std::uint16_t> choose_port(std::uint16_t wanted);
   Status start_listening(TransportKind kind);
-  bool make_room();
   Status check_allowed(const Address& peer);
   void deliver_acknowledged(Socket& socket, MessageRef message);
 
@@ -123,6 +127,7 @@ class Node : Pinned {
   List<Forgotten> forgotten_order_;  // Oldest first.
   std::int64_t handshakes_ = 0;
   std::uint64_t sockets_made_ = 0;
+  std::array<std::uint32_t, wire::kMaxPaths> sockets_by_path_{};
   Sockets sockets_;
   std::unordered_map<std::uint16_t, Socket*> ports_;
   mutable Socket* last_found_ = nullptr;

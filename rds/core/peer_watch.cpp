@@ -36,6 +36,7 @@ void PeerWatch::handle_timer() {
   const Time now = timers_.now();
   // While this node has stopped reading from the peer, the silence is not the peer's.
   if (connection_.is_paused()) last_heard_ = now;
+  const Time heard = std::max(last_heard_, heard_on_other_path_);
   Duration interval = Duration::max();
   Duration next_check = Duration::max();
   for (Flow& flow : flows_) {
@@ -44,10 +45,10 @@ void PeerWatch::handle_timer() {
     interval = std::min(interval, timeout / kHeartbeatsPerTimeout);
     // While this process was stopped it asked nothing, so that time is not the peer's silence.
     if (const Duration late = now - due_; late > timeout / kHeartbeatsPerTimeout) {
-      flow.watched_since = std::min(now, std::max(last_heard_, flow.watched_since) + late);
+      flow.watched_since = std::min(now, std::max(heard, flow.watched_since) + late);
       flows_await_peer_ = true;
     }
-    const Duration left = std::max(last_heard_, flow.watched_since) + timeout - now;
+    const Duration left = std::max(heard, flow.watched_since) + timeout - now;
     if (left > Duration::zero()) {
       next_check = std::min(next_check, left);
     } else {

@@ -22,6 +22,10 @@ class PeerWatch : Pinned {
     last_heard_ = timers_.now();
     if (flows_await_peer_) report_up();
   }
+  void handle_heard_on_other_path() {
+    heard_on_other_path_ = timers_.now();
+    if (flows_await_peer_) report_up();
+  }
   void handle_restart();
   // A socket had no room for its event, so it is tried again when the peer is next heard.
   void report_when_heard() { flows_await_peer_ = true; }
@@ -35,6 +39,7 @@ class PeerWatch : Pinned {
   List<Flow, PeerWatch> flows_;
   bool flows_await_peer_ = false;  // Some flow is to report the peer as up when it is heard.
   Time last_heard_;
+  Time heard_on_other_path_;
   Time due_;  // When the timer should have fired
   Timer timer_;
 };

@@ -33,7 +33,8 @@ struct PortOptions {
   std::uint8_t reports_errors = 0;
   std::uint8_t stamps_messages = 0;
   std::uint16_t watches_ports = 0;
-  std::uint16_t may_fall_back = 0;  // Neither the program nor RDS_TRANSPORT chose the transport.
+  std::uint8_t may_fall_back = 0;  // Neither the program nor RDS_TRANSPORT chose the transport.
+  std::uint8_t owns_path = 0;
 };
 
 struct BindRequest {

@@ -70,7 +70,21 @@ void PortWatchers::handle_change(ByPort& all, std::uint16_t port, bool is_bound)
   if (found->second.empty()) all.erase(found);
 }
 
+void PortWatchers::handle_drained(ByPort& all, std::uint16_t port) {
+  const auto found = all.find(port);
+  if (found == all.end()) return;
+  // The process may be about to exit, so the events do not wait for the timer.
+  for (Watcher& watcher : found->second) {
+    if (watcher.has_missed_close) watcher.owner->tell(watcher);
+  }
+}
+
+bool PortWatchers::has_to_wait(const Watcher& watcher) const {
+  return connection_.paths().has_last_words(watcher.ports.watched, connection_);
+}
+
 bool PortWatchers::tell(Watcher& watcher) {
+  if (has_to_wait(watcher)) return false;
   const Socket* socket = connection_.node().find_socket(watcher.ports.watched);
   const bool is_bound = socket != nullptr;
   // An inode outlasts a change of host.
@@ -102,7 +116,12 @@ void PortWatchers::tell_soon(Watcher& watcher) {
 }
 
 void PortWatchers::tell_untold() {
-  while (!untold_.empty() && tell(untold_.front())) untold_.pop_front();
+  for (auto next = untold_.begin(); next != untold_.end();) {
+    Watcher& watcher = *next++;
+    if (has_to_wait(watcher)) continue;
+    if (!tell(watcher)) break;
+    watcher.ListHook<Untold>::unlink();
+  }
   if (!untold_.empty()) timer_.start(kTimeBetweenEvents);
 }
 

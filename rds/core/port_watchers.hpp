@@ -35,8 +35,12 @@ class PortWatchers : Pinned {
   void handle_dropped(const Message& message);
   // The port has been bound, or has closed.
   static void handle_change(ByPort& all, std::uint16_t port, bool is_bound);
+  // A closed socket of the port has no messages left.
+  static void handle_drained(ByPort& all, std::uint16_t port);
 
  private:
+  // An event must not overtake a closed socket's messages on another path.
+  bool has_to_wait(const Watcher& watcher) const;
   // False if it has to be tried again.
   bool tell(Watcher& watcher);
   void tell_soon(Watcher& watcher);

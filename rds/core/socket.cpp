@@ -39,6 +39,7 @@ Socket::Socket(Node& node, std::uint16_t port, TransportKind transport, const Po
 Socket::~Socket() {
   cancel_all();
   shut();
+  if (is_path_fixed_) node_.count_socket_on_path(path_, -1);
   while (!observers_.empty()) {
     SocketObserver& observer = observers_.front();
     observers_.pop_front();
@@ -125,8 +126,9 @@ void Socket::handle_linger_timer() {
 
 void Socket::do_pending_work() {
   if (closed_) {
-    if (is_drained()) node_.remove_socket(*this);
-    return;
+    if (!is_drained()) return;
+    PortWatchers::handle_drained(node_.watchers_by_port(), local_.port);
+    return node_.remove_socket(*this);
   }
   for (auto next = observers_.begin(); next != observers_.end();) (next++)->handle_socket_changed();
 }
@@ -161,7 +163,7 @@ Readiness Socket::readiness() const {
 bool Socket::report_sender(Connection& connection) {
   return try_allocating([&] {
     const auto found = flows_.find(connection.peer());
-    Flow& flow = found != flows_.end() ? found->second : add_flow(connection);
+    Flow& flow = found != flows_.end() ? found->second : add_flow(connection.first_path());
     if (flow.reported == PeerEvent::kNone) report_peer(flow, PeerEvent::kUp);
   });
 }

@@ -80,6 +80,9 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Node& node() const { return node_; }
   std::uint64_t id() const { return id_; }
   const PortOptions& options() const { return options_; }
+  // The index of the path that it uses with any peer that has paths. Its first send fixes that.
+  std::uint8_t path() const { return path_; }
+  void fix_path(std::uint8_t path);
   const Unacked& queued() const { return queued_; }
   // The memory that those messages take.
   std::uint64_t queued_footprint() const { return queued_footprint_; }
@@ -204,6 +207,8 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   List<SocketObserver, SocketObserver> observers_;
   Keeper* keeper_ = nullptr;
   bool closed_ = false;
+  bool is_path_fixed_ = false;
+  std::uint8_t path_ = 0;
 
   std::map<Address, Flow> flows_;
   Flow* last_flow_ = nullptr;

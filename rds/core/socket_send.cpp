@@ -50,6 +50,12 @@ Result<Connection*> Socket::connection_to(const Address& peer) {
   return &(*own)->fallback().choose();
 }
 
+void Socket::fix_path(std::uint8_t path) {
+  if (std::exchange(is_path_fixed_, true)) return;
+  path_ = path;
+  node_.count_socket_on_path(path, 1);
+}
+
 Result<Flow*> Socket::flow_to(const Address& peer) {
   if (last_flow_ != nullptr && last_flow_->connection->peer() == peer) return last_flow_;
   const auto found = flows_.find(peer);
@@ -58,7 +64,9 @@ Result<Flow*> Socket::flow_to(const Address& peer) {
   // A flow that has only received may be on another transport or TOS, and is moved.
   const Result<Connection*> connection = connection_to(peer);
   if (!connection.ok()) return connection.status();
-  if (!try_allocating([&] { last_flow_ = &add_flow(**connection); })) {
+  if (!is_path_fixed_) fix_path(options_.owns_path != 0 ? node_.choose_path(local_.port) : 0);
+  Connection& path = (*connection)->paths().choose(path_);
+  if (!try_allocating([&] { last_flow_ = &add_flow(path); })) {
     return Status(ENOMEM, "there is no memory for a new destination");
   }
   last_flow_->has_sent = true;

@@ -63,6 +63,8 @@ struct LinkTraits {
   bool names_freed_ports = false;
   // NAT can change the addresses on the way, with nothing but RDS to notice it.
   bool may_pass_nat = false;
+  // A peer's link finds its way to the further path that it is for.
+  bool has_paths = false;
 };
 
 // A transport's half of one connection. It lives as long as the connection, through any number of

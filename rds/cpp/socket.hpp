@@ -263,6 +263,9 @@ class Socket {
     detail::check(rds_fcntl(fd(), F_SETFL, on ? flags | O_NONBLOCK : flags & ~O_NONBLOCK));
   }
 
+  // Call it before the first send.
+  void use_own_path(bool on = true) { set<int>(SOL_RDS, RDS_OWN_PATH, on); }
+
   // Each of these turns on a field of Message. A peer is down after `silence`; 0 is off.
   void watch_peers(std::chrono::milliseconds silence) {
     set(SOL_RDS, RDS_PEER_EVENTS, detail::saturate(silence.count()));

@@ -283,9 +283,7 @@ std::uint32_t Channel::seal_for(const Message& message) const {
 
 RDS_HOT void Channel::handle_numbered(const Message& message) {
   if (is_superseded()) return;
-  if (const std::uint8_t path = message.flow->connection->key().path; path != 0) [[unlikely]] {
-    page_.host.own_path.store(path, std::memory_order_relaxed);
-  }
+  page_.host.own_path.store(socket_.path() + 1, std::memory_order_relaxed);
   outbox_.set_sequence(message.place, message.sequence, seal_for(message));
 }
 

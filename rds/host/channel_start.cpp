@@ -53,6 +53,10 @@ Status Channel::restore(bool may_resend) {
   settings_changes_ = page_.holders.settings_changes - 1;
   take_settings();
   socket_.has_had_other_host = true;
+  if (const std::uint32_t own_path = page_.host.own_path; own_path != 0) {
+    if (own_path > wire::kMaxPaths) return bad_request();
+    socket_.fix_path(own_path - 1);
+  }
   // A cancel among the records has to reach the mailbox.
   socket_.set_keeper(this);
   Status received = inbox_.restore(
@@ -105,7 +109,7 @@ void Channel::restore_peers() {
   peer_notes_.for_each([this](const PeerNotes::Note& note) {
     Connection* connection = socket_.node().find_connection(note.connection);
     if (connection == nullptr || socket_.options().peer_timeout_ms == 0) return;
-    socket_.add_flow(*connection).reported =
+    socket_.add_flow(connection->first_path()).reported =
         note.reported == PeerEvent::kUp ? PeerEvent::kUp : PeerEvent::kDown;
   });
 }
@@ -115,7 +119,7 @@ Status Channel::restore_received(const ReceiveRecord& record, Place place) {
   const auto transport = static_cast<TransportKind>(record.transport);
   if (!from || transport > TransportKind::kLoop) return bad_request();
   const Result<Connection*> connection =
-      socket_.node().open_connection({*from, transport, record.tos});
+      socket_.node().open_connection({*from, transport, record.tos, record.path});
   if (!connection.ok()) return connection.status();
   MessageRef message = context_.pool().allocate(0);
   if (!message) return no_memory();

@@ -147,7 +147,7 @@ struct MailboxPage {
     Shared<std::uint64_t> generation;
     Shared<std::uint64_t> identity;     // Channels::identity of the present host
     Shared<std::uint32_t> noted_peers;  // See peer_notes.hpp.
-    Shared<std::uint32_t> own_path;     // The path that RDS_OWN_PATH has given the socket, or 0
+    Shared<std::uint32_t> own_path;     // Socket::path plus 1, or 0 until a message has a number
     ArenaState arena;
   } host;
 

@@ -31,7 +31,8 @@ Status PeerNotes::restore() {
   return {};
 }
 
-void PeerNotes::write(const ConnectionKey& connection, PeerEvent event) {
+void PeerNotes::write(ConnectionKey connection, PeerEvent event) {
+  connection.path = 0;  // The first path watches the peer.
   if (event == PeerEvent::kRestarted) event = PeerEvent::kUp;
   if (event != PeerEvent::kUp && event != PeerEvent::kDown) return;
   if (const auto known = index_of_peer_.find(connection.peer); known != index_of_peer_.end()) {

@@ -22,7 +22,7 @@ class PeerNotes {
   // For a new host, before it writes. It may throw.
   Status restore();
   // Without room or memory the note is left out, and the next host reports that peer anew.
-  void write(const ConnectionKey& connection, PeerEvent event);
+  void write(ConnectionKey connection, PeerEvent event);
   void clear();
   void for_each(auto visit) const {
     for (const auto& [peer, index] : index_of_peer_) visit(copy_of(notes()[index]));

@@ -28,6 +28,10 @@ struct Control {
     kWatchBoundPort = 7,
     kWatchClosedPort = 8,
     kUnwatchPort = 9,
+    // These go on the first path, with the index of a further one as their port.
+    kPathWanted = 10,  // The sender would open a link for it, once the receiver is ready.
+    kPathReady = 11,   // The sender expects that link, and the receiver is to open it.
+    kPathRefused = 12,
     // Follows a silent write, with the extensions that its message would have had.
     kSilentWrite = 16,
   };

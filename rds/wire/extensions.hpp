@@ -15,13 +15,24 @@ enum class Feature : std::uint32_t {
   kHeartbeats = 1 << 1,     // An ack-only frame with ACK_REQUIRED is answered
   kPacking = 1 << 2,        // Several small messages in one RDMA SEND
   kControlFrames = 1 << 3,  // The frames of control.hpp, and a check in each header
+  kPaths = 1 << 4,          // Further streams or queue pairs between the two addresses
 };
+
+inline constexpr std::uint8_t kMaxPaths = 8;
 
 // The one capability that Oracle's kernels know.
 inline constexpr std::uint32_t kAnswersHeartbeats = 1 << 0;
 
 // Travels in congestion maps, whose extension area kernels never read.
 struct Greeting {
+  // With Feature::kPaths, the top three bits of the features are the index of the link's path.
+  static constexpr int kPathShift = 29;
+
+  std::uint8_t path() const {
+    return (features & static_cast<std::uint32_t>(Feature::kPaths)) != 0 ? features >> kPathShift
+                                                                         : 0;
+  }
+
   std::uint32_t features = 0;
   std::uint64_t incarnation = 0;
 

@@ -60,6 +60,8 @@ class Chaos : public Processes, public ::testing::WithParamInterface<Hosts> {
     // The programs that are checked must live, so they leave the hosting to others.
     set_setting("RDS_HOST", "never");
     const TestSocket socket({endpoint_of(self)});
+    const int owns_path = self % 4 == 1 ? 1 : 0;
+    ASSERT_EQ(rds_setsockopt(socket.fd(), SOL_RDS, RDS_OWN_PATH, &owns_path, sizeof owns_path), 0);
     ++board_.bound;
     ASSERT_TRUE(eventually([&] { return board_.bound == kPrograms; }));
     for (const Time end = clock_now() + 20min; !board_.ends && clock_now() < end;) {

@@ -15,6 +15,7 @@ std::string describe(const Frame& frame) {
     static constexpr std::array kNames{"",          "own address", "peer address",
                                        "congested", "clear",       "closing idle"};
     const wire::Control control = wire::decode_control(frame.header);
+    if (static_cast<std::size_t>(control.type) >= kNames.size()) return frame.header.to_string();
     const char* name = kNames.at(static_cast<int>(control.type));
     return control.port != 0 ? concat(name, " ", control.port) : concat(name);
   }
@@ -93,12 +94,13 @@ void ScriptedLink::transmit() {
 
 LinkTraits ScriptedLink::traits() const {
   if (connection_.key().transport == TransportKind::kTcp) {
-    return {.opens_link = opens, .kernels_use_probes = true};
+    return {.opens_link = opens, .kernels_use_probes = true, .has_paths = rig_.has_paths};
   }
   return {.opens_link = opens,
           .has_keepalive = false,
           .packs_frames = rig_.settings.ib_pack,
-          .names_freed_ports = true};
+          .names_freed_ports = true,
+          .has_paths = rig_.has_paths};
 }
 
 bool ScriptedLink::pause_receiving(bool paused) {

@@ -99,6 +99,7 @@ class Rig : Transport {
 
   Settings settings;  // Read by `start`
   std::set<std::uint32_t> registered_keys;
+  bool has_paths = false;  // Whether the links offer further paths
   std::size_t device_regions = SIZE_MAX;
 
  private:

@@ -10,7 +10,7 @@ set_target_properties(rds_fake_fabric PROPERTIES UNITY_BUILD ON)
 rds_add_gtest(rdma_test
   SOURCES cluster.cpp raw_peer.cpp conduit_test.cpp cm_handler_test.cpp connect_data_test.cpp
           framing_test.cpp recovery_test.cpp system_fabric_test.cpp transfer_test.cpp
-          ../core/rig.cpp fallback_test.cpp
+          ../core/rig.cpp fallback_test.cpp paths_test.cpp
   LIBRARIES rds_fake_fabric rds_objects
   LABELS unit)
 

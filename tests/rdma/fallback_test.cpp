@@ -16,15 +16,15 @@ class BothTransports : public CoreTest {
   Connection& rdma() { return connection(); }
   Connection* tcp() { return node().find_connection({kPeer, TransportKind::kTcp}); }
 
-  // The peer is librds, without the checks that control frames would bring.
+  // The peer is librds. Without paths it lacks control frames, and the checks that they bring.
   void bring_up(Connection& connection) {
     connection.handle_link_up();
     flush();
     const std::vector<std::byte> map(wire::kCongestionMapSize);
-    const wire::Header header{
-        .length = wire::kCongestionMapSize,
-        .flags = wire::kCongestionMap,
-        .extensions = wire::encode_extensions({.greeting = wire::Greeting{3, 1}})};
+    const wire::Header header{.length = wire::kCongestionMapSize,
+                              .flags = wire::kCongestionMap,
+                              .extensions = wire::encode_extensions(
+                                  {.greeting = wire::Greeting{has_paths ? 31U : 3U, 1}})};
     ASSERT_TRUE(connection.handle_frame(header, map));
     flush();
   }
@@ -59,6 +59,22 @@ class BothTransports : public CoreTest {
 
   std::array<std::byte, 8> memory{};
 };
+
+TEST_F(BothTransports, ASocketKeepsItsOwnPathThereAndBack) {
+  has_paths = true;
+  start_both();
+  Socket& socket = bind(4000, {.may_fall_back = 1, .owns_path = 1});
+  const auto carrier = [&] { return socket.flows().at(kPeer).connection; };
+  ASSERT_EQ(send(socket, 1), 0);
+  fall_back();
+  ASSERT_EQ(send(socket, 2), 0);
+  EXPECT_EQ(carrier()->key(), (ConnectionKey{kPeer, TransportKind::kTcp, 0, 1}));
+  EXPECT_EQ(lengths(carrier()->unsent()), (Lengths{1, 2}));
+  bring_up(rdma());
+  advance(1ms);
+  EXPECT_EQ(carrier()->key(), (ConnectionKey{kPeer, TransportKind::kRdma, 0, 1}));
+  EXPECT_EQ(lengths(carrier()->unsent()), (Lengths{1, 2}));
+}
 
 TEST_F(BothTransports, OnlySocketsThatDidNotChooseFallBackAndTheyKeepTheirOrder) {
   start_both();

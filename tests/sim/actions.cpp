@@ -108,7 +108,8 @@ void Simulation::send_from(Client& client, const Address& peer) {
 
 void Simulation::drop_link(Process& process, const Address& peer) {
   const PortPlan& port = choose_port();
-  Connection* connection = process.node().find_connection({peer, port.transport, port.tos});
+  const auto path = static_cast<std::uint8_t>(port.owns_path ? dice_.below(3) : 0);
+  Connection* connection = process.node().find_connection({peer, port.transport, port.tos, path});
   if (connection == nullptr) return;
   trace_("FAULT ", *connection, " is dropped");
   connection->drop("the simulator dropped it");

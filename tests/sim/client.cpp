@@ -14,6 +14,9 @@ Client::Client(World& world, Shortage& shortage, Socket& socket)
 }
 
 ConnectionKey Client::key_for(const Address& peer) const {
+  const auto flow = socket_->flows().find(peer);
+  if (flow != socket_->flows().end() && flow->second.has_sent)
+    return flow->second.connection->key();
   return {peer, peer == local_.address ? TransportKind::kLoop : socket_->transport(),
           socket_->options().tos};
 }

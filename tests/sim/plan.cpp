@@ -33,11 +33,13 @@ Plan::Plan(Dice& dice) {
   }
   const unsigned tcp_percent = dice.one_of({0, 0, 0, 100, 100, 50});
   const unsigned port_count = dice.between(1, 3);
+  const unsigned own_path_percent = dice.one_of({0, 0, 50, 100});
   // Two of them share a bit of the folded congestion map.
   for (const std::uint16_t number : {4000, 4064, 65535}) {
     const bool is_tcp = !RDS_SIM_HAS_RDMA || dice.chance(tcp_percent);
     const std::uint8_t tos = is_tcp || dice.chance(80) ? 0 : 19;
-    ports.push_back({number, is_tcp ? TransportKind::kTcp : TransportKind::kRdma, tos});
+    ports.push_back({number, is_tcp ? TransportKind::kTcp : TransportKind::kRdma, tos,
+                     dice.chance(own_path_percent)});
   }
   ports.resize(port_count);
 
@@ -99,7 +101,9 @@ Settings Plan::choose_settings(Dice& dice) const {
   if (!has_small_limits) return to;
 
   // A node remembers four forgotten connections for each that it may have, which has to be enough.
-  const auto fewest_peers = static_cast<std::uint32_t>(addresses.size() * ports.size() / 4 + 1);
+  const std::size_t paths = std::ranges::any_of(ports, &PortPlan::owns_path) ? 4 : 1;
+  const auto fewest_peers =
+      static_cast<std::uint32_t>(addresses.size() * ports.size() * paths / 4 + 1);
   if (dice.chance(20)) to.max_peers = fewest_peers + dice.below(3);
   if (dice.chance(30)) to.max_handshakes = dice.between(1, 2);
   if (dice.chance(50)) to.max_pongs = dice.between(1, 3);
@@ -109,7 +113,7 @@ Settings Plan::choose_settings(Dice& dice) const {
 }
 
 PortOptions Plan::choose_options(Dice& dice, const PortPlan& port) const {
-  PortOptions to{.tos = port.tos};
+  PortOptions to{.tos = port.tos, .owns_path = port.owns_path};
   if (dice.chance(40)) to.send_limit = dice.one_of({2304, 16 << 10, 4 << 20});
   if (dice.chance(50)) to.receive_limit = dice.one_of({128, 1152, 8 << 10});
   if (dice.chance(15)) to.peer_send_limit = dice.one_of({1, 500, 10'000});
@@ -132,7 +136,8 @@ std::string describe(const Settings& settings) {
 std::string describe(const PortOptions& options) {
   return concat("sndbuf ", options.send_limit, ", rcvbuf ", options.receive_limit, ", peer_sndbuf ",
                 options.peer_send_limit, ", peer_events_ms ", options.peer_timeout_ms,
-                ", linger_ms ", options.linger_ms, ", tos ", options.tos);
+                ", linger_ms ", options.linger_ms, ", tos ", options.tos, ", own_path ",
+                options.owns_path);
 }
 
 }  // namespace librds::sim

@@ -32,12 +32,13 @@ enum class Action : std::uint8_t {
 };
 inline constexpr std::size_t kActions = static_cast<std::size_t>(Action::kLongWait) + 1;
 
-// A port has the same transport and TOS on every host and in every life. All that goes from one
-// endpoint to another therefore shares a connection, and has one order.
+// A port has the same transport, TOS and RDS_OWN_PATH on every host and in every life. All that
+// goes from one endpoint to another therefore shares a connection, and has one order.
 struct PortPlan {
   std::uint16_t number;
   TransportKind transport;
   std::uint8_t tos;
+  bool owns_path;
 };
 
 struct Plan {

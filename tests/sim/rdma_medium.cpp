@@ -26,7 +26,9 @@ class RdmaAttachment final : public Attachment {
     const fake::Resources& held = host_.resources;
     require(held.queue_pairs <= connections && held.ids <= 1 + 2 * connections &&
                 held.shared_queues <= 1 + connections,
-            "RDMA resources have piled up at ", host_.address());
+            "RDMA resources have piled up at ", host_.address(), ": ", held.queue_pairs,
+            " queue pairs, ", held.ids, " ids and ", held.shared_queues, " shared queues for ",
+            connections, " connections");
   }
 
   void release() override {

@@ -127,8 +127,9 @@ bool Simulation::is_crowded_out(const Address& from, const ConnectionKey& key) {
   const auto has_no_room = [&](const Address& address, const Address& peer) {
     const Node& node = find(address)->node();
     return node.connections().size() >= node.context().settings().max_peers &&
-           node.find_connection({peer, key.transport, key.tos}) == nullptr;
+           node.find_connection({peer, key.transport, key.tos, key.path}) == nullptr;
   };
+  if (key.path != 0 && is_crowded_out(from, {key.peer, key.transport, key.tos})) return true;
   return has_no_room(key.peer, from) || has_no_room(from, key.peer);
 }
 
@@ -186,7 +187,7 @@ std::vector<Connection*> Simulation::working_connections() {
   for (auto& [address, process] : processes_) {
     for (const auto& [key, here] : process.node().connections()) {
       const Connection* there =
-          find(key.peer)->node().find_connection({address, key.transport, key.tos});
+          find(key.peer)->node().find_connection({address, key.transport, key.tos, key.path});
       if (there != nullptr && std::min(here->state(), there->state()) == Connection::State::kUp) {
         working.push_back(here.get());
       }

@@ -5,7 +5,7 @@ set_target_properties(rds_fake_network PROPERTIES UNITY_BUILD ON)
 
 rds_add_gtest(tcp_unit_test
               SOURCES cluster.cpp descriptors_test.cpp frame_parser_test.cpp kernel_peer_test.cpp
-                      nat_test.cpp peers_test.cpp uring_test.cpp
+                      nat_test.cpp paths_test.cpp peers_test.cpp uring_test.cpp
               LIBRARIES rds_fake_network rds_objects LABELS unit)
 
 add_library(tcp_system_support STATIC system.cpp)
@@ -16,4 +16,5 @@ target_compile_definitions(tcp_system_support PUBLIC
 
 rds_add_gtest(tcp_system_test
               SOURCES delivery_system_test.cpp faults_system_test.cpp host_system_test.cpp
+                      paths_system_test.cpp
               LIBRARIES tcp_system_support LABELS system)

@@ -38,10 +38,11 @@ endif()
 
 again_over_tls(tcp_unit_test unit
                ${long_unit_cases} TcpPeers.* TcpPeerEvents.* TcpForgetting.* TcpNat.* TcpGateway.*
-               TcpDescriptors.APeerThatCalls*)
+               TcpDescriptors.APeerThatCalls* TcpPaths.*)
 again_over_tls(tcp_system_test system
                ${long_system_cases} *.AMessageSentJustBeforeExit*/epoll *.EitherAddress*
                *.WorksOverIpv6/epoll *.OneStreamSurvives*/epoll *.AFullSocket*/epoll
-               *.AStalledPeer*/epoll *.ReadsAMap*/epoll *.ShortSends*/uring)
+               *.AStalledPeer*/epoll *.ReadsAMap*/epoll *.ShortSends*/uring
+               *.Paths*/epoll)
 again_over_tls(attach_test system
                ${long_attach_cases} TakeOver.ThePeerSeesOnlyAReconnect TakeOver.ABlockedSender*)

@@ -203,7 +203,7 @@ TEST(InfoSections, WidenForAnIpv6Address) {
 TEST(InfoJson, HasTheSelectedSections) {
   EXPECT_EQ(as_json(example(), parsed({"-n", "-c", "-r"})),
             R"({"connections":[{"local":"192.0.2.1","remote":"192.0.2.2","tos":37,"next_tx":682,)"
-            R"("next_rx":683,"flags":"-c--","state":"connecting","transport":"rdma",)"
+            R"("next_rx":683,"flags":"-c--","state":"connecting","transport":"rdma","path":0,)"
             R"("peer":"kernel","version":"3.1","service_level":5,"reconnects":2,)"
             R"("unacked_messages":4,"unacked_bytes":400,"last_error":"nothing listens",)"
             R"("error":"nothing listens","cipher":"","peer_identity":""}],)"

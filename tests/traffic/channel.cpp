@@ -42,6 +42,10 @@ Channel::Channel(const Options& options, std::uint16_t port, int receive_buffer)
       throw_last_error("SO_RDS_TRANSPORT");
     }
   }
+  if (const int on = 1; options.own_paths && port != options.port &&
+                        rds_setsockopt(fd_, SOL_RDS, RDS_OWN_PATH, &on, sizeof on) < 0) {
+    throw_last_error("RDS_OWN_PATH");
+  }
   set_buffer(SO_SNDBUFFORCE, SO_SNDBUF, 1 << 20);
   set_buffer(SO_RCVBUFFORCE, SO_RCVBUF, receive_buffer);
   const rds_peer_address local = parse_address(options.local, port);

@@ -48,6 +48,7 @@ void print_info(int fd) {
                 text_of(link.local).c_str(), text_of(link.remote).c_str(),
                 kTransports[link.transport], kStates[link.state], kPeers[link.peer_kind],
                 link.version >> 8, link.version & 0xff, link.tos, link.service_level);
+    if (link.path != 0) std::printf(" path=%d", link.path);
     std::printf(" reconnects=%" PRIu64 " unacked=%" PRIu64 " last_error=\"%s\"\n", link.reconnects,
                 link.unacked_messages, link.last_error);
   }

@@ -28,6 +28,7 @@ const Flag kFlags[] = {
     {"max-size", &Options::max_size, "BYTES: the same on both ends (1048576)"},
     {"window", &Options::window, "N: messages in flight; 0 is as many as fit (256)"},
     {"tos", &Options::tos, "N: the same on both ends"},
+    {"own-paths", &Options::own_paths, "set RDS_OWN_PATH on the data sockets (librds only)"},
     {"transport", &Options::transport, "rdma|tcp: set SO_RDS_TRANSPORT"},
     {"second", &Options::second, "stay silent until the peer has sent"},
     {"pings", &Options::pings, "N: pings to have answered before the data"},

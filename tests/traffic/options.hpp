@@ -23,6 +23,7 @@ struct Options {
   std::uint64_t drops = 0;
   std::uint64_t timeout = 60;
   std::uint64_t max_stall = 0;
+  bool own_paths = false;
   bool second = false;
   bool ping_only = false;
   bool slow_reader = false;

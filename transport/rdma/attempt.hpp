@@ -85,6 +85,7 @@ class Attempt final : Pinned,
   RdmaLink* link_;
   const Address peer_;
   const std::uint8_t tos_;
+  const std::uint8_t path_;
   State state_ = State::kResolvingAddress;
   std::unique_ptr<CmId> id_;
   std::unique_ptr<CmId> first_id_;  // Holds the route while the second id is resolved.

@@ -153,6 +153,7 @@ Attempt::Attempt(RdmaListener& listener, RdmaLink& link)
       link_(&link),
       peer_(link.connection().peer()),
       tos_(link.connection().key().tos),
+      path_(link.connection().key().path),
       timer_(context_.timers(), [this] { handle_timer(); }) {}
 
 // A peer's last frames, or the cause of a failure, are handled before the event that they led to.
@@ -299,7 +300,7 @@ void Attempt::send_request() {
   first_id_.reset();
   if (!check(create_conduit())) return;
   const auto data =
-      encode(make_connect_data(listener_.node().address(), peer_, info_.version, tos_));
+      encode(make_connect_data(listener_.node().address(), peer_, info_.version, tos_, path_));
   enter(State::kRequesting);
   check(id_->connect(conduit_->queue_pair(), data.bytes(), context_.settings().ib_retry_count));
 }
@@ -364,7 +365,7 @@ void Attempt::handle_silence() {
 
 void Attempt::handle_late_answer() {
   if (Connection* connection =
-          listener_.node().find_connection({peer_, TransportKind::kRdma, tos_})) {
+          listener_.node().find_connection({peer_, TransportKind::kRdma, tos_, path_})) {
     static_cast<RdmaLink&>(connection->link()).set_peer_is_slow(true);
   }
   close();
@@ -443,7 +444,7 @@ void RdmaListener::handle_request(Event& event) {
     return id.reject(encode(Refusal::kNotNow));
   }
   const auto connection = or_no_memory([&] {
-    return node_.admit({peer, TransportKind::kRdma, request.tos});
+    return node_.admit({peer, TransportKind::kRdma, request.tos, request.path});
   });
   if (!connection.ok()) return id.reject(encode(Refusal::kNotNow));
   static_cast<RdmaLink&>((*connection)->link()).handle_request(std::move(event.request), *version);

@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t kVersionOffset = 0;
 constexpr std::size_t kMinorsOffset = 2;
 constexpr std::size_t kTosOffset = 4;
+constexpr std::size_t kPathOffset = 5;
 constexpr std::size_t kCommonSize = 24;
 
 constexpr std::uint16_t kMinor0 = 1 << 0;
@@ -36,10 +37,10 @@ void store_address(std::byte* to, const Address& address, std::size_t size) {
 Text version_text(std::uint16_t version) { return concat(version >> 8, ".", version & 0xff); }
 
 ConnectData make_connect_data(const Address& source, const Address& destination,
-                              std::uint16_t version, std::uint8_t tos) {
+                              std::uint16_t version, std::uint8_t tos, std::uint8_t path) {
   // For major 4 a peer reads the mask in place of the minor.
   const std::uint16_t minors = version == kVersion40 ? kMinor0 : kMinor0 | kMinor1;
-  return {{source.bytes}, {destination.bytes}, version, minors, tos};
+  return {{source.bytes}, {destination.bytes}, version, minors, tos, path};
 }
 
 EncodedConnectData encode(const ConnectData& data) {
@@ -51,6 +52,7 @@ EncodedConnectData encode(const ConnectData& data) {
   wire::store(common + kVersionOffset, data.version);
   wire::store(common + kMinorsOffset, data.minors);
   wire::store(common + kTosOffset, data.tos);
+  wire::store(common + kPathOffset, data.path);
   return encoded;
 }
 
@@ -58,10 +60,12 @@ ConnectData decode_connect_data(Bytes bytes, bool is_ipv4) {
   const std::size_t size = address_size(is_ipv4);
   if (bytes.size() <= 2 * size + kTosOffset) return {};
   const std::byte* common = &bytes[2 * size];
-  const ConnectData data{load_address(bytes.data(), is_ipv4), load_address(&bytes[size], is_ipv4),
-                         wire::load<std::uint16_t>(common + kVersionOffset),
-                         wire::load<std::uint16_t>(common + kMinorsOffset),
-                         wire::load<std::uint8_t>(common + kTosOffset)};
+  ConnectData data{load_address(bytes.data(), is_ipv4), load_address(&bytes[size], is_ipv4),
+                   wire::load<std::uint16_t>(common + kVersionOffset),
+                   wire::load<std::uint16_t>(common + kMinorsOffset),
+                   wire::load<std::uint8_t>(common + kTosOffset)};
+  if (bytes.size() > 2 * size + kPathOffset)
+    data.path = wire::load<std::uint8_t>(common + kPathOffset);
   return data.is_absent() ? ConnectData{} : data;
 }
 

@@ -29,6 +29,8 @@ struct ConnectData {
   std::uint16_t version = 0;
   std::uint16_t minors = 0;  // Bit n is set if minor version n is supported.
   std::uint8_t tos = 0;
+  std::uint8_t path =
+      0;  // Only in a request to a librds that expects it. Kernels reserve the byte.
 
   // The CM fills its whole field with zeros, so this is how the absence of data shows.
   bool is_absent() const { return version >> 8 == 0; }
@@ -44,7 +46,7 @@ struct EncodedConnectData {
 };
 
 ConnectData make_connect_data(const Address& source, const Address& destination,
-                              std::uint16_t version, std::uint8_t tos);
+                              std::uint16_t version, std::uint8_t tos, std::uint8_t path = 0);
 EncodedConnectData encode(const ConnectData& data);
 // The result `is_absent` if the data is too short to hold a version and a TOS.
 ConnectData decode_connect_data(Bytes bytes, bool is_ipv4);

@@ -34,7 +34,8 @@ void RdmaLink::transmit() {
 LinkTraits RdmaLink::traits() const {
   return {.has_keepalive = false,
           .packs_frames = connection_.context().settings().ib_pack,
-          .names_freed_ports = true};
+          .names_freed_ports = true,
+          .has_paths = true};
 }
 
 LinkInfo RdmaLink::info() const {

@@ -38,7 +38,10 @@ TcpLink::~TcpLink() {
 }
 
 LinkTraits TcpLink::traits() const {
-  return {.opens_link = is_smaller_, .kernels_use_probes = true, .may_pass_nat = true};
+  return {.opens_link = is_smaller_,
+          .kernels_use_probes = true,
+          .may_pass_nat = true,
+          .has_paths = true};
 }
 
 // The timer's job follows from the state.
@@ -83,6 +86,9 @@ void TcpLink::handle_socket_granted() {
 }
 
 void TcpLink::dial() {
+  // A further path is as secure as the first, which has found out what the peer takes.
+  const auto& first = static_cast<const TcpLink&>(connection_.first_path().link());
+  if (&first != this) peer_demands_tls_ = first.stream_ && first.stream_->is_secure();
   const bool may_be_plain = security_ == nullptr || security_->is_exempt(connection_.peer());
   dialer_.start(may_be_plain && !peer_demands_tls_ ? nullptr : security_);
 }
@@ -283,6 +289,8 @@ void TcpLink::handle_stream_end(std::string_view reason) {
 
 void TcpLink::handle_black_hole(bool is_black_holed) {
   connection_.handle_black_hole(is_black_holed);
+  // A further path is dialled only when the peer has just invited it.
+  if (!connection_.is_first_path()) return;
   if (!is_black_holed || dialer_.is_dialling() || !successors_.empty()) return;
   if (!budget_.grant_spare()) return timer_.start(kPauseAfterFailedDial);
   dial();

@@ -1,7 +1,8 @@
 // Gives a connection one stream after another.
 //
 // Only a stream from the smaller address to the larger carries frames. The larger address knocks
-// instead: it connects and closes, which asks the smaller to connect.
+// instead: it connects and closes, which asks the smaller to connect. A further path never knocks,
+// because a knock cannot name it; the core asks on the first path.
 //
 // While a stream is black-holed, the link dials the peer beside it. An answer shows that the
 // network is back, and the stream is then replaced rather than left to wait out TCP's back-off. On

@@ -15,6 +15,10 @@ constexpr std::size_t kMaxStreamsWaiting = 16;
 
 TcpLink& tcp_link_of(Connection& connection) { return static_cast<TcpLink&>(connection.link()); }
 
+std::optional<wire::Greeting> greeting_of(const Handshake& handshake) {
+  return wire::decode_extensions(handshake.header().extensions).greeting;
+}
+
 }  // namespace
 
 TcpListener::TcpListener(Batcher& batcher, SocketBudget& budget, Security* security, Node& node,
@@ -165,8 +169,10 @@ void TcpListener::review(const Address& peer) {
 
 // librds gives a stream up before it opens the next. An earlier stream whose greeting comes late
 // may be from before the peer restarted, and would be taken for another restart.
+// The streams of further paths come side by side, and are never taken for a restart.
 void TcpListener::close_those_before(Handshake& handshake) {
-  if (!wire::decode_extensions(handshake.header().extensions).greeting) return;
+  const std::optional<wire::Greeting> greeting = greeting_of(handshake);
+  if (!greeting || greeting->path() != 0) return;
   handshakes_.erase_and_dispose(handshakes_.lower_bound(handshake.peer()),
                                 handshakes_.iterator_to(handshake),
                                 std::default_delete<Handshake>());
@@ -174,8 +180,9 @@ void TcpListener::close_those_before(Handshake& handshake) {
 
 // Returns false if there is no memory yet. Otherwise the handshake has left the listener.
 bool TcpListener::pass_on(Handshake& handshake) {
+  const std::uint8_t path = greeting_of(handshake).value_or(wire::Greeting{}).path();
   const Result<Connection*> admitted =
-      node_.admit_screened({handshake.peer(), TransportKind::kTcp});
+      node_.admit_screened({handshake.peer(), TransportKind::kTcp, 0, path});
   if (admitted.status().code() == ENOMEM) {
     handshake.review_soon();
     return false;

@@ -54,6 +54,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
 
   Time opened() const { return opened_; }
   bool is_open() const { return state_ == State::kOpen; }
+  bool is_secure() const { return records_.has_value(); }
   // Whether the peer has answered our plain greeting with a demand for TLS.
   bool was_refused_as_plain() const;
   std::uint64_t sequence_reached_peer();

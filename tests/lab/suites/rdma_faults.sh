@@ -13,6 +13,20 @@ forced_drops() {
   fi
 }
 
+# Four data sockets have a queue pair each with librds, and share the one with a kernel.
+own_paths() {
+  local options=(--count 300 --max-size 65536 --max-stall 10000)
+  kernel_on "$1"
+  if is_librds; then options+=(--own-paths --info); fi
+  if [[ $HOST == a ]]; then options+=(--drops 5); fi
+  run traffic "${options[@]}" "$SELF" "$PEER"
+  if [[ $1 == none ]]; then
+    shows 'peer=librds .* path=4 reconnects=[1-9]'
+  elif grep -q ' path=' /run/output; then
+    fail "there is a further path to a kernel"
+  fi
+}
+
 # partition SECONDS RETRY_COUNT: Soft-RoCE takes a count of 7 as no limit. With 6 the queue pair fails
 # after 4 s, as an adapter's would with 7. The bound on resuming is wide, because the machine may be
 # busy; the output has the figure.
@@ -139,6 +153,8 @@ region_churn() {
 }
 
 scenario forced_drops forced_drops
+scenario own_paths own_paths none
+thorough scenario own_paths_to_kernel own_paths b
 scenario partition_3_s partition 3 7
 thorough scenario partition_with_one_retry partition 3 1
 thorough scenario partition_10_s partition 10 6

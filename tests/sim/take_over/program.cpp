@@ -24,7 +24,8 @@ Program::Program(World& world, const Programs& all, const Endpoint& local, HostP
   const PortOptions options{.send_limit = dice.one_of({1000U, kDefaultBufferLimit, 4U << 20}),
                             .receive_limit = dice.one_of({200U, kDefaultBufferLimit}),
                             .peer_timeout_ms = dice.chance(20) ? kPeerTimeoutMs : 0,
-                            .linger_ms = dice.one_of({0U, 1000U})};
+                            .linger_ms = dice.one_of({0U, 1000U}),
+                            .owns_path = dice.chance(30)};
   UniqueFd file = host.bind(visitor(), options);
   Result<std::shared_ptr<Mailbox>> mailbox = Mailbox::open(file);
   require(mailbox.ok(), mailbox.status().text());

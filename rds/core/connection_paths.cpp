@@ -1,0 +1,68 @@
+// What a connection does as a further path. paths.hpp has the whole picture.
+#include "rds/core/connection.hpp"
+#include "rds/core/node.hpp"
+
+namespace librds {
+namespace {
+
+// This only says when to ask again. An answer that comes later is still taken.
+constexpr std::chrono::seconds kPatienceForPath{1};
+
+}  // namespace
+
+void Connection::attempt_further_path(bool is_invited) {
+  is_called_for_ = false;
+  if (!paths().can_be_asked_for()) {
+    is_called_for_ = true;
+    return handle_link_down("path 0 is down");
+  }
+  awaits_invitation_ = !is_invited;
+  // The link's own limits leave out its wait for a descriptor.
+  retry_timer_.start(is_invited ? Duration(2 * context_.settings().handshake_timeout)
+                                : Duration(kPatienceForPath));
+  is_invited ? link_->connect() : paths().ask_for(*this);
+}
+
+void Connection::handle_invitation() {
+  if (!link_->traits().opens_link) return;
+  if (state_ >= State::kGreeting || drop_due_) {
+    // Either the invitation has crossed our link, or the peer has lost that link.
+    is_called_for_ = true;
+    return test_link();
+  }
+  if (state_ == State::kConnecting && !awaits_invitation_) return;
+  was_closed_idle_ = false;
+  is_invited_ = connect_due_ = true;
+  context_.schedule(*this);
+}
+
+bool Connection::is_greeting_of_path(const wire::Extensions& extensions) const {
+  const std::optional<wire::Greeting>& greeting = extensions.greeting;
+  return greeting && greeting->path() == key_.path && first_.history_.kind == PeerKind::kLibrds &&
+         greeting->incarnation == first_.history_.life;
+}
+
+void Connection::follow_first_path(bool is_another_node) {
+  const PeerHistory& present = first_.history_;
+  const bool has_met_other_life = history_.kind != PeerKind::kUnknown &&
+                                  (history_.kind != present.kind || history_.life != present.life);
+  if (has_met_other_life || is_another_node) {
+    // The link sends and takes nothing more, so its messages need not wait for its end.
+    if (state_ >= State::kGreeting) distrust_link("the peer has restarted");
+    unsent_.prepend(unacked_);
+    history_.kind = PeerKind::kUnknown;
+    handle_peer_restart(is_another_node);
+    forget_peer_map();
+  }
+  if (state_ == State::kDown && wants_link()) {
+    backoff_.reset();
+    connect_soon();
+  }
+}
+
+void Connection::forget_peer_map() {
+  const std::uint64_t folded = std::exchange(peer_map_, {}).folded();
+  if (folded != 0) handle_peer_map_change(folded, ~std::uint64_t{0});
+}
+
+}  // namespace librds
