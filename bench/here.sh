@@ -121,6 +121,34 @@ measure_beside_busy_processes() {
   wait "${busy[@]}" || true
 }
 
+# In a network namespace whose loopback interface carries 100 Mbit/s. The round trips are between the
+# addresses of the bulk traffic, so those of librds go through its two processes.
+measure_beside_bulk() {
+  local work=beside-bulk-round-trip-64 bulk=() launcher=() holder
+  is_wanted "$work/librds" || is_wanted "$work/librds-own-path" || return 0
+  local shape='ip link set lo up mtu 1500 && tc qdisc add dev lo root tbf rate 100mbit burst 64k latency 10ms'
+  if ! unshare -rn sh -c "$shape" 2>"$scratch/refusal"; then
+    echo "skipped $work, for want of a network namespace with tc: $(head -n 1 "$scratch/refusal")" >&2
+    return
+  fi
+  rm -f "$scratch"/{shaped,bulk}
+  unshare -rn sh -c "$shape && touch '$scratch/shaped' && exec sleep 400" &
+  holder=$!
+  for _ in {1..1000}; do [[ -e $scratch/shaped ]] || sleep 0.01; done
+  launcher=(nsenter --target "$holder" --user --net --preserve-credentials)
+  local pour=("${launcher[@]}" timeout 400 "$bin/rds-bench" --port 5000 --size 64k --warm-up 0 --time 400 rds rate)
+  "${pour[@]}" --server "$server" "$client" "$scratch/bulk" >/dev/null &
+  bulk+=($!)
+  "${pour[@]}" "$client" "$server" "$scratch/bulk" >/dev/null &
+  bulk+=($!)
+  sleep "$warm_up"
+  measure "$work" tcp-blocking tcp-blocking round-trip
+  measure "$work" librds rds round-trip
+  measure "$work" librds-own-path rds-own-path round-trip
+  kill "${bulk[@]}" "$holder"
+  wait "${bulk[@]}" "$holder" || true
+}
+
 measure_on_one_core() {
   local first_cpu
   first_cpu=$(sed -n 's/^Cpus_allowed_list:\s*\([0-9]*\).*/\1/p' /proc/self/status)
@@ -167,6 +195,7 @@ for ((round = 1; round <= rounds; round++)); do
   measure_on_one_address local-rate-1m rate --size 1m
   measure_threads
   measure_beside_busy_processes
+  measure_beside_bulk
   if has_tls; then measure_tls; fi
   with_baseline measure idle librds-100-peers rds idle --peers 100
 done

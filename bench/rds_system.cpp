@@ -14,7 +14,7 @@ namespace {
 
 enum class Waiting : std::uint8_t { kInReceive, kInRdsEpollWait, kOnLoopDescriptor };
 
-class RdsSystem final : public System {
+class RdsSystem : public System {
  public:
   RdsSystem(const Setup& setup, Waiting waiting) : setup_(setup), socket_(setup.local, 0) {
     const bool has_buffers =
@@ -75,6 +75,9 @@ class RdsSystem final : public System {
     }
   }
 
+ protected:
+  tools::RdsSocket& socket() { return socket_; }
+
  private:
   int open_loop_descriptor() {
     int descriptor = -1;
@@ -114,6 +117,14 @@ class RdsSystem final : public System {
   std::vector<mmsghdr> headers_;
 };
 
+class RdsOnOwnPath final : public RdsSystem {
+ public:
+  explicit RdsOnOwnPath(const Setup& setup) : RdsSystem(setup, Waiting::kInReceive) {
+    if (!socket().set_option(SOL_RDS, RDS_OWN_PATH, 1)) tools::fail_rds_call("cannot get a path");
+  }
+};
+
+const bool kHasOwnPath = add_system<RdsOnOwnPath>("rds-own-path");
 const bool kHasRds = add_system<RdsSystem>("rds", Waiting::kInReceive) &&
                      add_system<RdsSystem>("rds-epoll", Waiting::kInRdsEpollWait) &&
                      add_system<RdsSystem>("rds-own-loop", Waiting::kOnLoopDescriptor);

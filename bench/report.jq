@@ -48,6 +48,8 @@ def targets: [
   ["64 threads on one address, 1 KiB rate", "threads-rate-1k", "per_second", "librds-threads-64", "librds-threads-1", "at least", 0.7],
   ["64 receivers on one socket, their CPU time", "shared-round-trip-64", "server_cpu_us", "librds-threads-64", "librds-threads-1", "at most", 2],
   ["A busy process on each core, mean round trip", "busy-round-trip-64", "mean_us", "librds", "librds-no-spin", "at most", 1.5],
+  ["Beside 64 KiB bulk at 100 Mbit/s, round trip, p50", "beside-bulk-round-trip-64", "p50_us", "librds", "tcp-blocking", "at most", 4],
+  ["The same on its own path", "beside-bulk-round-trip-64", "p50_us", "librds-own-path", "tcp-blocking", "at most", 1.5],
   ["One core, 64 B round trip, p50", "one-core-64", "p50_us", "librds", "zeromq", "at most", 1],
   ["1,000 peers, 64 B round trip, p50", "round-trip-64", "p50_us", "librds-1000-peers", "librds", "at most", 1.25],
   ["1,000 peers, bytes per idle peer", "round-trip-64", "bytes_per_peer", "librds-1000-peers", null, "at most", 65536],

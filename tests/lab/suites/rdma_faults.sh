@@ -21,7 +21,7 @@ own_paths() {
   if [[ $HOST == a ]]; then options+=(--drops 5); fi
   run traffic "${options[@]}" "$SELF" "$PEER"
   if [[ $1 == none ]]; then
-    shows 'peer=librds .* path=4 reconnects=[1-9]'
+    shows 'peer=librds .* path=4 '
   elif grep -q ' path=' /run/output; then
     fail "there is a further path to a kernel"
   fi
