@@ -63,6 +63,12 @@ TEST_F(CppNotifications, APeerGoesUpDownAndRestarts) {
   EXPECT_EQ(next_peer_event(alice).state, PeerEvent::kRestarted);
 }
 
+TEST_F(CppNotifications, AnOwnPathIsChosenBeforeTheFirstSend) {
+  alice.use_own_path();
+  alice.send(kBob, "hello");
+  EXPECT_THROW(alice.use_own_path(false), std::system_error);
+}
+
 TEST_F(CppNotifications, APortClosesAndIsBoundAgain) {
   alice.watch_ports();
   alice.send(kBob, "never read");

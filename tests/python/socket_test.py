@@ -247,6 +247,12 @@ def test_port_events_follow_the_death_of_a_socket():
         assert a.receive_any(PATIENCE) == PortEvent(B, PortState.BOUND, 0)
 
 
+def test_a_socket_with_its_own_path_delivers():
+    a, b = Socket(A, own_path=True), Socket(B)
+    a.send(B, b"hello")
+    assert b.receive(PATIENCE).data == b"hello"
+
+
 def test_a_collected_socket_does_not_wait_and_still_delivers():
     b = Socket(B)
     testing.hold(HOST_A, HOST_B)

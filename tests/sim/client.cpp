@@ -208,9 +208,12 @@ void Client::abandon() {
 }
 
 void Client::handle_socket_gone() {
-  socket_ = nullptr;
+  const bool had_own_path = std::exchange(socket_, nullptr)->path() != 0;
   if (world_.now < linger_ends_) return;
-  for (const MessageId id : lingering_) world_.excuse(id, "its socket has lingered long enough");
+  for (const MessageId id : lingering_) {
+    world_.excuse(id, "its socket has lingered long enough");
+    if (had_own_path) world_.ledger.let_later_sockets_overtake(id);
+  }
 }
 
 const char* Client::unfinished_business() const {

@@ -65,7 +65,9 @@ MessageId Ledger::note_received(const Endpoint& from, const Endpoint& to, Bytes 
           " never sent to it");
   Record& record = records_[id];
   require(payload.size() == record.size && is_intact(id, payload), "#", id, " is damaged");
-  require(!record.has_arrived, "#", id, " arrived twice");
+  require(!record.has_arrived && !record.was_overtaken, "#", id, " arrived twice");
+  record.was_overtaken = stream.latest >= record.overtakers_from;
+  if (record.was_overtaken) return id;
   require(id >= stream.latest, "#", id, " arrived after #", stream.latest);
   record.has_arrived = true;
   record.short_before = std::exchange(stream.short_since_latest, 0);

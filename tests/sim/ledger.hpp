@@ -27,6 +27,8 @@ class Ledger {
   void note_sent(const Endpoint& from, const Endpoint& to, std::uint32_t size);
   // Returns whether that is news.
   bool excuse(MessageId id);
+  // Its socket has ended and cancelled it, and the port's next socket may have another path.
+  void let_later_sockets_overtake(MessageId id) { records_[id].overtakers_from = next_id(); }
   // Returns kUnknown for a message too short to carry its number, and for a pong.
   MessageId note_received(const Endpoint& from, const Endpoint& to, Bytes payload);
   void check_nothing_is_lost() const;
@@ -46,6 +48,8 @@ class Ledger {
     std::uint32_t size = 0;
     bool is_excused = false;
     bool has_arrived = false;
+    bool was_overtaken = false;
+    MessageId overtakers_from = kUnknown;
     std::uint32_t short_before = 0;  // Short messages that came between the last long one and it.
   };
 

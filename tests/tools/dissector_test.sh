@@ -96,6 +96,19 @@ heartbeat
 END
 }
 
+test_paths() {
+  {
+    header 0 0 10 3 128 && echo
+    header 0 0 12 7 128 && echo
+    echo "$(header 0 8192 0 0 1 806000001b0000000000000009)$(zeros 8192)"
+  } | capture -T 40000,16385
+  expect_fields rds.kind rds.control.{type,path} rds.greeting.{paths,path} <<END
+control 10 3
+control 12 7
+map   1 3
+END
+}
+
 test_tcp_frames_across_segments() {
   local stream
   stream=$(header 0 8192 0 0 1)$(zeros 500)02$(zeros 7690)80$(header 7 3 4000 4001 4)616263

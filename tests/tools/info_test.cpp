@@ -211,6 +211,13 @@ TEST(InfoJson, HasTheSelectedSections) {
             "\n");
 }
 
+TEST(InfoSections, NameAFurtherPath) {
+  Snapshot snapshot = example();
+  snapshot.connections[0].path = 3;
+  EXPECT_CONTAINS(as_text(snapshot, parsed({"-n"})), " rdma/3 ");
+  EXPECT_CONTAINS(as_prometheus(snapshot, Selection::all()), R"(tos="37",path="3"} 0)");
+}
+
 TEST(InfoPrometheus, TypesAndLabelsEachMetric) {
   const std::string text = as_prometheus(example(), Selection::all());
   EXPECT_CONTAINS(text, "# TYPE rds_conn_reset_total counter\nrds_conn_reset_total 7\n");
