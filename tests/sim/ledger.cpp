@@ -78,16 +78,18 @@ MessageId Ledger::note_received(const Endpoint& from, const Endpoint& to, Bytes 
 void Ledger::check_stream(const Route& route, const Stream& stream) const {
   std::uint32_t short_sent = 0;
   std::uint32_t short_due = 0;
+  std::uint32_t may_be_late = 0;  // Short ones that later sockets may overtake
   const auto check_short = [&](std::uint32_t arrived, MessageId next) {
-    require(arrived >= short_due && arrived <= short_sent, arrived, " short messages from ",
-            route.from, " reached ", route.to, " just before #", next, "; ", short_sent,
-            " were sent, and ", short_due, " had to arrive");
+    require(arrived >= short_due && arrived <= short_sent + may_be_late, arrived,
+            " short messages from ", route.from, " reached ", route.to, " just before #", next,
+            "; ", short_sent, " were sent, and ", short_due, " had to arrive");
+    may_be_late -= arrived - std::min(arrived, short_sent);
     short_sent = short_due = 0;
   };
   for (const MessageId id : stream.sent) {
     const Record& record = records_[id];
     if (is_short(record.size)) {
-      ++short_sent;
+      ++(record.overtakers_from == kUnknown ? short_sent : may_be_late);
       short_due += record.is_excused ? 0 : 1;
     } else if (record.has_arrived) {
       check_short(record.short_before, id);
