@@ -12,9 +12,9 @@
 // - A frame is received wholly or not at all, and only a received frame is ever acknowledged.
 // - No call throws.
 //
-// connection.cpp has the link's life, connection_send.cpp the outgoing frames and acks,
-// connection_receive.cpp the incoming frames, connection_ledger.cpp the change of host, and
-// connection_paths.cpp what only a further path does.
+// connection.cpp has the link's life, connection_greeting.cpp its first frame, connection_send.cpp
+// the outgoing frames and acks, connection_receive.cpp the incoming frames, connection_ledger.cpp
+// the change of host, and connection_paths.cpp what only a further path does.
 #pragma once
 
 #include <algorithm>
@@ -275,12 +275,16 @@ class Connection : Pinned,
   void await_peer();
   void check_silence();
   void handle_down_timer();
+  void distrust_link(std::string_view reason);
+
+  // connection_greeting.cpp
   void handle_first_frame(const wire::Header& header);
   void handle_peer_restart(bool is_another_node);
   void report_restart();
-  void save_history();
-  void distrust_link(std::string_view reason);
   std::uint32_t offered_features() const;
+
+  // connection_ledger.cpp
+  void save_history();
 
   // connection_paths.cpp
   void attempt_further_path(bool is_invited);
