@@ -10,7 +10,7 @@ function(rds_unity_groups target)
     # Where a unit sees only one kind of port, the compiler inlines that kind's virtual calls.
     if(source MATCHES "/client/(hosted_binding|socket_table).cpp$")
       set(group main)
-    elseif(group MATCHES "^(mailbox|host|client)$" OR source MATCHES "/api/(adoption|inheritance).cpp$")
+    elseif(group MATCHES "^(mailbox|host|client)$" OR source MATCHES "/api/(adoption|inheritance|shortcut_calls).cpp$")
       set(group attach)
     elseif(NOT group MATCHES "^(attach|rdma)$")
       set(group main)

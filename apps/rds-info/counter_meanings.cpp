@@ -96,6 +96,8 @@ constexpr Meaning kMeanings[] = {
     {"attach_bad_client", "Malformed requests and corrupt mailboxes of attached processes."},
     {"attach_took_over",
      "Addresses that a process has taken over from an earlier host, with their state."},
+    {"ring_opened", "Rings that were opened between two sockets of one address."},
+    {"ring_received", "Messages that were read from rings, and so are in no other counter."},
     {"conn_nat_seen", "Connections that were found to pass through NAT."},
     {"conn_nat_refused",
      "Streams that were refused because another node behind that gateway is connected."},

@@ -5,7 +5,9 @@
 #include "rds/api/c_boundary.hpp"
 #include "rds/api/calls.hpp"
 #include "rds/api/descriptor_wait.hpp"
+#include "rds/api/shortcut_calls.hpp"
 #include "rds/api/unbound_note.hpp"
+#include "rds/client/shortcut_table.hpp"
 
 namespace librds {
 namespace {
@@ -33,6 +35,7 @@ auto on_socket(int fd, Uses uses, Body body) {
 template <typename Body>
 int configuring_socket(int fd, Uses uses, Body body) {
   return on_socket(fd, uses, [&](Call& call) {
+    call.socket().close_shortcuts();
     Status done = body(call);
     if (done.ok() && !call.options().local) write_unbound_note(fd, call.socket());
     return done;
@@ -55,6 +58,11 @@ auto waiting_on_socket(int fd, Call::Traffic traffic, Body body) {
     if (!call) return call.failure();
     return body(call);
   });
+}
+
+// A failure after some messages have gone is left to the next call.
+int add_up(int earlier, int result) {
+  return result < 0 && earlier > 0 ? earlier : earlier + result;
 }
 
 Status unknown_level(int level) {
@@ -120,6 +128,9 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
                            socklen_t to_length) {
   iovec piece{const_cast<void*>(data), std::min<size_t>(size, INT_MAX)};
   const msghdr message{const_cast<sockaddr*>(to), to_length, &piece, 1, nullptr, 0, 0};
+  if (ShortcutTable::is_open(fd) && to_length <= sizeof(sockaddr_storage)) {
+    if (const auto sent = send_by_shortcut(fd, message, flags)) return *sent;
+  }
   return waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<ssize_t> {
     if (to != nullptr && to_length > sizeof(sockaddr_storage)) {
       return Status(EINVAL, "the address length is larger than any address");
@@ -129,6 +140,9 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
 }
 
 ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
+  if (ShortcutTable::is_open(fd) && message != nullptr) {
+    if (const auto sent = send_by_shortcut(fd, *message, flags)) return *sent;
+  }
   return waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<ssize_t> {
     if (message == nullptr) return kNullPointer;
     return send_message(call, *message, flags);
@@ -136,10 +150,14 @@ ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
 }
 
 int rds_sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {
-  return waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<int> {
-    if (messages == nullptr && count > 0) return kNullPointer;
-    return send_messages(call, {messages, std::min<size_t>(count, IOV_MAX)}, flags);
-  });
+  std::span<mmsghdr> rest(messages, messages != nullptr ? std::min<size_t>(count, IOV_MAX) : 0);
+  const int sent = ShortcutTable::is_open(fd) ? send_by_shortcut(fd, rest, flags) : 0;
+  rest = rest.subspan(sent);
+  if (sent > 0 && rest.empty()) return sent;
+  return add_up(sent, waiting_on_socket(fd, {kSend, flags}, [&](Call& call) -> Result<int> {
+                  if (messages == nullptr && count > 0) return kNullPointer;
+                  return send_messages(call, rest, flags);
+                }));
 }
 
 ssize_t rds_recv(int fd, void* data, size_t size, int flags) {
@@ -148,10 +166,19 @@ ssize_t rds_recv(int fd, void* data, size_t size, int flags) {
 
 RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockaddr* from,
                              socklen_t* from_length) {
-  return waiting_on_socket(fd, {kReceive, flags}, [&](Call& call) -> Result<ssize_t> {
-    if (from != nullptr && from_length == nullptr) return kNullPointer;
-    iovec piece{data, std::min<size_t>(size, INT_MAX)};
-    msghdr message{from, from != nullptr ? *from_length : 0, &piece, 1, nullptr, 0, 0};
+  const bool lacks_length = from != nullptr && from_length == nullptr;
+  iovec piece{data, std::min<size_t>(size, INT_MAX)};
+  msghdr message{from, from != nullptr && !lacks_length ? *from_length : 0, &piece, 1, nullptr, 0,
+                 0};
+  Call::Traffic traffic{kReceive, flags};
+  if (ShortcutTable::is_open(fd) && !lacks_length) {
+    if (const auto received = receive_by_shortcut(fd, message, flags, traffic.has_spun)) {
+      if (from != nullptr) *from_length = message.msg_namelen;
+      return *received;
+    }
+  }
+  return waiting_on_socket(fd, traffic, [&](Call& call) -> Result<ssize_t> {
+    if (lacks_length) return kNullPointer;
     Result<ssize_t> received = receive_message(call, message, flags);
     if (from != nullptr) *from_length = message.msg_namelen;
     return received;
@@ -159,17 +186,30 @@ RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockadd
 }
 
 ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
-  return waiting_on_socket(fd, {kReceive, flags}, [&](Call& call) -> Result<ssize_t> {
+  Call::Traffic traffic{kReceive, flags};
+  if (ShortcutTable::is_open(fd) && message != nullptr) {
+    if (const auto received = receive_by_shortcut(fd, *message, flags, traffic.has_spun)) {
+      return *received;
+    }
+  }
+  return waiting_on_socket(fd, traffic, [&](Call& call) -> Result<ssize_t> {
     if (message == nullptr) return kNullPointer;
     return receive_message(call, *message, flags);
   });
 }
 
 int rds_recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
-  const timespec* own_timeout = (flags & RDS_MSG_TIMED) != 0 ? timeout : nullptr;
-  return waiting_on_socket(fd, {kReceive, flags, own_timeout}, [&](Call& call) -> Result<int> {
+  Call::Traffic traffic{kReceive, flags, (flags & RDS_MSG_TIMED) != 0 ? timeout : nullptr};
+  const std::span<mmsghdr> all(messages,
+                               messages != nullptr ? std::min<size_t>(count, INT_MAX) : 0);
+  // Only this form may return with the messages that a Shortcut finds.
+  if (ShortcutTable::is_open(fd) && timeout == nullptr && (flags & MSG_WAITFORONE) != 0) {
+    const int received = receive_by_shortcut(fd, all, flags, traffic.has_spun);
+    if (received > 0) return received;
+  }
+  return waiting_on_socket(fd, traffic, [&](Call& call) -> Result<int> {
     if (messages == nullptr && count > 0) return kNullPointer;
-    return receive_messages(call, {messages, std::min<size_t>(count, INT_MAX)}, flags, timeout);
+    return receive_messages(call, all, flags, timeout);
   });
 }
 

@@ -22,11 +22,16 @@ Value to_c(const Result<Value>& result) {
 
 inline int to_c(const Status& status) { return status.ok() ? 0 : report_failure(status); }
 
+// If so, the caller is a signal handler or the log callback.
+inline bool is_inside_call() {
+  return LaneLock::is_held_here() || Binding::is_locked_here.load(std::memory_order_relaxed);
+}
+
 // Runs `body(Cancellable)`, which returns a Status or a Result. Only a thread's cancellation passes
 // through.
 template <typename Body>
 auto run_for_c(Body body) -> decltype(to_c(body(Cancellable::kNo))) {
-  if (LaneLock::is_held_here() || Binding::is_locked_here.load(std::memory_order_relaxed)) {
+  if (is_inside_call()) {
     return report_failure(
         {EDEADLK, "a signal handler or the log callback has interrupted another librds call"});
   }

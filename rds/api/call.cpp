@@ -1,11 +1,16 @@
 #include "rds/api/call.hpp"
 
+#include "rds/base/allocation.hpp"
+#include "rds/client/mailbox_port.hpp"
+#include "rds/host/host.hpp"
 #include "rds/io/clock.hpp"
 
 namespace librds {
 namespace {
 
 constexpr std::chrono::milliseconds kPauseForStoppedHolder{20};
+// A Shortcut's spin does not count towards the timeout, so it has to be a small part of that.
+constexpr int kSpinsInShortestTimeout = 10;
 
 Status woken() { return {ECANCELED, "RDS_WAKE_RECEIVERS ended the wait"}; }
 
@@ -98,9 +103,38 @@ Status Call::poll_once(bool receives, const Status& would_block) {
 [[gnu::noinline]] void Call::pass_wake_on() {
   const Port* port = socket_->port();
   if (traffic_ && traffic_->direction == Direction::kReceive && port != nullptr &&
-      port->readiness().readable) {
+      (locked_ == nullptr || port->readiness().readable)) {
     socket_->notify(ChangeSignal::Sleepers::kOthersAndOneReceiver);
   }
+}
+
+[[gnu::noinline]] void Call::offer_shortcut() {
+  if (!traffic_ || !is_listed_ || !still_has_descriptor() || lane().is_abandoned()) return;
+  std::optional<bool> may_spin;
+  if (descriptor_blocks_ && traffic_->direction == Direction::kReceive) {
+    lane().update_time();
+    may_spin = *descriptor_blocks_ && lane().allows_spin() &&
+               options().receive_timeout >= kSpinsInShortestTimeout * lane().settings().spin;
+  }
+  locked_->offer_shortcut(fd_, may_spin);
+}
+
+RDS_COLD Status Call::open_ring(const Outgoing& outgoing) {
+  if (lane().settings().transport == TransportMode::kLoop || socket_->port() == nullptr ||
+      outgoing.to.port == options().local->port) {
+    return {};
+  }
+  if (!socket_->binding()->has_mailbox()) {
+    if (!attach::gains_from_mailbox(static_cast<Socket&>(*socket_->port())) ||
+        !or_no_memory([&] { return socket_->share(outgoing.to.address).status(); }).ok()) {
+      return {};
+    }
+    unlock_binding();
+    if (Status locked = lock_binding(); !locked.ok()) return locked;
+  }
+  auto& port = static_cast<attach::MailboxPort&>(*socket_->binding());
+  static_cast<void>(try_allocating([&] { port.open_ring(outgoing); }));
+  return {};
 }
 
 bool Call::is_woken() {
@@ -127,6 +161,7 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   if (receives && is_woken()) return woken();
   if (!waiter_) {
     waiter_.emplace(lane(), timeout_for(direction), drives, cancellable_);
+    if (traffic_ && std::exchange(traffic_->has_spun, false)) waiter_->skip_spin();
   }
   if (!receives || waiter_->is_about_to_rest()) {
     show_state();

@@ -18,6 +18,7 @@ class Call : Pinned {
     Direction direction;
     int flags;
     const timespec* own_timeout = nullptr;  // Overrides the socket's timeout.
+    bool has_spun = false;                  // In a Shortcut
   };
 
   explicit Call(int fd, Cancellable cancellable = Cancellable::kNo,
@@ -43,6 +44,7 @@ class Call : Pinned {
     show_state();
     if (socket_->descriptor().state()->changes.has_sleeping_receivers()) [[unlikely]]
       pass_wake_on();
+    if (locked_ != nullptr && locked_->has_mailbox()) offer_shortcut();
     unlock_binding();
   }
 
@@ -65,6 +67,8 @@ class Call : Pinned {
   // For calls that move several messages, each of which has the whole timeout.
   void restart_timeout() { waiter_.reset(); }
 
+  // Gives the socket a ring to the message's destination, if it can. That may change its binding.
+  Status open_ring(const Outgoing& outgoing);
   // Passes changed options on to the port.
   Status configure(const PortOptions& port_options);
   // While a stopped process has the mailbox, this fails as the call's wait for a message would.
@@ -80,6 +84,7 @@ class Call : Pinned {
   }
   bool identify();
   void pass_wake_on();
+  void offer_shortcut();
   bool has_own_timeout() const { return traffic_ && traffic_->own_timeout != nullptr; }
   Duration timeout_for(Direction direction) const;
   Status poll_once(bool receives, const Status& would_block);

@@ -29,10 +29,13 @@ Result<ssize_t> send_message(Call& call, const msghdr& message, int flags);
 Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int flags);
 // What a non-blocking send to that name would say.
 Status check_send(Call& call, void* name, socklen_t length);
+Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to);
 // The sum of a message's pieces.
 Result<std::size_t> total_size(const msghdr& message);
 
 // receive.cpp
+// Returns the bytes copied, or -1 at a null piece.
+ssize_t scatter(Bytes payload, const msghdr& message);
 Result<ssize_t> receive_message(Call& call, msghdr& message, int flags);
 Result<int> receive_messages(Call& call, std::span<mmsghdr> messages, int flags, timespec* timeout);
 

@@ -118,7 +118,7 @@ Status get_generic_option(Call& call, int name, void* value, socklen_t& length) 
   if (name == SO_ERROR) {
     const Port* port = call.socket().port();
     const bool failed =
-        port != nullptr ? port->readiness().failed : call.options().local.has_value();
+        port != nullptr ? call.socket().binding()->has_failed() : call.options().local.has_value();
     own = failed ? EHOSTDOWN : 0;
   }
   if (!own) {

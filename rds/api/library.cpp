@@ -14,6 +14,7 @@
 #include "rds/api/inheritance.hpp"
 #include "rds/api/unbound_note.hpp"
 #include "rds/base/allocation.hpp"
+#include "rds/client/shortcut_table.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
 #include "rds/host/host.hpp"
@@ -136,6 +137,7 @@ void Library::handle_bulk_close() {
     socket->was_hosted_before_bulk_close |= binding != nullptr && binding->is_hosted_here();
     socket->notify(ChangeSignal::Sleepers::kAll);
   }
+  ShortcutTable::abandon();
   parent_ = std::exchange(current_, nullptr);
 }
 
@@ -157,6 +159,7 @@ void Library::handle_fork_in_child() {
   } else {
     attach::receive_inheritance(current_);
   }
+  ShortcutTable::abandon();
   if (current_ != nullptr) parent_ = std::exchange(current_, nullptr);
   if (LaneLock::fork_has_interrupted_call()) {
     UnforkedMemory::replace_all_in_child();

@@ -15,7 +15,7 @@ struct UnboundSocket;
 
 class Library final : public Client {
  public:
-  // Guards everything. All the other calls need it.
+  // Guards everything but a Shortcut. All the other calls need it.
   static LaneLock& mutex() { return mutex_; }
   // Null before the first socket.
   static Library* current() { return current_; }

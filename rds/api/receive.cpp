@@ -112,19 +112,6 @@ RDS_COLD void add_peer_event(const Incoming& incoming, ControlWriter& control) {
   control.add(SOL_RDS, RDS_CMSG_PORT_EVENT, event);
 }
 
-// Returns the bytes copied, or -1 at a null piece.
-ssize_t scatter(Bytes payload, const msghdr& message) {
-  std::size_t copied = 0;
-  for (const iovec& piece : std::span(message.msg_iov, message.msg_iovlen)) {
-    const std::size_t size = std::min(piece.iov_len, payload.size() - copied);
-    if (size == 0) continue;
-    if (piece.iov_base == nullptr) return -1;
-    std::memcpy(piece.iov_base, &payload[copied], size);
-    copied += size;
-  }
-  return static_cast<ssize_t>(copied);
-}
-
 // One attempt. `has_name` is set if the result is a datagram.
 Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
                           ControlWriter& control, bool& has_name) {
@@ -190,6 +177,18 @@ Result<ssize_t> take_or_wait(Call& call, msghdr& message, int flags, ControlWrit
 }
 
 }  // namespace
+
+ssize_t scatter(Bytes payload, const msghdr& message) {
+  std::size_t copied = 0;
+  for (const iovec& piece : std::span(message.msg_iov, message.msg_iovlen)) {
+    const std::size_t size = std::min(piece.iov_len, payload.size() - copied);
+    if (size == 0) continue;
+    if (piece.iov_base == nullptr) return -1;
+    std::memcpy(piece.iov_base, &payload[copied], size);
+    copied += size;
+  }
+  return static_cast<ssize_t>(copied);
+}
 
 RDS_HOT Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
   if (const Result<std::size_t> size = total_size(message); !size.ok()) return size.status();

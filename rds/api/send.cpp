@@ -41,28 +41,6 @@ namespace {
   return {};
 }
 
-// Most sends go where the last one went.
-Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to) {
-  OpenSocket::LastDestination& last = socket.last_destination;
-  const bool is_ipv4 = message.msg_namelen == sizeof(sockaddr_in);
-  if (message.msg_name == nullptr || (!is_ipv4 && message.msg_namelen != sizeof(sockaddr_in6))) {
-    return check_destination(socket, message, to);
-  }
-  const auto matches = [&](std::size_t size) {
-    return std::memcmp(message.msg_name, &last.name, size) == 0;
-  };
-  if (message.msg_namelen == last.length && matches(offsetof(sockaddr_in, sin_zero)) &&
-      (is_ipv4 || matches(sizeof(sockaddr_in6)))) {
-    to = last.endpoint;
-    return {};
-  }
-  if (Status checked = check_destination(socket, message, to); !checked.ok()) return checked;
-  last.length = message.msg_namelen;
-  last.endpoint = to;
-  std::memcpy(&last.name, message.msg_name, last.length);
-  return {};
-}
-
 Status check_size(const Call& call, std::uint64_t payload, std::uint64_t transfer) {
   if (std::max(payload, transfer) > call.lane().settings().max_send_bytes) {
     return {EMSGSIZE, "a message or a transfer holds at most 1 MiB, or RDS_MAX_SEND_BYTES"};
@@ -193,10 +171,36 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
   }
   if (Status fits = check_size(call, size, 0); !fits.ok()) return fits;
   if (Status checked = check_pieces(outgoing.pieces); !checked.ok()) return checked;
+  if (outgoing.to.address == call.options().local->address &&
+      call.socket().pairs.count(outgoing.to.port, outgoing.length, coarse_clock_now())) {
+    if (Status locked = call.open_ring(outgoing); !locked.ok()) return locked;
+  }
   return queue_or_wait(call, outgoing, flags);
 }
 
 }  // namespace
+
+// Most sends go where the last one went.
+Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to) {
+  OpenSocket::LastDestination& last = socket.last_destination;
+  const bool is_ipv4 = message.msg_namelen == sizeof(sockaddr_in);
+  if (message.msg_name == nullptr || (!is_ipv4 && message.msg_namelen != sizeof(sockaddr_in6))) {
+    return check_destination(socket, message, to);
+  }
+  const auto matches = [&](std::size_t size) {
+    return std::memcmp(message.msg_name, &last.name, size) == 0;
+  };
+  if (message.msg_namelen == last.length && matches(offsetof(sockaddr_in, sin_zero)) &&
+      (is_ipv4 || matches(sizeof(sockaddr_in6)))) {
+    to = last.endpoint;
+    return {};
+  }
+  if (Status checked = check_destination(socket, message, to); !checked.ok()) return checked;
+  last.length = message.msg_namelen;
+  last.endpoint = to;
+  std::memcpy(&last.name, message.msg_name, last.length);
+  return {};
+}
 
 Status check_send(Call& call, void* name, socklen_t length) {
   Outgoing outgoing;

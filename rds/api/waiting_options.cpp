@@ -59,7 +59,10 @@ Status set_waiting_option(Call& call, int name, int value) {
       if (value == 0 && state.gives_every_edge != 0) {
         return {EINVAL, "RDS_EVERY_EDGE cannot be turned off again"};
       }
-      state.gives_every_edge = value != 0 ? 1 : 0;
+      // A new setting ends the socket's rings, whose senders give no edges.
+      if (value != 0 && state.gives_every_edge.exchange(1) == 0) {
+        return call.configure(call.options().port);
+      }
       return {};
     case RDS_LINGER: return set_linger_ms(call, value);
     default: return {ENOPROTOOPT, "RDS_LOOP_DESCRIPTOR can only be read"};

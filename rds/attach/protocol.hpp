@@ -44,6 +44,9 @@ enum class Operation : std::uint32_t {
   kRegister,   // `size` bytes of shadow `number`, from `offset`.
   kFree,
   kReset,  // The connections to `endpoint` with the TOS `number`
+  // Opens a ring (mailbox/ring.hpp) to the port of `endpoint`, with the area `number`, or adds that
+  // area to the ring `cookie`. Replies with the receiver's mailbox, and a new ring's id in `value`.
+  kOpenRing,
 
   // Notices.
   kDeeds,  // Passes the deeds. It comes before the reply that attaches the first socket.
@@ -104,6 +107,7 @@ struct Reply {
   std::uint64_t inode = 0;
   std::uint64_t host = 0;  // Tells one hosting process from another.
   std::uint64_t value = 0;
+  std::uint64_t receiver = 0;  // The inode of the socket that a new ring leads to
   Permit permit;
   std::uint32_t count = 0;
   std::uint32_t transport = 0;

@@ -19,6 +19,7 @@ class Binding : Pinned {
   bool is_hosted_here() const { return is_hosted_here_; }
 
   virtual bool has_host() const { return true; }
+  virtual bool has_failed() const { return false; }
   // A socket on this process's own node needs no mailbox until another process can hold it.
   virtual bool has_mailbox() const = 0;
   // The socket has been given a mailbox, and with it another binding.
@@ -31,6 +32,10 @@ class Binding : Pinned {
   virtual void unlock() {}
   // Whether this thread has such a lock or is taking it, so that a signal handler must not try.
   static inline thread_local constinit std::atomic<bool> is_locked_here = false;
+
+  // Lets later calls on the descriptor try a Shortcut. It needs both locks. `may_spin` is set if
+  // this call has had to wait.
+  virtual void offer_shortcut(int /*fd*/, std::optional<bool> /*may_spin*/) {}
 
   virtual void show_connected(const Endpoint& peer) = 0;
   virtual void request_acks() = 0;

@@ -11,6 +11,7 @@
 #include "rds/client/survey.hpp"
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
+#include "rds/host/host.hpp"
 
 namespace librds {
 namespace {
@@ -324,6 +325,8 @@ void describe_bound_port(Socket& socket, rds_info_port& record) {
   record.is_congested = socket.is_congested() ? 1 : 0;
   record.unacked_messages = socket.queued().messages;
   record.unacked_bytes = socket.queued().bytes;
+  record.unread_messages = socket.unread_in_rings().messages;
+  record.unread_bytes = socket.unread_in_rings().bytes;
   for (const Message& message : socket.received()) {
     if (message.peer_event != PeerEvent::kNone) continue;
     ++record.unread_messages;
@@ -415,6 +418,7 @@ std::size_t info_record_size(int option) {
 }
 
 std::vector<std::byte> describe_process(Client& client, int option) {
+  if (attach::Host* host = client.existing_host()) host->count_rings();
   const InfoOption* found = find_option(option);
   return found == nullptr ? std::vector<std::byte>() : found->describe(client);
 }

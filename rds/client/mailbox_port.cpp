@@ -4,6 +4,7 @@
 
 #include "rds/base/allocation.hpp"
 #include "rds/client/client.hpp"
+#include "rds/client/shortcut_table.hpp"
 #include "rds/host/host.hpp"
 #include "rds/io/clock.hpp"
 
@@ -14,7 +15,7 @@ using enum HostLink::Patience;
 
 constexpr std::size_t kMaxPermits = 1 << 16;
 constexpr std::uint64_t kBytesBetweenLooksAtHost = 1 << 20;
-constexpr std::chrono::seconds kOutboxShrinkDelay{2};
+constexpr std::chrono::seconds kShrinkDelay{2};
 
 constexpr std::chrono::milliseconds kTimeBetweenLooksAtHolder{10};
 // Limits the wait for a holder that is frozen or in another PID namespace, and so does not show as
@@ -60,6 +61,7 @@ MailboxPort::~MailboxPort() {
 // ---- The host ----
 
 void MailboxPort::set_standing(Standing standing) {
+  owner_.close_shortcuts();
   standing_ = standing;
   is_hosted_here_ = standing == Standing::kHostedHere;
 }
@@ -77,8 +79,12 @@ std::array<int, 2> MailboxPort::rejoin_descriptors() const {
 void MailboxPort::handle_host_gone() {
   set_standing(Standing::kWithoutHost);
   forget_permits();
+  owner_.pairs.drop_rings();
   shadows_.handle_host_gone();
-  if (port_ != nullptr) owner_.descriptor().raise(readiness());
+  // The next host shows what the rings hold.
+  Readiness readiness = page_.readiness();
+  readiness.readable |= shadows_.has_notices();
+  if (port_ != nullptr) owner_.descriptor().raise(readiness);
   owner_.notify(ChangeSignal::Sleepers::kAll);
 }
 
@@ -91,6 +97,8 @@ void MailboxPort::fail(const Status& reason) {
         ": ", reason.text());
   }
   set_standing(Standing::kFailed);
+  forget_permits();
+  owner_.pairs.drop_rings();
   std::exchange(link_, nullptr)->remove(*this);
   owner_.handle_node_gone();
 }
@@ -103,7 +111,11 @@ Channel* MailboxPort::channel() const {
   if (has_failed() || owner_.is_closed()) return owner_.absence();
   if (Channel* own = channel()) {
     Answer answer;
-    Status served = own->serve(request, answer.reply, answer.descriptors[0]);
+    UniqueFd& file = answer.descriptors[0];
+    owner_.client().lane().update_time();
+    Status served = request.operation == Operation::kOpenRing
+                        ? owner_.client().host().open_ring(*own, {}, request, answer.reply, file)
+                        : own->serve(request, answer.reply, file);
     if (!served.ok()) return served;
     return answer;
   }
@@ -138,8 +150,7 @@ bool MailboxPort::lock() {
     return false;
   }
   silent_holder_.store(-1, std::memory_order_relaxed);
-  const std::uint64_t token = is_hosted_here_ || !link_ ? kHostsToken : link_->token();
-  page_.token_in_call.store(token, std::memory_order_relaxed);
+  show_token();
   if (locked == EOWNERDEAD) {
     handle_holder_death();
     let_host_catch_up();
@@ -164,9 +175,18 @@ bool MailboxPort::lock() {
   }
 }
 
-void MailboxPort::unlock() {
+void MailboxPort::show_token() {
+  const std::uint64_t token = is_hosted_here_ || !link_ ? kHostsToken : link_->token();
+  page_.token_in_call.store(token, std::memory_order_relaxed);
+}
+
+void MailboxPort::release_mutex() {
   page_.token_in_call.store(0, std::memory_order_release);
   ::pthread_mutex_unlock(&page_.mutex);
+}
+
+void MailboxPort::unlock() {
+  release_mutex();
   is_locked_here.store(false, std::memory_order_relaxed);
 }
 
@@ -187,12 +207,25 @@ void MailboxPort::repair_if_abandoned() {
   if (try_lock()) ::pthread_mutex_unlock(&page_.mutex);
 }
 
+void MailboxPort::shrink_later() {
+  if (shrink_timer_.running()) return;
+  owner_.client().lane().update_time();
+  shrink_timer_.start(kShrinkDelay);
+}
+
 void MailboxPort::shrink() {
-  if (try_lock()) {
-    outbox_.shrink();
-    ::pthread_mutex_unlock(&page_.mutex);
-  }
-  if (mailbox_->outbox().is_large()) shrink_timer_.start(kOutboxShrinkDelay);
+  if (!try_lock()) return shrink_later();
+  outbox_.shrink();
+  owner_.pairs.drop_idle_rings(coarse_clock_now());
+  if (mailbox_->outbox().is_large() || owner_.pairs.has_rings()) shrink_later();
+  ::pthread_mutex_unlock(&page_.mutex);
+}
+
+void MailboxPort::offer_shortcut(int fd, std::optional<bool> may_spin) {
+  if (!has_host() || port_ == nullptr) return;
+  if (is_hosted_here_ && !reader_.has_rings() && !owner_.pairs.has_rings()) return;
+  ShortcutTable::Entry* entry = ShortcutTable::open(fd, *this);
+  if (entry != nullptr && may_spin) entry->may_spin.store(*may_spin, std::memory_order_relaxed);
 }
 
 // ---- The socket's life and options ----
@@ -205,6 +238,8 @@ void MailboxPort::show_connected(const Endpoint& peer) {
 Status MailboxPort::configure(const PortOptions& options) {
   if (has_failed()) return owner_.absence();
   if (options.peer_send_limit != page_.holders.options.peer_send_limit) forget_permits();
+  // The host has to see the next message to each port under the new options.
+  owner_.pairs.drop_rings();
   mailbox_->show_settings(options, page_.holders.connected);
   let_host_catch_up();
   if (options.monitors_congestion == 0) page_.congestion_mask = 0;
@@ -232,7 +267,7 @@ bool MailboxPort::has_finished() const {
 }
 
 Readiness MailboxPort::readiness() const {
-  Readiness readiness = page_.readiness();
+  Readiness readiness = reader_.readiness(Bell::kShow);
   readiness.readable |= shadows_.has_notices();
   readiness.failed = has_failed();
   return readiness;
@@ -247,6 +282,7 @@ bool MailboxPort::take_congestion_lifted() {
 void MailboxPort::forget_permits() {
   permits_.clear();
   last_permit_ = nullptr;
+  permits_deeds_.reset();
 }
 
 // The permit (see attach/protocol.hpp) that covers a send. Null if the host has to be asked.
@@ -257,8 +293,8 @@ Permit* MailboxPort::find_permit(const Endpoint& to) {
     last_permit_ = &*found;
   }
   Permit& permit = last_permit_->second;
-  if (permit.bytes <= 0 || !link_->deeds()) return nullptr;
-  const LedgerHead& ledger = link_->deeds()->head();
+  if (permit.bytes <= 0 || !permits_deeds_) return nullptr;
+  const LedgerHead& ledger = permits_deeds_->head();
   if ((ledger.congested_ports & wire::folded_bit(to.port)) == 0) return &permit;
   const bool covers_port = permit.covers_all_ports != 0 || permit.port == to.port;
   return covers_port && permit.congestion_changes == ledger.congestion_changes ? &permit : nullptr;
@@ -269,12 +305,12 @@ Status MailboxPort::refuse_as_full() const {
   return send_buffer_full();
 }
 
-// Waits for a host that is far behind with the outbox, because it may have no room for more.
-void MailboxPort::keep_pace_with_host(std::uint32_t length) {
+// A sender waits for a host that is far behind with the outbox, which may have no room for more.
+bool MailboxPort::is_ahead_of_host(std::uint32_t length) {
   bytes_since_look_ += sizeof(SendRecord) + length;
-  if (bytes_since_look_ < kBytesBetweenLooksAtHost) return;
+  if (bytes_since_look_ < kBytesBetweenLooksAtHost) return false;
   bytes_since_look_ = 0;
-  if (page_.host.taken < std::exchange(sent_at_look_, page_.holders.sent)) let_host_catch_up();
+  return page_.host.taken < std::exchange(sent_at_look_, page_.holders.sent);
 }
 
 Status MailboxPort::check_destination(const Outgoing& outgoing) {
@@ -299,6 +335,7 @@ Status MailboxPort::check_destination(const Outgoing& outgoing) {
   if (answer.ok() && has_host()) {
     if (permits_.size() >= kMaxPermits) permits_.clear();
     last_permit_ = nullptr;
+    permits_deeds_ = link_->deeds();
     Permit permit = answer->reply.permit;
     if (is_writable) permit.bytes -= outgoing.length;
     static_cast<void>(try_allocating([&] { permits_[outgoing.to.address] = permit; }));
@@ -307,29 +344,33 @@ Status MailboxPort::check_destination(const Outgoing& outgoing) {
 }
 
 Status MailboxPort::check_send(const Outgoing& outgoing) {
-  return has_failed() ? owner_.absence() : check_destination(outgoing);
+  if (has_failed()) return owner_.absence();
+  Pairs::Pair* pair = find_ring(outgoing);
+  const bool may_be_congested = pair != nullptr && pair->ring->is_over_limit();
+  return may_be_congested ? ask_for_permit(outgoing) : check_destination(outgoing);
 }
 
 Status MailboxPort::append(const Outgoing& outgoing, SendRecord::Kind kind) {
   const Result<Place> place = outbox_.write(outgoing, kind);
   if (!place.ok()) return place.status();
-  if (mailbox_->outbox().is_large() && !shrink_timer_.running()) {
-    owner_.client().lane().update_time();
-    shrink_timer_.start(kOutboxShrinkDelay);
-  }
+  if (mailbox_->outbox().is_large()) shrink_later();
+  if (outgoing.to.address == local_.address) page_.holders.last_local = page_.holders.sent + 1;
   return outbox_.append(*place);
 }
 
 RDS_HOT Status MailboxPort::send(const Outgoing& outgoing) {
   if (has_failed()) return owner_.absence();
   if (outgoing.transfer != nullptr) return send_with_transfer(outgoing);
+  if (outgoing.to.address == local_.address) {
+    if (const std::optional<Status> sent = send_through_ring(outgoing)) return *sent;
+  }
   if (Status usable = check_destination(outgoing); !usable.ok()) return usable;
   if (shadows_.has_regions()) shadows_.handle_send(outgoing);
   if (Status appended = append(outgoing, SendRecord::Kind::kMessage); !appended.ok()) {
     return appended;
   }
   tell_host();
-  keep_pace_with_host(outgoing.length);
+  if (is_ahead_of_host(outgoing.length)) let_host_catch_up();
   return {};
 }
 
@@ -372,14 +413,19 @@ Status MailboxPort::reset_connections(const std::optional<Address>& peer, std::u
 // ---- Receiving ----
 
 RDS_HOT bool MailboxPort::peek(Incoming& first) {
-  if (!inbox_.peek(first)) return false;
+  const MailboxReader::Found found = reader_.peek(first, Bell::kTellHost);
+  if (found == MailboxReader::Found::kOutOfReach) throw std::bad_alloc();
+  if (found == MailboxReader::Found::kNothing) {
+    if ((page_.holders.requests & kHasFoundGarbage) != 0) tell_host();
+    return false;
+  }
   if (shadows_.has_regions()) shadows_.handle_receive(first);
   return true;
 }
 
 RDS_HOT void MailboxPort::consume() {
-  inbox_.consume();
-  tell_host();
+  reader_.consume();
+  if (!reader_.has_peeked_at_ring() || page_.rings.may_have_cleared()) tell_host();
 }
 
 Notices MailboxPort::notices() {

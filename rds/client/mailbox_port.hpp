@@ -8,8 +8,8 @@
 #include "rds/client/host_link.hpp"
 #include "rds/client/open_socket.hpp"
 #include "rds/client/shadows.hpp"
-#include "rds/mailbox/inbox.hpp"
 #include "rds/mailbox/outbox.hpp"
+#include "rds/mailbox/reader.hpp"
 
 namespace librds::attach {
 
@@ -30,6 +30,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   void close() override;
   bool has_finished() const override;
   bool has_mailbox() const override { return true; }
+  void offer_shortcut(int fd, std::optional<bool> may_spin) override;
 
   Endpoint local() const override { return local_; }
   TransportKind transport() const override { return transport_; }
@@ -43,7 +44,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   bool has_host() const override {
     return standing_ == Standing::kJoined || standing_ == Standing::kHostedHere;
   }
-  bool has_failed() const { return standing_ == Standing::kFailed; }
+  bool has_failed() const override { return standing_ == Standing::kFailed; }
   void set_standing(Standing standing);
   Request rejoin_request() const;
   std::array<int, 2> rejoin_descriptors() const;
@@ -51,10 +52,15 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   void repair_if_abandoned();
   // Returns once the host has seen what the mailbox holds, unless there is none or it is stopped.
   void let_host_catch_up();
+  void tell_host();
+  // Asks for a ring to the message's destination, and does without if there is none to be had.
+  void open_ring(const Outgoing& outgoing);
   // From now on calls give EHOSTDOWN, once the inbox has been read.
   void fail(const Status& reason);
 
  private:
+  friend class Shortcut;
+
   Status configure(const PortOptions& options) override;
   Readiness readiness() const override;
   bool take_congestion_lifted() override;
@@ -67,7 +73,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
 
   bool peek(Incoming& first) override;
   void consume() override;
-  std::uint64_t unread_bytes() override { return inbox_.unread_bytes(); }
+  std::uint64_t unread_bytes() override { return reader_.unread_bytes(); }
   Notices notices() override;
   std::size_t take_transfer_notices(std::span<TransferNotice> into) override;
   std::size_t take_zerocopy_cookies(std::span<std::uint32_t> into) override;
@@ -79,33 +85,45 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   // Null unless this process is the host.
   Channel* channel() const;
   Result<Answer> ask(Request request, HostLink::Patience patience);
-  void tell_host();
   void handle_holder_death();
   bool try_lock();
+  void show_token();
+  void release_mutex();
   int wait_for_mutex();
   void forget_permits();
   Permit* find_permit(const Endpoint& to);
   Status refuse_as_full() const;
-  void keep_pace_with_host(std::uint32_t length);
+  bool is_ahead_of_host(std::uint32_t length);
   Status check_destination(const Outgoing& outgoing);
   Status ask_for_permit(const Outgoing& outgoing);
   Status append(const Outgoing& outgoing, SendRecord::Kind kind);
   Status send_with_transfer(const Outgoing& outgoing);
+  void shrink_later();
   void shrink();
+
+  // mailbox_port_rings.cpp
+  Result<Answer> ask_for_area(std::uint16_t port, std::uint32_t id, std::uint32_t area);
+  Pairs::Pair* find_ring(const Outgoing& outgoing);
+  void grow_ring(Pairs::Pair& pair, const Outgoing& outgoing);
+  void wait_for_local_delivery();
+  // Nothing if the message has to go through the host.
+  std::optional<Status> send_through_ring(const Outgoing& outgoing);
 
   OpenSocket& owner_;
   std::shared_ptr<HostLink> link_;  // Null once it has failed.
   std::shared_ptr<Mailbox> mailbox_;
   MailboxPage& page_;
   OutboxWriter outbox_{*mailbox_};
-  InboxReader inbox_{*mailbox_};
   Endpoint local_;
+  // Even a look at its readiness renews its snapshot.
+  mutable MailboxReader reader_{*mailbox_, local_.address, [this] { owner_.close_shortcuts(); }};
   TransportKind transport_;
   // A thread that has kept the mutex for longer than kPatienceForHolder.
   std::atomic<pid_t> silent_holder_ = -1;
   Standing standing_ = Standing::kWithoutHost;
   std::unordered_map<Address, Permit, AddressHash> permits_;
   std::pair<const Address, Permit>* last_permit_ = nullptr;
+  std::shared_ptr<Deeds> permits_deeds_;  // Those under which the permits were given
   std::uint64_t bytes_since_look_ = 0;
   std::uint64_t sent_at_look_ = 0;
   Timer shrink_timer_;

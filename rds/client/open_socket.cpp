@@ -2,6 +2,7 @@
 
 #include "rds/client/client.hpp"
 #include "rds/client/mailbox_port.hpp"
+#include "rds/client/shortcut_table.hpp"
 #include "rds/host/host.hpp"
 
 namespace librds {
@@ -44,6 +45,10 @@ void OpenSocket::notify(ChangeSignal::Sleepers woken) {
   client_.lane().wake_driver(descriptor().state()->changes);
 }
 
+void OpenSocket::close_shortcuts() const {
+  std::ranges::for_each(listed_descriptors, ShortcutTable::close);
+}
+
 void OpenSocket::handle_node_gone() {
   holders_watch_.stop();
   descriptor().fail(closed_ ? -1 : SocketTable::any_descriptor_of(*this));
@@ -51,7 +56,9 @@ void OpenSocket::handle_node_gone() {
 }
 
 void OpenSocket::close() {
-  if (std::exchange(closed_, true)) return;
+  if (closed_) return;
+  close_shortcuts();
+  closed_ = true;
   const SocketRef keep_alive(this);
   holders_watch_.stop();
   client_.table().remove(*this);

@@ -10,6 +10,7 @@
 
 #include "rds/client/binding.hpp"
 #include "rds/client/congestion_hint.hpp"
+#include "rds/client/pairs.hpp"
 #include "rds/client/refusals.hpp"
 #include "rds/host/residents.hpp"
 #include "rds/lane/waiter.hpp"
@@ -50,6 +51,8 @@ class OpenSocket final : public attach::Resident {
   // Wakes the calls that wait on the socket, at their timeouts.
   Timer& alarm() { return alarm_; }
   void handle_node_gone();
+  // Returns once no Shortcut uses the socket.
+  void close_shortcuts() const;
   void close() override;
   void fail(const Status& reason) override;
   Result<attach::Channel*> share(const Address& address) override;
@@ -65,6 +68,7 @@ class OpenSocket final : public attach::Resident {
   LastDestination last_destination;
   CongestionHint congestion_hint;
   Refusals refusals;
+  Pairs pairs;
   // Every call clears this before it sleeps or ends, so it heals after a siglongjmp.
   bool has_awake_receiver = false;
   // For RDS_WAKE_RECEIVERS. A wake that finds no receiver blocked is kept for the next.

@@ -43,6 +43,7 @@ class Shadows : Pinned {
   // Fetches the host's notices, completes their transfers, and keeps those that were asked for.
   void collect_notices();
   bool has_notices() const { return !notices_.empty(); }
+  bool is_in_use() const { return has_regions() || has_notices(); }
   std::size_t take_notices(std::span<TransferNotice> into);
 
  private:

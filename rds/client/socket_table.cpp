@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rds/base/descriptor_set.hpp"
+#include "rds/client/shortcut_table.hpp"
 
 namespace librds {
 namespace {
@@ -53,6 +54,7 @@ void SocketTable::add_descriptor(int fd, OpenSocket& socket) {
 void SocketTable::remove_descriptor(int fd) {
   unlist_descriptor(fd);
   if (find(fd) == nullptr) return;
+  ShortcutTable::close(fd);
   auto& numbers = std::exchange(by_descriptor_[fd], nullptr)->listed_descriptors;
   numbers.erase(std::ranges::find(numbers, fd));
 }

@@ -55,7 +55,7 @@ class Message : public BareHook<MessageQueue>, public BareHook<Flow> {
   std::uint32_t zerocopy_cookie = 0;
   Flow* flow = nullptr;  // Null for the connection's own: pongs, probes and port events.
   PendingTransfer* transfer = nullptr;
-  const std::byte* borrowed = nullptr;  // The caller's own bytes, with MSG_ZEROCOPY.
+  const std::byte* borrowed = nullptr;  // A mailbox's bytes, or the caller's with MSG_ZEROCOPY
   bool is_zerocopy = false;
   bool wants_ack = false;
 

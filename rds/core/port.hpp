@@ -50,7 +50,7 @@ struct Outgoing {
   std::uint64_t rdma_cookie = 0;
   std::optional<std::uint32_t> zerocopy_cookie;
   const Transfer* transfer = nullptr;
-  bool may_borrow = false;  // The bytes stay unchanged until the zero-copy cookie is reported.
+  bool may_borrow = false;  // The bytes stay unchanged until the message is done.
   bool will_wait = false;   // A refusal is not shown to the application.
   bool wants_ack = false;
   std::uint32_t place = 0;  // Where a message from a mailbox lies.

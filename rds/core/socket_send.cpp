@@ -216,6 +216,9 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
   Flow& flow = *std::exchange(message.flow, nullptr);
   assert(flow.unacked.messages > 0 && flow.unacked.bytes >= message.length);
   MessagesByPort::remove(message);
+  // The link is in the middle of sending the message, and the lender is about to get its bytes
+  // back.
+  if (message.borrowed != nullptr && message.is_shared()) message.own_payload();
   if (message.place != 0 && keeper_ != nullptr) keeper_->handle_done(message);
   for (Unacked* account : {&queued_, &flow.unacked}) {
     account->bytes -= message.length;
@@ -229,9 +232,6 @@ void Socket::handle_message_done(Message& message, TransferStatus status) {
     lift_congestion(~std::uint64_t{0});
   }
   if (message.is_zerocopy) {
-    // The link is in the middle of sending the message, and the caller is about to get its buffer
-    // back.
-    if (message.is_shared()) message.own_payload();
     --borrowing_messages_;
     assert(!zerocopy_cookies_.full());
     zerocopy_cookies_.push_back(message.zerocopy_cookie);

@@ -1,5 +1,6 @@
 // A channel's traffic. channel_start.cpp has how it begins, channel_requests.cpp what clients ask
-// over their connection, and channel_parking.cpp the messages that cannot leave yet.
+// over their connection, channel_parking.cpp the messages that cannot leave yet, and
+// channel_rings.cpp those that bypass the host.
 #include "rds/host/channel.hpp"
 
 #include "rds/base/allocation.hpp"
@@ -11,6 +12,7 @@ namespace {
 constexpr std::chrono::milliseconds kRetryDelay{10};
 constexpr std::chrono::seconds kInboxShrinkDelay{2};
 constexpr std::chrono::milliseconds kPatienceForReceiver{20};
+constexpr std::uint32_t kLargestCopied = 2048;
 
 // Whether the node has refused the destination itself, so that messages for others could go on.
 bool refuses_destination(const Status& failure) {
@@ -86,6 +88,7 @@ void Channel::remove_session(Session& session) {
   page_.descriptor.receiver_is_waiting = 0;
   // The other holders may all be asleep in poll, and never come to find the mutex abandoned.
   if (page_.token_in_call == session.token()) page_.holders.requests |= kWantsRepair;
+  ring_bells();
   wake();
   context_.schedule(socket_);
 }
@@ -110,6 +113,7 @@ void Channel::handle_socket_closing() {
   take_sends();
   take_consumed();
   retry_parked();
+  close_rings();
   if (retry_timer_.running() || !parked_.empty()) {
     ++context_.counters().send_drop_closed;
     context_.log().warning("closing ", socket_.local(),
@@ -168,7 +172,8 @@ bool Channel::holders_have_moved() const {
   return !has_garbage_ &&
          ((outbox_.has_news() && !retry_timer_.running()) ||
           page_.holders.consumed != inbox_.popped() || page_.holders.requests != 0 ||
-          page_.holders.settings_changes != settings_changes_);
+          page_.holders.settings_changes != settings_changes_ ||
+          (rings_ && page_.rings.may_have_cleared()));
 }
 
 bool Channel::go_to_sleep() {
@@ -195,6 +200,9 @@ void Channel::catch_up() {
   take_consumed();
   if ((requests & kWantsAcks) != 0) socket_.request_acks();
   if ((requests & kWantsRepair) != 0) descriptor().reread_state();
+  if ((requests & kHasRungBell) != 0) ring_bells();
+  if ((requests & kWantsRepair) != 0) handle_bell();
+  if ((requests & kHasFoundGarbage) != 0 && rings_) rings_->free_finished();
 }
 
 // If a holder is changing the settings just now, the count changes once more.
@@ -205,6 +213,8 @@ void Channel::take_settings() {
       socket_.configure(limited(copy_of(page_.holders.options), context_.settings())));
   socket_.label.connected = copy_of(page_.holders.connected);
   if (socket_.options().peer_timeout_ms == 0) peer_notes_.clear();
+  // The host has to see each sender's next message under the new settings.
+  if (rings_) rings_->end_all();
 }
 
 RDS_HOT void Channel::take_sends() {
@@ -224,6 +234,8 @@ RDS_HOT void Channel::take_sends() {
 Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
   Outgoing outgoing = outgoing_in(entry);
   outgoing.place = entry.place;
+  // The record stays as it is until the message is done, so the link can send straight from there.
+  outgoing.may_borrow = !is_restoring && outgoing.length > kLargestCopied;
   if (entry.record.mark == SendRecord::kDone) {
     if (entry.record.has_zerocopy_cookie != 0) page_.has_cookies = 1;
   } else if (entry.record.kind == SendRecord::Kind::kCancel) {
@@ -309,7 +321,8 @@ RDS_HOT void Channel::take_consumed() {
 // A receiver that said it waits may have been stopped or killed, and the other holders only watch
 // the descriptor.
 void Channel::handle_receiver_timer() {
-  if (!page_.readiness().readable) return;
+  count_rings();
+  if (!readiness().readable) return;
   page_.descriptor.receiver_is_waiting = 0;
   context_.schedule(socket_);
 }
@@ -328,6 +341,9 @@ RDS_HOT bool Channel::keep_received(Message& message) {
   const Result<Place> place = inbox_.push(message, message.connection->key());
   if (place.ok()) {
     message.place = *place;
+    if (rings_) [[unlikely]] {
+      rings_->handle_arrival(message, inbox_.pushed());
+    }
     if (message.peer_event != PeerEvent::kNone) [[unlikely]] {
       peer_notes_.write(message.connection->key(), message.peer_event);
     }
@@ -347,8 +363,20 @@ Bytes Channel::kept_payload(const Message& message) {
   return record == nullptr || has_garbage_ ? Bytes() : Bytes(payload_of(*record), message.length);
 }
 
+Readiness Channel::readiness() const {
+  Readiness readiness = page_.readiness();
+  readiness.readable |= socket_.unread_in_rings().messages > 0;
+  return readiness;
+}
+
+bool Channel::has_local_messages() const {
+  const Address& own = socket_.node().address();
+  return has_parked_for(own) || socket_.unacked(own)->messages > 0;
+}
+
 void Channel::publish() {
   if (is_superseded()) return;
+  if (rings_) rings_->count_unread();
   // Unchanged values are left alone, so that the holders' caches keep them.
   const auto show = [](auto& field, auto value) {
     if (field.load(std::memory_order_relaxed) != value) field = value;
@@ -365,8 +393,9 @@ void Channel::publish() {
   show(host.released_bytes, outbox_.taken_bytes() - socket_.queued().bytes - parked_total_.bytes);
   show(host.released_messages,
        outbox_.taken() - socket_.charged_messages() - parked_total_.messages);
-  // This goes before `taken`, so that a holder never takes an old value for that of new messages.
+  // These go before `taken`, so that a holder never takes an old value for that of new messages.
   show(host.is_drained, socket_.is_drained() && parked_.empty() ? 1U : 0U);
+  show(host.has_local_messages, has_local_messages() ? 1U : 0U);
   show(host.taken, outbox_.taken());
   if (!tenure_.is_recovering()) show(host.generation, tenure_.deeds()->head().generation);
   if (socket_.take_congestion_lifted()) page_.congestion_lifted = 1;
@@ -375,7 +404,7 @@ void Channel::publish() {
 
   account_->bytes -= std::exchange(charged_bytes_, fixed_bytes_ + socket_.queued_footprint());
   account_->bytes += charged_bytes_;
-  const Readiness readiness = page_.readiness();
+  const Readiness readiness = this->readiness();
   host.is_raising.store(1, std::memory_order_relaxed);
   descriptor().raise(readiness, has_arrivals);
   host.is_raising.store(0, std::memory_order_release);

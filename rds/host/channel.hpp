@@ -8,6 +8,7 @@
 
 #include "rds/core/socket.hpp"
 #include "rds/host/residents.hpp"
+#include "rds/host/rings.hpp"
 #include "rds/host/session.hpp"
 #include "rds/host/tenure.hpp"
 #include "rds/mailbox/inbox.hpp"
@@ -42,6 +43,8 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   // Gives a new socket what an earlier host has left in the mailbox. Without `may_resend`, a
   // message that has been on the wire makes it fail.
   Status restore(bool may_resend);
+  // A new host calls this before `restore`.
+  Status restore_rings();
   Status start();
   // Leaves the mailbox and the ledger as they are, for the next host.
   void abandon();
@@ -60,6 +63,11 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
 
   // `file` receives what is to be passed with the reply.
   Status serve(const Request& request, Reply& reply, UniqueFd& file);
+  // Serves the sender's kOpenRing, as the receiver.
+  Status open_ring(Channel& sender, const Request& request, Reply& reply, UniqueFd& file);
+  // Brings the socket's count of what is unread in its rings up to date.
+  void count_rings();
+  uid_t user() const { return account_->user; }
   // For the one-sided operations of a holder in this process, which work on its own memory.
   Status send_directly(const Outgoing& outgoing);
   std::size_t take_transfer_notices(std::span<TransferNotice> into);
@@ -96,6 +104,8 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   std::uint32_t seal_for(const Message& message) const;
   void take_consumed();
   void retry_soon();
+  Readiness readiness() const;
+  bool has_local_messages() const;
   void publish();
   void handle_shrink_timer();
   void handle_receiver_timer();
@@ -110,6 +120,17 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   void retry_parked();
   void cancel_parked(const Endpoint& to);
   void uncount(const Parked& message);
+
+  // channel_rings.cpp
+  void handle_bell();
+  void handle_watch_timer();
+  void handle_ring_timer();
+  void warn_of_congestion(Connection& to_own_address);
+  // Null unless that port of the socket's own address has a channel.
+  Channel* find_neighbour(std::uint16_t port) const;
+  void note_receiver(std::uint16_t port);
+  void ring_bells();
+  void close_rings();
 
   // channel_start.cpp
   void restore_peers();
@@ -154,10 +175,17 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Unacked parked_total_;
   Timer parked_timer_{context_.timers(), [this] { retry_parked(); }};
 
+  std::unique_ptr<Rings> rings_;               // Null until a ring leads to this socket.
+  std::vector<std::uint16_t> ring_receivers_;  // The ports that this socket may have a ring to
+  Timer watch_timer_{context_.timers(), [this] { handle_watch_timer(); }};
+  Timer ring_timer_{context_.timers(), [this] { handle_ring_timer(); }};
+
   std::vector<Mapping> shadows_;
   std::uint64_t fixed_bytes_ = Mailbox::kIdleSize;
   std::uint64_t charged_bytes_ = 0;
 };
+
+bool may_have_rings(const Socket& receiver, const DescriptorState& state);
 
 // A client's options, within what the host allows.
 PortOptions limited(PortOptions options, const Settings& settings);

@@ -96,6 +96,11 @@ Status Channel::permit(const Request& request, Permit& permit) {
   const std::optional<Address> peer = checked(request.endpoint.address);
   if (!peer) return bad_request();
   if (Status caught_up = check_caught_up(); !caught_up.ok()) return caught_up;
+  const auto known = socket_.flows().find(*peer);
+  if (*peer == socket_.node().address() && known != socket_.flows().end()) {
+    Channel* receiver = find_neighbour(request.endpoint.port);
+    if (receiver != nullptr) receiver->warn_of_congestion(*known->second.connection);
+  }
   const Result<Flow*> flow =
       socket_.check_destination({.to = {*peer, request.endpoint.port},
                                  .rdma_cookie = request.cookie,

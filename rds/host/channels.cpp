@@ -63,7 +63,8 @@ Result<Channel*> Channels::restore(Tenure& tenure, const PortRecord& record,
   Socket& socket = node.add_socket(record.port, *transport, {});
   socket.label.inode = record.inode;
   Result<Channel*> channel = start(tenure, socket, std::move(parts), [&](Channel& added) {
-    Status restored = added.restore(is_in_step && is_expected);
+    Status restored = added.restore_rings();
+    if (restored.ok()) restored = added.restore(is_in_step && is_expected);
     if (restored.ok() && is_open && stand_in == nullptr) node.give_port_to(socket);
     return restored;
   });
@@ -88,6 +89,10 @@ Result<Channel*> Channels::restore(Tenure& tenure, const PortRecord& record,
 
 void Channels::abandon() {
   for (const auto& [inode, channel] : by_inode_) channel->abandon();
+}
+
+void Channels::count_rings() {
+  for (const auto& [inode, channel] : by_inode_) channel->count_rings();
 }
 
 void Channels::list_as_awake(Channel& channel) {

@@ -26,6 +26,8 @@ class Channels : Pinned {
                            std::optional<TransportKind> wanted, Channel::Parts parts);
   // Leaves every mailbox as it is, for the next host.
   void abandon();
+  // Calls Channel::count_rings on each.
+  void count_rings();
 
   // These two work as those of a PollSource do.
   bool poll();
@@ -33,6 +35,7 @@ class Channels : Pinned {
 
   // A Channel calls these.
   Reactor& reactor() const { return reactor_; }
+  std::uint64_t& bytes_in_rings() { return bytes_in_rings_; }
   void list_as_awake(Channel& channel);
   void remove(std::uint64_t inode) { const auto removed = by_inode_.extract(inode); }
 
@@ -44,6 +47,7 @@ class Channels : Pinned {
   Reactor& reactor_;
   std::function<void()> ensure_round_;
   std::uint64_t identity_;
+  std::uint64_t bytes_in_rings_ = 0;
   List<Channel, Channel> awake_;
   std::unordered_map<std::uint64_t, std::unique_ptr<Channel>> by_inode_;
 };

@@ -195,7 +195,7 @@ std::shared_ptr<Account> Host::account_of(const Credentials& client) {
   if (const auto known = accounts_.find(key); known != accounts_.end()) return known->second.lock();
   const Settings& settings = context_.settings();
   std::shared_ptr<Account> account(
-      new Account{settings.max_client_bytes, settings.max_client_sockets},
+      new Account{settings.max_client_bytes, settings.max_client_sockets, client.uid},
       [this, key](const Account* unused) {
         accounts_.erase(key);
         delete unused;

@@ -50,6 +50,10 @@ class Host final : PollSource {
   // Goes on with a socket from an earlier host. One that the host no longer expects, and keeps no
   // stand-in for (see tenure.hpp), needs `is_trusted`.
   Result<Channel*> restore(const Request& request, Channel::Parts parts, bool is_trusted);
+  // Serves a kOpenRing. `user` is who asks, unless that is this process.
+  Status open_ring(Channel& sender, std::optional<uid_t> user, const Request& request, Reply& reply,
+                   UniqueFd& file);
+  void count_rings() { channels_.count_rings(); }
   const std::shared_ptr<Account>& own_account() const { return own_account_; }
 
   // The calls from here on are for sessions.
@@ -95,5 +99,8 @@ class Host final : PollSource {
   List<Session, Stranger> strangers_;  // Oldest first.
   std::unordered_map<const Session*, std::unique_ptr<Session>> sessions_;
 };
+
+// Whether a socket of this process that has no mailbox should get one for the sake of a ring.
+bool gains_from_mailbox(const Socket& socket);
 
 }  // namespace librds::attach

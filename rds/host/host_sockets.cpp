@@ -6,9 +6,13 @@
 #include "rds/base/allocation.hpp"
 #include "rds/host/host.hpp"
 #include "rds/wire/header.hpp"
+#include "transport/tcp/descriptor_room.hpp"
 
 namespace librds::attach {
 namespace {
+
+// A ring is only a speed-up, which must not take descriptors that the program may need.
+constexpr std::size_t kFreeDescriptorsForMailbox = 256;
 
 // Any other kind of descriptor could make the host block, or write where the client cannot.
 bool is_unix_packet_socket(int fd) {
@@ -97,6 +101,37 @@ Result<Channel*> Host::adopt(const Address& address, int their_end) {
   if (tenure_of(address)->is_recovering()) return changing_host();
   Resident* holder = process_.find_resident(*inode);
   return holder != nullptr ? holder->share(address) : unknown;
+}
+
+// A mailbox would cost each message to or from another address two more copies.
+bool gains_from_mailbox(const Socket& socket) {
+  const auto is_local = [&](const auto& entry) { return entry.first == socket.node().address(); };
+  return std::ranges::all_of(socket.flows(), is_local) &&
+         tcp::DescriptorRoom().count(socket.node().context().now(), 0) >=
+             kFreeDescriptorsForMailbox;
+}
+
+// The sender is passed the receiver's whole mailbox file. So it has to be of the same user, who
+// could reach that file through /proc anyway.
+Status Host::open_ring(Channel& sender, std::optional<uid_t> user, const Request& request,
+                       Reply& reply, UniqueFd& file) {
+  const Status refusal(EBUSY, "the destination takes its messages through the host");
+  const Node& node = sender.socket().node();
+  const Socket* socket = node.find_socket(request.endpoint.port);
+  if (socket == nullptr || tenure_of(node.address())->is_recovering()) return refusal;
+  Resident* holder = process_.find_resident(socket->label.inode);
+  Channel* receiver = find_channel(socket->label.inode);
+  if (holder == nullptr && receiver == nullptr) return refusal;
+  if (user && *user != (holder != nullptr ? ::geteuid() : receiver->user())) return refusal;
+  if (receiver == nullptr) {
+    if (!may_have_rings(*socket, *holder->descriptor().state()) || !gains_from_mailbox(*socket)) {
+      return refusal;
+    }
+    const Result<Channel*> shared = holder->share(node.address());
+    if (!shared.ok()) return shared.status();
+    receiver = *shared;
+  }
+  return receiver->open_ring(sender, request, reply, file);
 }
 
 Result<Channel*> Host::restore(const Request& request, Channel::Parts parts, bool is_trusted) {

@@ -174,7 +174,10 @@ Status Session::carry_out(const Request& request, PassedDescriptors passed, Repl
                           UniqueFd& file) {
   if (request.operation > Operation::kWake) {
     if (!inodes_.contains(request.inode)) return unknown_socket();
-    return host_.find_channel(request.inode)->serve(request, reply, file);
+    Channel& channel = *host_.find_channel(request.inode);
+    if (request.operation != Operation::kOpenRing) return channel.serve(request, reply, file);
+    if (trust_ == Trust::kNone) return Status(EBUSY, "only a trusted process can have a ring");
+    return host_.open_ring(channel, account_->user, request, reply, file);
   }
   const bool needs_full_trust =
       request.operation == Operation::kHello || request.operation == Operation::kHost;

@@ -19,6 +19,7 @@ struct Stranger;
 struct Account {
   std::uint64_t most_bytes = UINT64_MAX;
   std::uint32_t most_sockets = UINT32_MAX;
+  uid_t user = 0;
   std::uint32_t connections = 0;
   std::uint32_t sockets = 0;
   std::uint64_t bytes = 0;

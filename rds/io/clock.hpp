@@ -8,6 +8,12 @@
 namespace librds {
 
 inline Time clock_now() { return std::chrono::steady_clock::now(); }
+// It is several times cheaper to read, and is up to a scheduler's tick behind.
+inline Time coarse_clock_now() {
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
+}
 inline Duration wall_clock_now() { return std::chrono::system_clock::now().time_since_epoch(); }
 
 inline timespec to_timespec(Duration duration) {

@@ -79,6 +79,11 @@ Result<Mapping> Mapping::of(int file, std::uint64_t offset, std::size_t size, Ac
   return Mapping(UnforkedMemory({static_cast<std::byte*>(start), size}, repair));
 }
 
+Result<Mapping> map_checked(int file, std::uint64_t offset, std::size_t size) {
+  const Result<std::uint64_t> checked = check_memory_file(file, offset + size);
+  return checked.ok() ? Mapping::of(file, offset, size) : checked.status();
+}
+
 Mapping::~Mapping() {
   if (!bytes().empty()) ::munmap(bytes().data(), bytes().size());
 }

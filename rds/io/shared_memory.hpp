@@ -43,4 +43,7 @@ class Mapping {
   UnforkedMemory memory_;
 };
 
+// Maps a part of a file from another process, after `check_memory_file`.
+Result<Mapping> map_checked(int file, std::uint64_t offset, std::size_t size);
+
 }  // namespace librds

@@ -94,6 +94,7 @@ class Lane : Pinned {
   // Has the background thread run a round soon, even if it is asleep: something that it relies on
   // to wake it may have been consumed or disarmed.
   void ensure_round();
+  bool allows_spin() const { return spin_policy_.allows_spin(context_.now()); }
   // While attached processes exist, the background thread also spins before it sleeps.
   void count_client(int change) { clients_ += change; }
 

@@ -1,4 +1,4 @@
-// The one lock of the library.
+// The lock of the lane, which every call takes unless it has a Shortcut.
 #pragma once
 
 #include <atomic>
@@ -35,6 +35,12 @@ class LaneLock {
   // Whether this thread has the lock or is taking it, so that a signal handler must not try.
   static bool is_held_here() { return held_here_.load(std::memory_order_relaxed); }
   bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) > 0; }
+
+  // Marks a call that does without the lock, so that a signal handler treats it like any other.
+  struct Bypass : Pinned {
+    Bypass() { set_held_here(true); }
+    ~Bypass() { set_held_here(false); }
+  };
 
   // These surround a fork. A signal handler that has interrupted the library forks without
   // the lock: that is safe, because the child starts a library of its own.

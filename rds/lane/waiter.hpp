@@ -25,6 +25,8 @@ class Waiter : Pinned {
   Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellable);
   ~Waiter();
 
+  // For a call that has spun already.
+  void skip_spin() { spin_end_ = start_; }
   // Whether the next `wait` may sleep for long. Until then the caller is sure to look again soon.
   bool is_about_to_rest() const;
 

@@ -39,7 +39,8 @@ std::uint64_t Arena::offset_in_file(Place place) const {
 }
 
 RDS_COLD bool Arena::reach(Place place, std::uint64_t size) {
-  is_short_of_memory_ = false;
+  is_short_of_memory_ = !may_map_;
+  if (!may_map_) return false;
   const std::size_t index = segment_of(place);
   struct stat file {};
   if (index >= kSegments || ::fstat(file_.get(), &file) != 0) return false;
@@ -91,6 +92,7 @@ Place Arena::allocate(std::uint32_t length) {
   const Place step = std::clamp(start - kFirstPlace, kSmallestGrowth, kLargestGrowth);
   const Place end = std::min(start + std::max(places, step), end_of_segment());
   is_short_of_memory_ =
+      !may_map_ ||
       !allocate_pages(file_.get(), offset_in_file(start), (end - start) * kBlockAlignment).ok();
   if (is_short_of_memory_) return 0;
   state_.allocated = end;

@@ -29,6 +29,8 @@ class Arena : Pinned {
     return reinterpret_cast<Record*>(find_bytes(place, kBlockAlignment + std::uint64_t{length}));
   }
   Status failure() const;
+  // Mapping memory needs the lane's lock. Without it, whatever is not mapped yet gives ENOMEM.
+  void set_may_map(bool may_map) { may_map_ = may_map; }
   // For a walk that is at `place`. The other side has often just used the blocks ahead, so fetching
   // them takes long. They are reused in order, so the last step also predicts later ones.
   void prefetch_list(Place place, Place next) const {
@@ -85,6 +87,7 @@ class Arena : Pinned {
   Side side_;
   ArenaState& state_;
   bool is_short_of_memory_ = false;
+  bool may_map_ = true;
   std::array<std::unique_ptr<Segment>, kSegments> segments_;
 };
 

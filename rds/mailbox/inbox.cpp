@@ -1,7 +1,5 @@
 #include "rds/mailbox/inbox.hpp"
 
-#include <new>
-
 #include "rds/wire/header.hpp"
 
 namespace librds {
@@ -108,7 +106,7 @@ bool InboxReader::peek(Incoming& first) {
   peeked_ = place_after(page_, arena_, page_.holders.last_consumed[consumed % 2], consumed);
   ReceiveRecord record;
   ReceiveRecord* whole = find_whole(arena_, peeked_, record);
-  if (whole == nullptr) throw std::bad_alloc();
+  if (whole == nullptr) return false;
   arena_.prefetch_list(peeked_, record.next);
   first.from.address = record.from;
   first.from.port = record.port;

@@ -43,7 +43,7 @@ class InboxReader {
  public:
   explicit InboxReader(Mailbox& mailbox) : page_(mailbox.page()), arena_(mailbox.inbox()) {}
 
-  // False if no message is unread. Throws std::bad_alloc if the record cannot be mapped.
+  // False if no message is unread, or if its record cannot be mapped.
   bool peek(Incoming& first);
   void consume();
   // Call this only after a successful `peek`. While this holder alone reads, each record is visited

@@ -20,6 +20,7 @@
 #include "rds/base/terms.hpp"
 #include "rds/core/port.hpp"
 #include "rds/mailbox/descriptor.hpp"
+#include "rds/mailbox/ring.hpp"
 
 namespace librds {
 
@@ -101,7 +102,7 @@ struct MailboxPage {
     Shared<std::uint64_t> sent;
     Shared<std::uint64_t> consumed;
     Shared<std::uint32_t> settings_changes;
-    Shared<std::uint32_t> requests;  // kWantsAcks and kWantsRepair
+    Shared<std::uint32_t> requests;  // kWantsAcks and its kin
 
     // The lowest bit of `sent` picks the current tail, and that of `consumed` the current place, so
     // that a single store commits a step.
@@ -119,6 +120,7 @@ struct MailboxPage {
     // A new host clears `taken` and then reads this; a holder does the reverse.
     Shared<std::uint32_t> is_reclaiming;
     std::uint64_t reclaimed;
+    std::uint64_t last_local;  // The serial of the last record for the socket's own address
     ArenaState arena;
   } holders;
 
@@ -131,6 +133,8 @@ struct MailboxPage {
     Shared<std::uint32_t> message_limit;
     Shared<std::uint32_t> pending;
     Shared<std::uint32_t> is_drained;
+    // Some of the messages taken are for the socket's own address, and have not arrived yet.
+    Shared<std::uint32_t> has_local_messages;
     // The socket has been closed and has lingered.
     Shared<std::uint32_t> has_finished;
 
@@ -168,6 +172,13 @@ struct MailboxPage {
   // Both sides use it without the mutex, and only as they take the socket up.
   alignas(64) SharedTerms terms;
 
+  RingTable rings;
+
+  // Whether all that the socket has sent to its own address has arrived. It needs the mutex.
+  bool has_delivered_locally() const {
+    return host.taken >= holders.last_local && host.has_local_messages == 0;
+  }
+  // It leaves out the rings.
   Readiness readiness() const {
     const std::uint64_t sent = holders.sent;
     const auto bytes =
@@ -185,7 +196,9 @@ struct MailboxPage {
 inline constexpr std::uint64_t kHostsToken = 2;
 
 inline constexpr std::uint32_t kWantsAcks = 1 << 0;
-inline constexpr std::uint32_t kWantsRepair = 1 << 1;  // A holder has died in a call.
+inline constexpr std::uint32_t kWantsRepair = 1 << 1;      // A holder has died in a call.
+inline constexpr std::uint32_t kHasRungBell = 1 << 2;      // Of a ring that the socket writes to
+inline constexpr std::uint32_t kHasFoundGarbage = 1 << 3;  // In a ring that it reads
 
 static_assert(sizeof(MailboxPage) <= 4096 && Shared<std::uint64_t>::is_always_lock_free);
 

@@ -22,6 +22,10 @@ class Mailbox : Pinned {
   MailboxPage& page() const { return page_; }
   Arena& outbox() { return outbox_; }
   Arena& inbox() { return inbox_; }
+  void set_may_map(bool may_map) {
+    outbox_.set_may_map(may_map);
+    inbox_.set_may_map(may_map);
+  }
 
   // A holder calls this, with the mutex, to pass the socket's settings to the host.
   void show_settings(const PortOptions& options, const Endpoint& connected);
