@@ -1,7 +1,7 @@
 add_executable(rds-sim actions.cpp client.cpp ledger.cpp main.cpp plan.cpp process.cpp
                        shortage.cpp simulation.cpp tcp_medium.cpp transfers.cpp
-                       take_over/host_process.cpp take_over/program.cpp take_over/store_trap.cpp
-                       take_over/take_over.cpp)
+                       take_over/host_process.cpp take_over/program.cpp take_over/program_rings.cpp
+                       take_over/store_trap.cpp take_over/take_over.cpp)
 # take_over/store_trap.hpp says why.
 target_link_options(rds-sim PRIVATE LINKER:--wrap=mmap,--wrap=munmap,--wrap=fallocate,--wrap=syscall)
 target_link_libraries(rds-sim PRIVATE rds_fake_network rds_objects)

@@ -102,6 +102,21 @@ Status HostProcess::rejoin(const Visitor& visitor, int mailbox, attach::Deeds* d
   });
 }
 
+Result<attach::Answer> HostProcess::open_ring(std::uint64_t sender,
+                                              const attach::Request& request) {
+  context_.set_time(world_.now);
+  return trap_([&]() -> Result<attach::Answer> {
+    const Socket* socket = tenure_->node().find_socket(request.endpoint.port);
+    attach::Channel* from = channels_.find(sender);
+    attach::Channel* to = socket != nullptr ? channels_.find(socket->label.inode) : nullptr;
+    if (from == nullptr || to == nullptr || is_recovering()) return attach::unknown_socket();
+    attach::Answer answer;
+    Status opened = to->open_ring(*from, request, answer.reply, answer.descriptors[0]);
+    if (!opened.ok()) return opened;
+    return answer;
+  });
+}
+
 bool HostProcess::step() {
   context_.set_time(world_.now);
   return trap_([this] {

@@ -2,6 +2,7 @@
 // connections, in whose place the programs call it.
 #pragma once
 
+#include "rds/attach/control_socket.hpp"
 #include "rds/host/channels.hpp"
 #include "tests/sim/medium.hpp"
 #include "tests/sim/take_over/store_trap.hpp"
@@ -34,6 +35,8 @@ class HostProcess : Pinned {
   UniqueFd bind(const Visitor& visitor, const PortOptions& options);
   // `deeds` may be null.
   Status rejoin(const Visitor& visitor, int mailbox, attach::Deeds* deeds);
+  // Serves a kOpenRing from that socket. Gives the receiver's mailbox, and a new ring's id.
+  Result<attach::Answer> open_ring(std::uint64_t sender, const attach::Request& request);
   // These two take effect at the next step.
   void wake(std::uint64_t inode) { to_wake_.push_back(inode); }
   void notice_hang_up() { has_hang_up_ = true; }

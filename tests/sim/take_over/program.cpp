@@ -30,6 +30,7 @@ Program::Program(World& world, const Programs& all, const Endpoint& local, HostP
   Result<std::shared_ptr<Mailbox>> mailbox = Mailbox::open(file);
   require(mailbox.ok(), mailbox.status().text());
   mailbox_ = std::move(*mailbox);
+  reader_ = std::make_unique<MailboxReader>(*mailbox_, local.address, [] {});
   deeds_ = host.deeds();
   ends_->descriptor.use_state(descriptor_state_in(mailbox_));
   ends_->descriptor.set_name(attach::SocketName{private_tcp_port(), local}.to_string(inode_));
@@ -51,12 +52,14 @@ const Program& Program::program_at(const Endpoint& endpoint) const {
 void Program::end_call() {
   MailboxPage& page = mailbox_->page();
   if (host_ != nullptr && page.host_sleeps.exchange(0) != 0) host_->wake(inode_);
-  ends_->descriptor.update(ends_->their_end.get(), page);
+  ends_->descriptor.update(ends_->their_end.get(), *this);
 }
 
 Place Program::append(const Outgoing& outgoing, SendRecord::Kind kind) {
   OutboxWriter outbox(*mailbox_);
   const Result<Place> place = outbox.write(outgoing, kind);
+  MailboxPage::Holders& holders = mailbox_->page().holders;
+  if (outgoing.to.address == local_.address) holders.last_local = holders.sent + 1;
   const Status appended = place.ok() ? outbox.append(*place) : place.status();
   require(appended.ok(), local_, " cannot send: ", appended.text());
   end_call();
@@ -77,6 +80,7 @@ void Program::send(const Endpoint& to, std::uint32_t size) {
   world_.trace(local_, " sends #", id, " to ", to);
   world_.ledger.note_sent(local_, to, size);
   sent_.push_back({id, to});
+  if (send_through_ring(outgoing)) return;
   places_.push_back(append(outgoing, SendRecord::Kind::kMessage));
 }
 
@@ -113,10 +117,10 @@ void Program::take_cookies() {
 }
 
 void Program::read(unsigned most) {
-  InboxReader inbox(*mailbox_);
-  for (Incoming incoming; most > 0 && inbox.peek(incoming); --most) {
+  for (Incoming incoming; most > 0; --most) {
+    if (reader_->peek(incoming, Bell::kTellHost) != MailboxReader::Found::kMessage) break;
     take(incoming);
-    inbox.consume();
+    reader_->consume();
   }
   take_cookies();
   mailbox_->page().congestion_lifted = 0;
@@ -125,7 +129,7 @@ void Program::read(unsigned most) {
 
 void Program::read_as_event_loop() {
   if (!runs() || !has_host()) return;
-  const Readiness readiness = mailbox_->page().readiness();
+  const Readiness readiness = this->readiness();
   pollfd shown{ends_->their_end.get(), POLLIN | POLLOUT, 0};
   ::poll(&shown, 1, 0);
   require(!readiness.readable || (shown.revents & POLLIN) != 0, local_, " is not shown readable");
@@ -139,6 +143,7 @@ void Program::stop_until(Time time) {
   world_.trace("FAULT ", local_, " is stopped");
   stopped_until_ = time;
   was_stopped_ = true;
+  rings_.clear();
 }
 
 void Program::exit() {
@@ -150,6 +155,8 @@ void Program::end() {
   fate_ = Fate::kGone;
   returns_ = kNever;
   ends_.reset();
+  rings_.clear();
+  reader_.reset();
   mailbox_.reset();
   deeds_.reset();
   if (host_ != nullptr) std::exchange(host_, nullptr)->notice_hang_up();
@@ -161,6 +168,7 @@ void Program::write_garbage() {
   fate_ = Fate::kWritesGarbage;
   has_written_garbage_ = true;
   Dice& dice = world_.dice;
+  if (!rings_.empty() && dice.chance(70)) return spoil_ring();
   const Place place = places_[places_.size() - 1 - dice.below(std::min(places_.size(), 4UL))];
   auto* record = mailbox_->outbox().find<SendRecord>(place);
   const auto spoil_a_word = [&](auto* memory) {
@@ -194,6 +202,7 @@ void Program::lose_host(Time returns) {
 }
 
 void Program::rejoin(HostProcess& host) {
+  rings_.clear();
   if (deeds_ && mailbox_->page().host.generation > deeds_->head().generation) deeds_.reset();
   const Status joined = host.rejoin(visitor(), mailbox_->file().get(), deeds_.get());
   if (host.trap().is_dead()) return;
@@ -222,7 +231,8 @@ const char* Program::unfinished_business() const {
       page.host.released_bytes != page.holders.tails[sent % 2].bytes) {
     return "has not got its send buffer back";
   }
-  if (page.holders.consumed != page.host.stored) return "has unread messages";
+  if (page.holders.consumed != page.host.stored || readiness().readable)
+    return "has unread messages";
   return awaited_cookies_.empty() ? nullptr : "lacks a zero-copy cookie";
 }
 

@@ -4,8 +4,9 @@
 
 #include <set>
 
-#include "rds/mailbox/inbox.hpp"
 #include "rds/mailbox/outbox.hpp"
+#include "rds/mailbox/reader.hpp"
+#include "rds/mailbox/ring_writer.hpp"
 #include "tests/sim/take_over/host_process.hpp"
 
 namespace librds::sim {
@@ -21,9 +22,14 @@ class Program : Pinned {
   // Whether it can make calls now.
   bool runs() const { return fate_ <= Fate::kOutOfStep && world_.now >= stopped_until_; }
   bool is_owed_everything() const { return fate_ == Fate::kSound; }
+  Readiness readiness() const { return reader_->readiness(Bell::kShow); }
 
   void send(const Endpoint& to, std::uint32_t size);
   void cancel(const Endpoint& to);
+  // Opens a ring to that port of its own address, or enlarges the one that it has.
+  void ask_for_ring(std::uint16_t port);
+  bool has_rings() const { return !rings_.empty(); }
+  unsigned ring_messages() const { return ring_messages_; }
   void read(unsigned most);
   void shrink() { OutboxWriter(*mailbox_).shrink(); }
 
@@ -57,6 +63,16 @@ class Program : Pinned {
     Endpoint to;
   };
 
+  struct Ring {
+    std::unique_ptr<RingWriter> writer;
+    Mapping head;  // These two are for writing garbage.
+    Mapping first_area;
+  };
+
+  // program_rings.cpp
+  bool send_through_ring(const Outgoing& outgoing);
+  void spoil_ring();
+
   HostProcess::Visitor visitor() const;
   const Program& program_at(const Endpoint& endpoint) const;
   Place append(const Outgoing& outgoing, SendRecord::Kind kind);
@@ -71,6 +87,8 @@ class Program : Pinned {
   const std::uint64_t inode_;
   std::optional<Descriptor::Pair> ends_;
   std::shared_ptr<Mailbox> mailbox_;
+  std::unique_ptr<MailboxReader> reader_;
+  std::map<std::uint16_t, Ring> rings_;
   std::shared_ptr<attach::Deeds> deeds_;
   HostProcess* host_;
 
@@ -80,6 +98,7 @@ class Program : Pinned {
   Time returns_ = kNever;
   unsigned hosts_missed_ = 0;
   unsigned refusals_ = 0;
+  unsigned ring_messages_ = 0;
   bool was_stopped_ = false;  // Since it last had a host and ran
 
   std::vector<Sent> sent_;

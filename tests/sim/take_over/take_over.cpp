@@ -34,7 +34,10 @@ void TakeOver::run() {
     if (dice_.chance(70)) run_for(dice_.up_to(world_.plan.pause));
   }
   settle();
-  for (const auto& [local, program] : programs_) program->excuse_losses();
+  for (const auto& [local, program] : programs_) {
+    program->excuse_losses();
+    totals_["sim_ring_messages"] += program->ring_messages();
+  }
   world_.ledger.check_nothing_is_lost();
   totals_["sim_steps"] += steps_;
   totals_["sim_messages_checked"] += world_.ledger.received();
@@ -149,6 +152,10 @@ void TakeOver::act() {
     run_for(kLongWhile);
     Program& program = choose_program(site);
     if (program.runs()) program.shrink();
+  } else if (choice >= 85) {
+    Program& program = choose_program(site);
+    program.ask_for_ring(choose_program(site).local().port);
+    bury_if_dead(site);
   } else {
     for (unsigned calls = dice_.between(1, 4); calls > 0; --calls) make_call(choose_program(site));
   }
@@ -159,7 +166,8 @@ void TakeOver::make_call(Program& program) {
   const unsigned choice = dice_.below(100);
   if (choice < 25) return program.read(dice_.one_of({1U, 2U, UINT32_MAX}));
   const Site& other = sites_[sites_[0].address == program.local().address ? 1 : 0];
-  const Endpoint to = choose_program(dice_.chance(70) ? other : choose_site()).local();
+  const bool is_remote = dice_.chance(program.has_rings() ? 20 : 70);
+  const Endpoint to = choose_program(is_remote ? other : choose_site()).local();
   if (choice < 26) return program.cancel(to);
   // The network in memory is too slow for large ones.
   const bool is_large = has_large_messages_ && to.address == program.local().address;
