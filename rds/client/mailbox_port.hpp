@@ -103,6 +103,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
 
   // mailbox_port_rings.cpp
   Result<Answer> ask_for_area(std::uint16_t port, std::uint32_t id, std::uint32_t area);
+  bool seems_host_stuck();
   Pairs::Pair* find_ring(const Outgoing& outgoing);
   void grow_ring(Pairs::Pair& pair, const Outgoing& outgoing);
   void wait_for_local_delivery();
@@ -126,6 +127,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   std::shared_ptr<Deeds> permits_deeds_;  // Those under which the permits were given
   std::uint64_t bytes_since_look_ = 0;
   std::uint64_t sent_at_look_ = 0;
+  std::optional<std::uint64_t> taken_at_ring_request_;
   Timer shrink_timer_;
   Shadows shadows_;
 };

@@ -12,6 +12,7 @@ namespace {
 constexpr int kQuestionsForDelivery = 2;
 // A ring may have to grow, and then have its limit renewed.
 constexpr int kTriesOfRing = 3;
+constexpr std::uint64_t kMessagesOfStuckHost = 128;
 
 }  // namespace
 
@@ -23,8 +24,15 @@ Result<Answer> MailboxPort::ask_for_area(std::uint16_t port, std::uint32_t id, s
              HostLink::Patience::kBrief);
 }
 
+// A send does not wait for a ring from a host that is far behind, until that is seen to move.
+bool MailboxPort::seems_host_stuck() {
+  const std::uint64_t taken = page_.host.taken;
+  const bool has_moved = std::exchange(taken_at_ring_request_, taken).value_or(taken) != taken;
+  return !has_moved && page_.holders.sent - taken > kMessagesOfStuckHost;
+}
+
 void MailboxPort::open_ring(const Outgoing& outgoing) {
-  if (!has_host()) return;
+  if (!has_host() || seems_host_stuck()) return;
   const std::uint64_t hosts_lost = link_->hosts_lost();
   const std::uint32_t area = RingWriter::area_for(outgoing.length);
   const Result<Answer> answer = ask_for_area(outgoing.to.port, 0, area);

@@ -328,8 +328,8 @@ TEST_P(RingsWithoutHost, LoseNothingWhenTheHostIsKilled) {
 }
 
 TEST_P(RingsWithoutHost, AStreamOutlivesOneHostAfterAnother) {
-  constexpr int kHosts = 10;
-  constexpr int kCountForEach = 3000;
+  constexpr int kHosts = 4;
+  constexpr int kCountForEach = 10'000;
   set_setting("RDS_HOST", "never");
   const TestSocket receiver(receiver_);
   Process sender([&](const Line& test) {
@@ -339,13 +339,15 @@ TEST_P(RingsWithoutHost, AStreamOutlivesOneHostAfterAnother) {
     }
     test.hear();
   });
+  bool has_had_ring = false;
   for (int i = 0; i < kHosts * kCountForEach; ++i) {
     ASSERT_EQ(receiver.receive(), varied_text(i));
     if (i % kCountForEach != kCountForEach / 2) continue;
+    has_had_ring |= !ring_mappings().empty();
     host_->kill();
     host_.emplace(a_, [] { set_setting("RDS_HOST", "auto"); });
   }
-  EXPECT_GT(counter("ring_opened"), 0U);
+  EXPECT_TRUE(has_had_ring);
   sender.tell();
   EXPECT_TRUE(sender.succeeds());
 }

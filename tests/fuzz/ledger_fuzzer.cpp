@@ -94,8 +94,8 @@ std::vector<Seed> make_seeds() {
     seeds.emplace_back()
         .add_bytes(std::as_bytes(std::span(&head, 1)).first(kHeadSize))
         .add('\2', PortRecord{1, 4000, 0, 11, 12}, PortRecord{1, 4001, 0, 13, 14},
-             ConnectionRecord{1, 1, 0, 0, {kHeirInInput}, history, next_tx, {3, 11, 99}},
-             ConnectionRecord{1, 1, 0, 0, {*Address::parse("10.0.0.2")}, history, next_tx});
+             ConnectionRecord{1, 1, 0, 0, 0, {kHeirInInput}, history, next_tx, {3, 11, 99}},
+             ConnectionRecord{1, 1, 0, 0, 0, {*Address::parse("10.0.0.2")}, history, next_tx});
   }
   return seeds;
 }
