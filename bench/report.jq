@@ -11,7 +11,8 @@ def figures:
      p99_us: .client.round_trip_us.p99,
      mean_us: ((.client | select(.round_trip_us and .ns) | .ns / 1e3 / .messages) // null),
      server_cpu_us: ((.server | select(.cpu_ns and .messages > 0) | .cpu_ns / 1e3 / .messages) // null),
-     bytes_per_peer: .client.bytes_per_peer}
+     bytes_per_peer: .client.bytes_per_peer,
+     lock_share: .client.lock_share}
   + if .work == "idle" then {cpu_percent: (100 * .client.cpu_ns / .client.ns)} else
       {per_second: (if .work | test("rate") then 1e9 * $counted.messages / $counted.ns else null end),
        cpu_us: ([.client, .server | select(.cpu_ns) | .cpu_ns / 1e3 / .messages] | add),
