@@ -13,10 +13,8 @@ namespace {
 
 constexpr std::chrono::microseconds kTimeBetweenSamples{50};
 
-// NOLINTBEGIN(*-avoid-non-const-global-variables): the wrappers have nowhere else to keep them.
 std::atomic<const pthread_mutex_t*> held = nullptr;
 std::atomic<bool> has_ended = false;
-// NOLINTEND(*-avoid-non-const-global-variables)
 
 template <typename Function>
 Function* wrapped(const char* name) {
@@ -53,7 +51,6 @@ class Sampler {
   std::thread thread_{[this] { run(); }};
 };
 
-// NOLINTNEXTLINE(*-avoid-non-const-global-variables): its thread changes it.
 Sampler sampler;
 
 }  // namespace

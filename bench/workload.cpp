@@ -233,8 +233,8 @@ tools::Json echo_on_threads(System& system, const Plan& plan) {
   return meter.finish();
 }
 
-// One thread's two systems, and the messages between them.
-struct Pair {
+// One thread's two systems, and the messages between them. It shares no cache line with another.
+struct alignas(128) Pair {
   static constexpr int kBurst = 32;
 
   void move_burst() {
