@@ -12,6 +12,11 @@ namespace {
 
 constexpr int kBufferBytes = 4 << 20;
 
+struct Burst {
+  int count;
+  int size;
+};
+
 void require(bool holds, const char* what) {
   if (holds) return;
   std::fprintf(stderr, "rds-bench-cost: %s; librds's last error: %s\n", what, rds_last_error());
@@ -20,8 +25,7 @@ void require(bool holds, const char* what) {
 
 class End {
  public:
-  End(const char* address, std::size_t size)
-      : name_{AF_INET, htons(4000), {::inet_addr(address)}}, message_(size) {
+  explicit End(const char* address) : name_{AF_INET, htons(4000), {::inet_addr(address)}} {
     const int transport = RDS_TRANS_IB;
     require(rds_setsockopt(fd_, SOL_RDS, SO_RDS_TRANSPORT, &transport, sizeof transport) == 0 &&
                 rds_setsockopt(fd_, SOL_SOCKET, SO_SNDBUF, &kBufferBytes, sizeof(int)) == 0 &&
@@ -31,8 +35,9 @@ class End {
   }
 
   // Sends the messages one after another, and then has the peer read them.
-  void pass_to(End& peer, int count) {
-    const auto size = std::ssize(message_);
+  void pass_to(End& peer, Burst burst) {
+    const auto [count, size] = burst;
+    message_.resize(size);
     for (int i = 0; i < count; ++i) {
       message_.front() = message_.back() = static_cast<char>(i);
       require(rds_sendto(fd_, message_.data(), size, 0, peer.name(), sizeof name_) == size,
@@ -57,10 +62,10 @@ class End {
 };
 
 // Bursts of one message are answered, which makes them round trips.
-void exchange(End& a, End& b, int burst, int messages) {
-  for (int moved = 0; moved < messages; moved += burst == 1 ? 2 : burst) {
+void exchange(End& a, End& b, Burst burst, int messages) {
+  for (int moved = 0; moved < messages; moved += burst.count == 1 ? 2 : burst.count) {
     a.pass_to(b, burst);
-    if (burst == 1) b.pass_to(a, 1);
+    if (burst.count == 1) b.pass_to(a, burst);
   }
 }
 
@@ -71,17 +76,20 @@ extern "C" [[gnu::noinline]] void cut_count() { std::fflush(stdout); }
 
 int main(int count, char** words) {
   const auto number = [&](int index) { return count == 4 ? std::atoi(words[index]) : 0; };
-  const int size = number(1);
-  const int burst = number(2);
+  const Burst burst{number(2), number(1)};
   const int messages = number(3);
-  if (size <= 0 || burst <= 0 || messages <= 0 || std::getenv("NULL_DEVICE_SYSFS") == nullptr) {
+  if (burst.size <= 0 || burst.count <= 0 || messages <= 0 ||
+      std::getenv("NULL_DEVICE_SYSFS") == nullptr) {
     std::fputs("rds-bench-cost is run by bench/cost.sh\n", stderr);
     return 2;
   }
   // Without TCP, nothing is sent to these addresses.
   ::setenv("RDS_TRANSPORT", "rdma", 1);
-  End a("192.0.2.1", size);
-  End b("192.0.2.2", size);
+  End a("192.0.2.1");
+  End b("192.0.2.2");
+  // From small sends librds learns how slow callgrind is, and then batches as it does at full
+  // speed.
+  exchange(a, b, {1, 1}, 256);
   exchange(a, b, burst, messages / 4);
   cut_count();
   exchange(a, b, burst, messages);
