@@ -1,15 +1,15 @@
 #include "rds/io/reactor.hpp"
 
-#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include <array>
+#include <algorithm>
 
 #include "rds/base/allocation.hpp"
 
 namespace librds {
 namespace {
 
-constexpr int kEventsPerRound = 128;
 // Enough to make up for leaving the epoll set and joining it again.
 constexpr unsigned kTimesAloneBeforeGuessing = 64;
 
@@ -18,6 +18,7 @@ constexpr unsigned kTimesAloneBeforeGuessing = 64;
 Status Watch::start(int fd, std::uint32_t events) {
   if (fd != fd_) stop();
   if (fd == fd_ && events == events_) return {};
+  ++reactor_.version_;
   epoll_event event{events, {this}};
   const int operation = fd == fd_ && reactor_.guessed_ != this ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
   if (::epoll_ctl(reactor_.descriptor(), operation, fd, &event) != 0) {
@@ -31,6 +32,7 @@ Status Watch::start(int fd, std::uint32_t events) {
 
 void Watch::stop() {
   if (fd_ < 0) return;
+  ++reactor_.version_;
   ::epoll_ctl(reactor_.descriptor(), EPOLL_CTL_DEL, std::exchange(fd_, -1), nullptr);
   if (reactor_.guessed_ == this) reactor_.guessed_ = nullptr;
   if (reactor_.last_alone_ == this) reactor_.last_alone_ = nullptr;
@@ -45,20 +47,40 @@ Status Reactor::open() {
   return epoll_ ? Status() : system_failure("cannot create an epoll descriptor");
 }
 
-bool Reactor::poll(unsigned retries) {
-  std::array<epoll_event, kEventsPerRound> ready;
-  const int count = ::epoll_wait(epoll_.get(), ready.data(), kEventsPerRound, 0);
-  if (count < 0 && (errno == EBADF || errno == EINVAL)) {
-    was_closed_ = true;
-    return false;
-  }
+// This is a raw system call, because a preloaded wrapper may have replaced epoll_wait.
+void Reactor::Sleep::run(std::chrono::milliseconds limit) {
+  count_ = static_cast<int>(::syscall(SYS_epoll_pwait, epoll_, ready_.data(), kEventsPerRound,
+                                      static_cast<int>(limit.count()), nullptr, 0));
+}
+
+void Reactor::adopt(const Sleep& sleep) {
+  has_adopted_ = sleep.count_ >= 0 && sleep.version_ == version_;
+  if (has_adopted_) fetch(std::span(sleep.ready_).first(sleep.count_));
+}
+
+void Reactor::fetch(std::span<const epoll_event> ready) {
   fetched_.clear();
-  for (int i = 0; i < count; ++i) {
-    fetched_.push_back({static_cast<Watch*>(ready[i].data.ptr), ready[i].events});
+  for (const epoll_event& event : ready) {
+    fetched_.push_back({static_cast<Watch*>(event.data.ptr), event.events});
   }
-  if (count > 0) note_alone(count == 1 ? fetched_[0].watch : nullptr);
-  bool worked = dispatch() || count > 0;
+}
+
+bool Reactor::poll(unsigned retries) {
+  ++version_;
+  if (!std::exchange(has_adopted_, false)) {
+    std::array<epoll_event, kEventsPerRound> ready;
+    const int count = ::epoll_wait(epoll_.get(), ready.data(), kEventsPerRound, 0);
+    if (count < 0 && (errno == EBADF || errno == EINVAL)) {
+      was_closed_ = true;
+      return false;
+    }
+    fetch(std::span(ready).first(std::max(count, 0)));
+  }
+  const bool had_events = !fetched_.empty();
+  if (had_events) note_alone(fetched_.size() == 1 ? fetched_[0].watch : nullptr);
+  bool worked = dispatch() || had_events;
   for (; !worked && guessed_ != nullptr && retries > 0; --retries) worked = dispatch();
+  if (worked) finds_work_in_memory_ = !had_events && guessed_ == nullptr;
   return worked;
 }
 
@@ -74,7 +96,10 @@ bool Reactor::dispatch() {
     });
   }
   fetched_.clear();
+  return poll_sources();
+}
 
+bool Reactor::poll_sources() {
   bool worked = false;
   for (PollSource& source : sources_) {
     had_shortage_ |= !try_allocating([&] { worked |= source.poll(); });

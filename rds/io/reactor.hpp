@@ -2,8 +2,12 @@
 // be made on an application's thread or on the background one.
 #pragma once
 
+#include <sys/epoll.h>
+
+#include <array>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "rds/base/list.hpp"
@@ -56,13 +60,38 @@ class PollSource : Pinned, public ListHook<> {
 
 class Reactor : Pinned {
  public:
+  static constexpr int kEventsPerRound = 128;
+
+  // A sleep that also fetches what is ready, so that the next round need not ask again. It is made
+  // and handed to `adopt` under the lock, and `run` needs no lock.
+  class Sleep : Pinned {
+   public:
+    explicit Sleep(const Reactor& reactor)
+        : epoll_(reactor.descriptor()), version_(reactor.version_) {}
+    void run(std::chrono::milliseconds limit);
+
+   private:
+    friend class Reactor;
+
+    int epoll_;
+    std::uint64_t version_;
+    int count_ = -1;
+    std::array<epoll_event, kEventsPerRound> ready_;
+  };
+
   Status open();
   void add(PollSource& source) { sources_.push_back(source); }
 
   // Runs one round without waiting: the ready descriptors, then the sources. Returns whether
   // anything happened. If not, a stream that is being guessed at is tried `retries` more times.
   bool poll(unsigned retries = 0);
+  // A round that leaves the descriptors out, and so makes no system call.
+  bool poll_sources();
+  // Whether the last work came from a source with no descriptor involved, as RDMA's does.
+  bool finds_work_in_memory() const { return finds_work_in_memory_; }
   bool prepare_to_sleep();
+  // The next `poll` uses the sleep's events, unless another thread may have outdated them.
+  void adopt(const Sleep& sleep);
   // Whether a callback or a source has run out of memory since the last call. The others still had
   // their turns, and its event will be reported again.
   bool take_shortage() { return std::exchange(had_shortage_, false); }
@@ -78,6 +107,7 @@ class Reactor : Pinned {
     std::uint32_t events;
   };
 
+  void fetch(std::span<const epoll_event> ready);
   bool dispatch();
   void note_alone(Watch* watch);
   bool end_guessing();
@@ -85,6 +115,9 @@ class Reactor : Pinned {
   UniqueFd epoll_;
   bool had_shortage_ = false;
   bool was_closed_ = false;
+  bool finds_work_in_memory_ = false;
+  bool has_adopted_ = false;
+  std::uint64_t version_ = 0;  // Counts the rounds, and the changes to watches.
   // In a dialogue the next message comes where the last ones did. So a watch that has long been the
   // only one ready leaves the epoll set until the driver sleeps, and is told EPOLLIN in each round.
   // That saves the kernel's wake-up and a system call for each message.

@@ -42,6 +42,13 @@ constexpr int kSendsPerShift = 3;
 constexpr Duration kSpinningGap = 10us;
 constexpr unsigned kSpinningCalls = 16;
 
+// Reading a stream again costs a third of a whole round, so a message is found that much sooner.
+constexpr unsigned kRetriesInSpin = 15;
+// While its work comes from memory, a spinning thread asks the descriptors only this often. Their
+// system call takes longer than all the rest of a round.
+constexpr unsigned kRoundsInMemory = 15;
+constexpr Duration kTimeInMemory = 1ms;
+
 // No event tells that the program's last thread has ended, so the background thread has to look.
 constexpr std::chrono::milliseconds kTimeBetweenLooks = 500ms;
 // What failed for lack of memory is usually ready again at once.
@@ -88,6 +95,9 @@ Status Lane::open() {
   driver_wake_ = UniqueFd(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   if (!driver_wake_) return system_failure("cannot create an eventfd");
   if (Status watched = timer_watch_.start(timer_.get(), EPOLLIN); !watched.ok()) return watched;
+  if (Status watched = driver_wake_watch_.start(driver_wake_.get(), EPOLLIN); !watched.ok()) {
+    return watched;
+  }
   return start_background();
 }
 
@@ -175,12 +185,22 @@ bool Lane::step() {
   return run_round();
 }
 
-bool Lane::run_round(unsigned retries) {
+bool Lane::poll_reactor(Look look) {
+  const bool stays_in_memory = look == Look::kSpinning && reactor_.finds_work_in_memory() &&
+                               rounds_left_in_memory_ > 0 && context_.now() < descriptors_due_;
+  if (stays_in_memory) --rounds_left_in_memory_;
+  if (stays_in_memory || look == Look::kBeforeSleep) return reactor_.poll_sources();
+  rounds_left_in_memory_ = kRoundsInMemory;
+  descriptors_due_ = context_.now() + kTimeInMemory;
+  return reactor_.poll(look == Look::kSpinning && !shares_core_ ? kRetriesInSpin : 0);
+}
+
+bool Lane::run_round(Look look) {
   // What is batched goes first: the answer that this round hopes for may depend on it.
   if (batch_is_open_) flush();
   check_low_descriptors();
   if (is_abandoned()) return false;
-  const bool worked = reactor_.poll(retries);
+  const bool worked = poll_reactor(look);
   if (reactor_.was_closed()) {
     abandon();
     return false;
@@ -211,15 +231,14 @@ void Lane::flush_now() {
   flush();
 }
 
-RDS_HOT bool Lane::drive(unsigned retries) {
+RDS_HOT bool Lane::drive(Look look) {
   // The round gets the longest shift: it can be long, and the background thread would only queue up
   // for the lock meanwhile.
-  update_time();
-  extend_shift();
+  if (context_.now() > shift_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
   shift_end_.store(context_.now() + longest_shift_.load(std::memory_order_relaxed),
                    std::memory_order_relaxed);
   const bool had_work = context_.has_work();
-  const bool worked = run_round(retries) || had_work;
+  const bool worked = run_round(look) || had_work;
   if (worked) update_time();
   set_shift();
   return worked;
@@ -269,11 +288,15 @@ void Lane::arm_timer() {
   ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-bool Lane::prepare_to_sleep() {
+bool Lane::prepare_to_nap() {
   bool may_sleep = false;
   if (is_abandoned()) return false;
   if (!try_allocating([&] { may_sleep = reactor_.prepare_to_sleep(); })) note_shortage();
-  if (!may_sleep || context_.has_work()) return false;
+  return may_sleep && !context_.has_work();
+}
+
+bool Lane::prepare_to_sleep() {
+  if (!prepare_to_nap()) return false;
   arm_timer();
   return true;
 }

@@ -80,7 +80,10 @@ class Lane : Pinned {
   }
 
   // A round that a caller runs, under the shift. Returns whether it had work.
-  bool drive(unsigned retries = 0);
+  bool drive() {
+    update_time();
+    return drive(Look::kOnce);
+  }
   // The caller is about to wait for the reactor's descriptor in a loop of its own, so it keeps the
   // shift.
   void return_to_loop() {
@@ -101,6 +104,13 @@ class Lane : Pinned {
  private:
   friend class Waiter;
 
+  // How a round looks for events.
+  enum class Look : std::uint8_t {
+    kOnce,
+    kSpinning,     // Another round follows at once, unless this one finds work.
+    kBeforeSleep,  // A sleep on the descriptors follows, so they need not be asked now.
+  };
+
   // Large enough to spread the cost of a system call, small enough to stay in the cache.
   static constexpr std::size_t kBatchBytes = 128 << 10;
 
@@ -114,12 +124,17 @@ class Lane : Pinned {
   bool batch_is_due() { return batch_is_full() || context_.batch().is_urgent; }
   void send_or_open_batch();
   void look_at_batch();
-  bool run_round(unsigned retries = 0);
+  // The caller has updated the time.
+  bool drive(Look look);
+  bool run_round(Look look = Look::kOnce);
+  bool poll_reactor(Look look);
   void flush_now();
   bool timer_is_late() {
     return context_.timers().next_deadline() < timer_deadline_ && background_sleeps_;
   }
   void arm_timer();
+  // This leaves the timers to a sleeper that limits its own sleep.
+  bool prepare_to_nap();
   bool prepare_to_sleep();
   void extend_shift();
   void set_shift();
@@ -164,7 +179,13 @@ class Lane : Pinned {
   SpinPolicy spin_policy_;
   unsigned quick_empty_calls_ = 0;
   Time last_empty_call_;
+  Duration last_wait_{};
+  unsigned rounds_left_in_memory_ = 0;
+  Time descriptors_due_;
   UniqueFd driver_wake_;
+  // Only the driver reads the descriptor, so that no other thread's round can take its wake. The
+  // shift keeps the background thread from spinning on it meanwhile.
+  Watch driver_wake_watch_{reactor_, [this](std::uint32_t) { extend_shift(); }};
   const ChangeSignal* driver_waits_for_ = nullptr;
 
   // The background thread reads these without the lock. They only steer who drives: the lock

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
+#include <cstdint>
 #include <mutex>
 #include <utility>
 
@@ -10,26 +10,30 @@
 
 namespace librds {
 
-// A mutex that tells whether a thread waits for it, so that one which spins can stand back.
+// A mutex that tells whether a thread waits for it, so that one which spins can stand back. It
+// is a futex of our own, because libc's mutex takes ten times the instructions when it is free.
 class LaneLock {
  public:
   void lock() {
-    set_held_here(true);
-    if (mutex_.try_lock()) return;
-    ++waiting_;
-    mutex_.lock();
-    --waiting_;
+    Flag& held = held_here_;
+    set(held, true);
+    if (!take_if_free()) [[unlikely]]
+      sleep_until_locked();
+    holders_flag_ = &held;
   }
   bool try_lock() {
     if (is_held_here()) return false;
-    set_held_here(true);
-    const bool locked = mutex_.try_lock();
-    set_held_here(locked);
+    set(held_here_, true);
+    const bool locked = take_if_free();
+    if (locked) holders_flag_ = &held_here_;
+    set(held_here_, locked);
     return locked;
   }
   void unlock() {
-    mutex_.unlock();
-    set_held_here(false);
+    Flag& held = *holders_flag_;
+    if (state_.exchange(kFree, std::memory_order_release) == kContended) [[unlikely]]
+      wake_one();
+    set(held, false);
   }
 
   // Whether this thread has the lock or is taking it, so that a signal handler must not try.
@@ -38,8 +42,8 @@ class LaneLock {
 
   // Marks a call that does without the lock, so that a signal handler treats it like any other.
   struct Bypass : Pinned {
-    Bypass() { set_held_here(true); }
-    ~Bypass() { set_held_here(false); }
+    Bypass() { set(held_here_, true); }
+    ~Bypass() { set(held_here_, false); }
   };
 
   // These surround a fork. A signal handler that has interrupted the library forks without
@@ -59,24 +63,35 @@ class LaneLock {
     waiting_ = 0;
     set_aside_here_ = false;
     if (std::exchange(forks_without_lock_, 0) == 0) return unlock();
-    std::construct_at(&mutex_);
-    set_held_here(false);
+    state_ = kFree;
+    set(held_here_, false);
   }
 
  private:
   friend class Unlocked;
 
-  static void set_held_here(bool held) {
+  using Flag = std::atomic<bool>;
+  // kContended says that a thread may be asleep, so the unlock has to wake one.
+  enum State : std::uint32_t { kFree, kHeld, kContended };
+
+  bool take_if_free() {
+    State expected = kFree;
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+  }
+  void sleep_until_locked();
+  void wake_one();
+  static void set(Flag& flag, bool held) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    held_here_.store(held, std::memory_order_relaxed);
+    flag.store(held, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
 
-  static inline thread_local constinit std::atomic<bool> held_here_ = false;
+  static inline thread_local constinit Flag held_here_ = false;
   static inline thread_local constinit bool set_aside_here_ = false;
   static inline thread_local constinit int forks_without_lock_ = 0;
-  std::mutex mutex_;
+  std::atomic<State> state_ = kFree;
   std::atomic<int> waiting_ = 0;
+  Flag* holders_flag_ = nullptr;  // In a shared library it takes a call to find a thread's own.
 };
 
 // Releases a held lock for as long as it lives.

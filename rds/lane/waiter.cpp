@@ -16,8 +16,10 @@ namespace {
 // A nap is short, because it holds signals back and keeps the background thread checking the shift
 // (see lane.hpp).
 constexpr std::chrono::milliseconds kNapLength{5};
-// Reading a stream again costs a third of a whole round, so a message is found that much sooner.
-constexpr unsigned kRetriesInSpin = 15;
+// epoll's timeouts are multiples of this.
+constexpr std::chrono::milliseconds kEpollStep{1};
+// After a wait this long, the next one is unlikely to find its message at once.
+constexpr std::chrono::microseconds kLongWait{50};
 constexpr std::chrono::microseconds kSpinBetweenYields{20};
 // A yield that takes this long has run another thread.
 constexpr std::chrono::microseconds kYieldThatSwitched{2};
@@ -73,6 +75,7 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
       deadline_(timeout == kForever ? kNever : start_ + timeout),
       spin_end_(start_),
       nap_end_(lane.hosts_network() ? start_ + kNapLength : start_) {
+  lane.context().set_time(start_);
   lane.quick_sends_ = 0;
   lane.caller_drives_ |= drives_;
   // A second spinning driver would only take the lock from the first.
@@ -85,7 +88,8 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
 }
 
 Waiter::~Waiter() {
-  lane_.spin_policy_.handle_wait(now_ - start_ > lane_.settings().spin);
+  lane_.last_wait_ = now_ - start_;
+  lane_.spin_policy_.handle_wait(lane_.last_wait_ > lane_.settings().spin);
   if (drives_) lane_.caller_drives_ = false;
   --lane_.waiters_;
 }
@@ -98,8 +102,10 @@ void Waiter::interrupt_in_child() {
 
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
 
-bool Waiter::drive() {
-  const bool worked = lane_.drive(is_spinning() && !lane_.shares_core_ ? kRetriesInSpin : 0);
+bool Waiter::drive(Lane::Look look) {
+  // The first round usually follows the constructor, which has just set the time.
+  if (has_driven_ || now_ != start_) lane_.update_time();
+  const bool worked = lane_.drive(look);
   now_ = lane_.context().now();
   has_driven_ = true;
   return worked;
@@ -121,7 +127,7 @@ void Waiter::set_alarm(Timer& alarm) {
 
 Waiter::Outcome Waiter::finish_stage() {
   if (drives_) {
-    drive();
+    drive(Lane::Look::kOnce);
   } else {
     now_ = clock_now();
   }
@@ -132,7 +138,8 @@ void Waiter::spin_once() {
   const Time last_look = now_;
   let_others_run();
   // A round that had work may be long by itself.
-  if (drives_ && drive()) return lane_.spin_policy_.handle_look(now_, last_yield_ - last_look);
+  if (drives_ && drive(Lane::Look::kSpinning))
+    return lane_.spin_policy_.handle_look(now_, last_yield_ - last_look);
   if (!drives_) now_ = clock_now();
   lane_.spin_policy_.handle_look(now_, now_ - last_look);
 }
@@ -156,9 +163,49 @@ void Waiter::let_others_run() {
 }
 
 bool Waiter::begin_nap() {
-  if (!has_driven_ || !lane_.prepare_to_sleep()) return false;
+  if (!has_driven_ || !lane_.prepare_to_nap()) return false;
   lane_.shift_end_ = nap_end_ + lane_.longest_shift_.load();
   return true;
+}
+
+// A nap ends for the next timer too, which saves setting and reading the lane's timer descriptor.
+Time Waiter::end_of_nap() const {
+  return std::min({nap_end_, deadline_, lane_.context().timers().next_deadline()});
+}
+
+Waiter::Outcome Waiter::drive_in_place_of_nap() {
+  drive(!has_driven_ && lane_.last_wait_ > kLongWait ? Lane::Look::kBeforeSleep
+                                                     : Lane::Look::kOnce);
+  return Outcome::kLookAgain;
+}
+
+[[gnu::noinline]] Waiter::Outcome Waiter::nap(ChangeSignal& signal) {
+  lane_.driver_waits_for_ = &signal;
+  const Time end = end_of_nap();
+  // epoll can oversleep by a step, which is too much for a short time or the call's own timeout.
+  const bool is_exact = end - now_ < kEpollStep || deadline_ - end < kEpollStep;
+  pollfd reactor{lane_.reactor().descriptor(), POLLIN, 0};
+  Reactor::Sleep sleep(lane_.reactor());
+  bool interrupted = false;
+  {
+    // After an EINTR from poll there is no telling whether the handler had SA_RESTART. So signals
+    // wait until the nap is over, and are looked at before they are let in.
+    const Unlocked unlocked(lane_.mutex());
+    const BlockedSignals blocked;
+    if (is_exact) {
+      poll_until({&reactor, 1}, end);
+    } else {
+      sleep.run(std::chrono::ceil<std::chrono::milliseconds>(end - now_));
+    }
+    interrupted = blocked.will_interrupt();
+  }
+  if (std::exchange(lane_.driver_waits_for_, nullptr) == nullptr) {
+    eventfd_t wakes = 0;
+    ::eventfd_read(lane_.driver_wake_.get(), &wakes);
+  }
+  lane_.reactor().adopt(sleep);
+  finish_stage();
+  return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;
 }
 
 Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSignal::Sleepers among,
@@ -176,27 +223,7 @@ Waiter::Outcome Waiter::wait(ChangeSignal& signal, std::uint32_t seen, ChangeSig
     return Outcome::kLookAgain;
   }
 
-  if (is_napping()) {
-    if (!begin_nap()) return finish_stage();
-    lane_.driver_waits_for_ = &signal;
-    std::array<pollfd, 2> fds{
-        {{lane_.reactor().descriptor(), POLLIN, 0}, {lane_.driver_wake_.get(), POLLIN, 0}}};
-    bool interrupted = false;
-    {
-      // After an EINTR from poll there is no telling whether the handler had SA_RESTART. So signals
-      // wait until the nap is over, and are looked at before they are let in.
-      const Unlocked unlocked(lane_.mutex());
-      const BlockedSignals blocked;
-      poll_until(fds, std::min(nap_end_, deadline_));
-      interrupted = blocked.will_interrupt();
-    }
-    if (std::exchange(lane_.driver_waits_for_, nullptr) == nullptr) {
-      eventfd_t wakes = 0;
-      ::eventfd_read(lane_.driver_wake_.get(), &wakes);
-    }
-    finish_stage();
-    return interrupted ? Outcome::kInterrupted : Outcome::kLookAgain;
-  }
+  if (is_napping()) return begin_nap() ? nap(signal) : drive_in_place_of_nap();
 
   stop_driving();
   set_alarm(alarm);
@@ -223,13 +250,14 @@ Waiter::Outcome Waiter::wait(std::span<pollfd> fds, const sigset_t& mask) {
     return Outcome::kLookAgain;
   }
   const bool naps = is_napping();
-  if (naps && !begin_nap()) return finish_stage();
+  if (naps && !begin_nap()) return drive_in_place_of_nap();
   if (!naps) stop_driving();
   fds.back() = {lane_.reactor().descriptor(), POLLIN, 0};
+  const Time nap_end = end_of_nap();
   bool interrupted = false;
   {
     const Unlocked unlocked(lane_.mutex());
-    interrupted = naps ? !poll_until(fds, std::min(nap_end_, deadline_), Cancellable::kNo, &mask)
+    interrupted = naps ? !poll_until(fds, nap_end, Cancellable::kNo, &mask)
                        : !poll_until(fds.first(fds.size() - 1), deadline_, cancellable_, &mask);
   }
   finish_stage();

@@ -52,8 +52,11 @@ class Waiter : Pinned {
   void let_others_run();
   // False if there was work instead of a sleep.
   bool begin_nap();
+  Time end_of_nap() const;
+  Outcome nap(ChangeSignal& signal);
+  Outcome drive_in_place_of_nap();
   // Returns whether the round had work.
-  bool drive();
+  bool drive(Lane::Look look);
   void stop_driving();
   void set_alarm(Timer& alarm);
   Outcome finish_stage();
