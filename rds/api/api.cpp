@@ -139,7 +139,7 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
   });
 }
 
-ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
+RDS_HOT ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
   if (ShortcutTable::is_open(fd) && message != nullptr) {
     if (const auto sent = send_by_shortcut(fd, *message, flags)) return *sent;
   }
@@ -185,7 +185,7 @@ RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockadd
   });
 }
 
-ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
+RDS_HOT ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
   Call::Traffic traffic{kReceive, flags};
   if (ShortcutTable::is_open(fd) && message != nullptr) {
     if (const auto received = receive_by_shortcut(fd, *message, flags, traffic.has_spun)) {

@@ -190,7 +190,7 @@ ssize_t scatter(Bytes payload, const msghdr& message) {
   return static_cast<ssize_t>(copied);
 }
 
-RDS_HOT Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
+Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
   if (const Result<std::size_t> size = total_size(message); !size.ok()) return size.status();
   if (message.msg_name != nullptr && message.msg_namelen > INT_MAX) {
     return Status(EINVAL, "msg_namelen is negative");

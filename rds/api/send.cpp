@@ -229,7 +229,7 @@ Result<std::size_t> total_size(const msghdr& message) {
   return total;
 }
 
-RDS_HOT Result<ssize_t> send_message(Call& call, const msghdr& message, int flags) {
+Result<ssize_t> send_message(Call& call, const msghdr& message, int flags) {
   const bool hosted = uses_lane(call);
   if (hosted) call.lane().begin_send();
   std::size_t size = 0;

@@ -102,7 +102,8 @@ class MessageQueue : Pinned {
     while (!empty()) pop_front();
   }
 
-  bool empty() const { return members_.empty(); }
+  // NOLINTNEXTLINE(*-container-size-empty): the list's own `empty` makes two comparisons.
+  bool empty() const { return members_.size() == 0; }
   std::size_t size() const { return members_.size(); }
   Message& front() { return members_.front(); }
   const Message& front() const { return members_.front(); }

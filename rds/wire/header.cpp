@@ -7,11 +7,21 @@ namespace {
 
 constexpr std::size_t kChecksumOffset = 30;
 
-std::uint16_t ones_complement_sum(HeaderBytes header) {
-  std::uint32_t sum = 0;
-  for (std::size_t at = 0; at < kHeaderSize; at += 2) sum += load<std::uint16_t>(&header[at]);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return static_cast<std::uint16_t>(sum);
+// The sum is the same in any byte order and for any width of word, so it is taken in the machine's
+// own order, 64 bits at a time. `field_mask` is applied to the word that ends with the checksum.
+std::uint16_t ones_complement_sum(HeaderBytes header, std::uint64_t field_mask) {
+  std::uint64_t sum = 0;
+#pragma GCC unroll 6
+  for (std::size_t at = 0; at < kHeaderSize; at += sizeof sum) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &header[at], sizeof word);
+    if (at + sizeof word == kChecksumOffset + 2) word &= big_endian(field_mask);
+    sum += word;
+    sum += sum < word ? 1 : 0;
+  }
+  // Adding a number's halves in both orders leaves their sum, with its carry, in the upper half.
+  const auto half = static_cast<std::uint32_t>((sum + std::rotl(sum, 32)) >> 32);
+  return static_cast<std::uint16_t>((half + std::rotl(half, 16)) >> 16);
 }
 
 }  // namespace
@@ -40,13 +50,13 @@ Text Header::to_string() const {
 }
 
 void add_checksum(MutableHeaderBytes header) {
-  store(&header[kChecksumOffset], std::uint16_t{0});
-  store(&header[kChecksumOffset], static_cast<std::uint16_t>(~ones_complement_sum(header)));
+  const std::uint16_t checksum = ~ones_complement_sum(header, ~std::uint64_t{0xffff});
+  std::memcpy(&header[kChecksumOffset], &checksum, sizeof checksum);
 }
 
 bool checksum_is_valid(HeaderBytes header) {
   return load<std::uint16_t>(&header[kChecksumOffset]) == 0 ||
-         ones_complement_sum(header) == 0xffff;
+         ones_complement_sum(header, UINT64_MAX) == 0xffff;
 }
 
 }  // namespace librds::wire

@@ -10,9 +10,10 @@ set_target_properties(rds_fake_fabric PROPERTIES UNITY_BUILD ON)
 rds_add_gtest(rdma_test
   SOURCES cluster.cpp raw_peer.cpp conduit_test.cpp cm_handler_test.cpp connect_data_test.cpp
           framing_test.cpp recovery_test.cpp system_fabric_test.cpp transfer_test.cpp
-          ../core/rig.cpp fallback_test.cpp paths_test.cpp
+          system_chain_test.cpp ../core/rig.cpp fallback_test.cpp paths_test.cpp
   LIBRARIES rds_fake_fabric rds_objects
   LABELS unit)
+target_include_directories(rdma_test SYSTEM PRIVATE ${RDS_RDMACM_INCLUDE_DIR})
 
 # For the lab's suites.
 add_library(one_sided_objects OBJECT one_sided.cpp)

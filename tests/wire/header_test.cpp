@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "rds/wire/extensions.hpp"
 
 namespace librds::wire {
@@ -63,6 +65,23 @@ TEST(Header, ChecksumCatchesEveryFlippedBitUnlessItIsZero) {
     auto damaged = bytes;
     damaged[bit / 8] ^= std::byte{1} << (bit % 8);
     EXPECT_FALSE(checksum_is_valid(damaged)) << bit;
+  }
+}
+
+TEST(Header, ChecksumIsTheSumOf16BitWordsWhateverTheyCarry) {
+  std::mt19937 random;
+  for (int round = 0; round < 10'000; ++round) {
+    std::array<std::byte, kHeaderSize> bytes{};
+    // Most bytes are 0xff in some rounds, so that every addition carries.
+    for (std::byte& byte : bytes) byte = std::byte(random() % 64 < round % 65U ? 0xff : random());
+    std::uint32_t sum = 0;
+    for (std::size_t at = 0; at < kHeaderSize; at += 2) {
+      if (at != 30) sum += load<std::uint16_t>(&bytes[at]);
+    }
+    while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+    add_checksum(bytes);
+    ASSERT_EQ(load<std::uint16_t>(&bytes[30]), 0xffff - sum);
+    ASSERT_TRUE(checksum_is_valid(bytes));
   }
 }
 

@@ -10,6 +10,8 @@ constexpr std::chrono::milliseconds kPolledWhileIdle{10};
 // The first connection may lock this fraction of what the limit has left, and later ones less.
 constexpr std::size_t kFirstShares = 16;
 
+RDS_COLD void dispose(QueueGroup& group) { delete &group; }
+
 }  // namespace
 
 Adapter::~Adapter() { groups_.clear_and_dispose(std::default_delete<QueueGroup>()); }
@@ -66,7 +68,7 @@ bool Adapter::poll() {
     worked |= next->poll();
     QueueGroup& group = *next++;
     if (is_spent(group)) {
-      delete &group;
+      dispose(group);
     } else if (&awake_.front() != &awake_.back() &&
                context_.now() - group.last_busy() > kPolledWhileIdle && group.prepare_to_sleep()) {
       group.ListHook<Awake>::unlink();

@@ -46,7 +46,7 @@ Status Slab::map_and_register(Device& device) {
   auto region = device.register_memory({start_, size}, MemoryRegion::Access::kLocalWrite, 0);
   if (!region.ok()) return region.status();
   region_ = std::move(*region);
-  key_ = region_->local_key();
+  key_ = region_->local_key().number;
   return {};
 }
 
@@ -78,7 +78,7 @@ Status SendPool::reserve(std::size_t count) {
   return {};
 }
 
-bool SendPool::grow_for_burst() {
+RDS_COLD bool SendPool::grow_for_burst() {
   if (context_.now() < next_growth_) return false;
   if (device_.lockable_bytes() >= kLeftByBursts + kSendSlabBuffers * Slab::kStride &&
       or_no_memory([&] { return reserve(1); }).ok()) {

@@ -17,7 +17,7 @@ struct Buffer {
   MutableBytes bytes() const { return {start, kMaxSendSize}; }
 
   std::byte* start = nullptr;
-  LocalKey key;
+  std::uint32_t key = 0;   // The number of its local key, which has no origin
   std::uint32_t slab = 0;  // The index of its slab in the send pool
 };
 
@@ -41,7 +41,7 @@ class Slab : Pinned {
   std::uint32_t count_;
   std::byte* start_ = nullptr;
   std::unique_ptr<MemoryRegion> region_;
-  LocalKey key_;
+  std::uint32_t key_ = 0;
 };
 
 // A device's send buffers. It grows to what the links have in flight at once, which their queue

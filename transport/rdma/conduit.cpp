@@ -85,22 +85,25 @@ Conduit::Conduit(QueueGroup& group, std::unique_ptr<QueuePair> queue_pair, std::
 
 // ---- Sending ----
 
-void Conduit::transmit() {
+RDS_HOT void Conduit::transmit() {
   if (connection_ == nullptr || !failure_.empty()) return;
   if (is_stalled()) return wait_for_room();
   group_.wake();
   for (bool more = true; more;) {
     more = build();
     const int error = queue_.post();
-    if (error != 0 && error != ENOMEM) {
-      return fail_soon(concat("cannot post a send: ", errno_text(error)));
-    }
-    if (error == ENOMEM) timer_.start(kPause);
-    if (error == ENOMEM || (more && !queue_.has_room())) {
-      ++context_.counters().ib_tx_ring_full;
-      return wait_for_room();
-    }
+    if (error != 0 || (more && !queue_.has_room())) return handle_refusal(error);
   }
+}
+
+// The error is 0 if our own queue is full.
+[[gnu::noinline]] void Conduit::handle_refusal(int error) {
+  if (error != 0 && error != ENOMEM) {
+    return fail_soon(concat("cannot post a send: ", errno_text(error)));
+  }
+  if (error == ENOMEM) timer_.start(kPause);
+  ++context_.counters().ib_tx_ring_full;
+  wait_for_room();
 }
 
 // A queue that completes nothing gets no more requests. They could not overtake, and on Soft-RoCE
@@ -111,33 +114,47 @@ bool Conduit::is_stalled() {
 }
 
 // The timer finds a queue pair that has failed with neither an event nor a flush.
-void Conduit::wait_for_room() {
+[[gnu::noinline]] void Conduit::wait_for_room() {
   waits_for_room_ = true;
   if (!timer_.running()) timer_.start(kStallLimit);
 }
 
 // Adds one chain of requests, and returns whether there may be more to send.
 bool Conduit::build() {
-  while (queue_.unposted() < kLongestChain && queue_.has_room()) {
-    if (transfer_ != nullptr) {
-      if (!build_transfer()) {
-        wait_for_room();
-        return false;
+  std::size_t packed = 0;  // The bytes in the SEND that is being filled
+  bool fenced = false;
+  for (;;) {
+    if (packed == 0 && (queue_.unposted() >= kLongestChain || !queue_.has_room())) return true;
+    const bool has_frame = transfer_ != nullptr || writer_.busy() || take_frame();
+    if (has_frame && transfer_ == nullptr) {
+      if (packed == 0) {
+        fenced = std::exchange(fence_due_, false);
+      } else {
+        ++context_.counters().ib_tx_packed;
       }
-    } else if (writer_.busy()) {
-      build_send();
-    } else if (!take_frame()) {
+      if (outgoing_ == Framing::kPlain) {
+        build_fragment(fenced);
+        continue;
+      }
+      packed +=
+          writer_.write(queue_.buffer().first(kMaxPackedSize).subspan(packed), Framing::kPacked);
+      if (kMaxPackedSize - packed >= wire::kHeaderSize) continue;
+    }
+    if (packed > 0) {
+      queue_.add_send(std::exchange(packed, 0), true, fenced);
+    } else if (has_frame && !build_transfer()) {
+      wait_for_room();
       return false;
     }
+    if (!has_frame) return false;
   }
-  return true;
 }
 
 bool Conduit::take_frame() {
   // Our first frame, the greeting, is always plain. Later ones wait for the peer's greeting,
   // because the two decide their framing.
   if (greeting_taken_ && !heard_) return false;
-  Frame frame;
+  Frame& frame = writer_.next();
   if (!connection_->poll_frame(frame)) return false;
   if (std::exchange(greeting_taken_, true) && connection_->has_feature(wire::Feature::kPacking)) {
     outgoing_ = Framing::kPacked;
@@ -146,28 +163,18 @@ bool Conduit::take_frame() {
   if (transfer_ != nullptr && transfer_->silent) return true;
   fence_due_ = transfer_ != nullptr && transfer_->fence;
   if (frame.header.is_ack_only()) ++context_.counters().ib_ack_sent;
-  writer_.start(frame.header, std::move(frame.message));
+  writer_.start_next();
   return true;
 }
 
-void Conduit::build_send() {
-  const bool fenced = std::exchange(fence_due_, false);
-  if (outgoing_ == Framing::kPlain) {
-    const std::size_t size = writer_.write(queue_.buffer(), outgoing_);
-    fragments_ = writer_.busy() ? fragments_ + 1 : 0;
-    return queue_.add_send(size, fragments_ % kSolicitEvery == 0, fenced);
-  }
-  const MutableBytes room = queue_.buffer().first(kMaxPackedSize);
-  std::size_t size = writer_.write(room, outgoing_);
-  while (room.size() - size >= wire::kHeaderSize && take_frame() && transfer_ == nullptr) {
-    size += writer_.write(room.subspan(size), outgoing_);
-    ++context_.counters().ib_tx_packed;
-  }
-  queue_.add_send(size, true, fenced);
+RDS_HOT void Conduit::build_fragment(bool fenced) {
+  const std::size_t size = writer_.write(queue_.buffer(), Framing::kPlain);
+  fragments_ = writer_.busy() ? fragments_ + 1 : 0;
+  queue_.add_send(size, fragments_ % kSolicitEvery == 0, fenced);
 }
 
 // Returns false if it has to wait for memory, or for an earlier transfer.
-bool Conduit::build_transfer() {
+[[gnu::noinline]] bool Conduit::build_transfer() {
   if (!pieces_.empty()) {
     build_piece();
     return true;
@@ -250,22 +257,27 @@ Status Conduit::register_pieces() {
   return {};
 }
 
-void Conduit::handle_send(const Completion& completion) {
+RDS_HOT void Conduit::handle_send(const Completion& completion) {
   ++context_.counters().ib_tx_cq_event;
+  if (is_closed() || completion.outcome != Completion::Outcome::kSuccess) {
+    return handle_last_send(completion);
+  }
+  last_progress_ = context_.now();
+  if (const Transfer* ended = queue_.complete(completion.id)) handle_transfer_done(*ended);
+  if (std::exchange(waits_for_room_, false)) connection_->request_transmit();
+}
+
+[[gnu::noinline]] void Conduit::handle_transfer_done(const Transfer& transfer) {
+  connection_->handle_transfer_done(transfer, TransferStatus::kSuccess);
+}
+
+// The request has failed, or the conduit is draining.
+RDS_COLD void Conduit::handle_last_send(const Completion& completion) {
   if (is_closed()) {
     if (!queue_.is_marker(completion.id) || !timer_.running()) return;
     timer_.stop();
     return group_.handle_drained(*this);
   }
-  if (completion.outcome == Completion::Outcome::kSuccess) {
-    last_progress_ = context_.now();
-    if (const Transfer* ended = queue_.complete(completion.id)) {
-      connection_->handle_transfer_done(*ended, TransferStatus::kSuccess);
-    }
-    if (std::exchange(waits_for_room_, false)) connection_->request_transmit();
-    return;
-  }
-
   const bool is_remote = completion.outcome == Completion::Outcome::kRemoteAccess;
   const Transfer* transfer = queue_.transfer_of(completion.id);
   if (transfer != nullptr &&
@@ -281,16 +293,21 @@ void Conduit::handle_send(const Completion& completion) {
 void Conduit::handle_receive(const Completion& completion, Bytes buffer) {
   ++context_.counters().ib_rx_cq_event;
   if (is_closed()) return;
-  if (completion.outcome != Completion::Outcome::kSuccess) {
-    return fail_soon(concat("a receive failed: ", completion.words));
-  }
-  if (connection_ == nullptr) {
-    Event event{Event::Kind::kFirstData};
-    owner_->handle_event(event);
-    if (connection_ == nullptr) return;
-  }
+  if (completion.outcome != Completion::Outcome::kSuccess) return handle_failed_receive(completion);
+  if (connection_ == nullptr && !announce_first_data()) return;
   ++context_.counters().ib_rx_total_frags;
   hand_in(buffer.first(std::min<std::size_t>(completion.length, buffer.size())));
+}
+
+RDS_COLD void Conduit::handle_failed_receive(const Completion& completion) {
+  fail_soon(concat("a receive failed: ", completion.words));
+}
+
+// Returns whether the owner has started the conduit.
+RDS_COLD bool Conduit::announce_first_data() {
+  Event event{Event::Kind::kFirstData};
+  owner_->handle_event(event);
+  return connection_ != nullptr;
 }
 
 void Conduit::hand_in(Bytes send) {
@@ -298,22 +315,28 @@ void Conduit::hand_in(Bytes send) {
       connection_->has_feature(wire::Feature::kPacking) ? Framing::kPacked : Framing::kPlain;
   FrameReader::Received frame;
   do {
-    FrameReader::Outcome outcome = reader_.read(send, framing, frame);
+    const FrameReader::Outcome outcome = reader_.read(send, framing, frame);
     if (outcome == FrameReader::Outcome::kNeedMore) return;
-    if (outcome == FrameReader::Outcome::kFrame) {
-      if (frame.header.is_ack_only()) ++context_.counters().ib_ack_received;
-      if (!std::exchange(heard_, true)) connection_->request_transmit();
-      if (frame.message ? connection_->handle_frame(frame.header, std::move(frame.message))
-                        : connection_->handle_frame(frame.header, frame.payload)) {
-        continue;
-      }
+    if (outcome != FrameReader::Outcome::kFrame) return refuse(outcome);
+    if (frame.header.is_ack_only()) ++context_.counters().ib_ack_received;
+    if (!std::exchange(heard_, true)) connection_->request_transmit();
+    if (frame.message ? !hand_in_joined(frame.header, std::move(frame.message))
+                      : !connection_->handle_frame(frame.header, frame.payload)) {
       // A shared buffer cannot wait for memory. The frame is unacknowledged, so it comes again.
-      outcome = FrameReader::Outcome::kNoMemory;
+      return refuse(FrameReader::Outcome::kNoMemory);
     }
-    if (outcome != FrameReader::Outcome::kNoMemory) ++context_.counters().ib_bad_frame;
-    if (outcome == FrameReader::Outcome::kBadChecksum) ++context_.counters().recv_drop_bad_checksum;
-    return fail(concat("the peer sent ", describe(outcome)));
   } while (!send.empty());
+}
+
+// RDS_HOT keeps this out of line, so that the code for a small message stays short.
+RDS_HOT bool Conduit::hand_in_joined(const wire::Header& header, MessageRef message) {
+  return connection_->handle_frame(header, std::move(message));
+}
+
+RDS_COLD void Conduit::refuse(FrameReader::Outcome outcome) {
+  if (outcome != FrameReader::Outcome::kNoMemory) ++context_.counters().ib_bad_frame;
+  if (outcome == FrameReader::Outcome::kBadChecksum) ++context_.counters().recv_drop_bad_checksum;
+  fail(concat("the peer sent ", describe(outcome)));
 }
 
 // ---- Ending ----

@@ -54,16 +54,23 @@ class Conduit : Pinned, public ListHook<> {
   };
 
   bool is_stalled();
+  void handle_refusal(int error);
   void wait_for_room();
   bool build();
   bool take_frame();
-  void build_send();
+  void build_fragment(bool fenced);
   bool build_transfer();
   void build_piece();
   void finish_building_transfer();
   Status register_pieces();
   void fail_transfer(const Status& cause);
+  void handle_transfer_done(const Transfer& transfer);
+  void handle_last_send(const Completion& completion);
+  void handle_failed_receive(const Completion& completion);
+  bool announce_first_data();
   void hand_in(Bytes send);
+  bool hand_in_joined(const wire::Header& header, MessageRef message);
+  void refuse(FrameReader::Outcome outcome);
   void fail_soon(std::string_view reason);
   void handle_timer();
 

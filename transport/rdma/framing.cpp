@@ -20,29 +20,33 @@ Bytes take_front(Bytes& bytes, std::size_t most) {
 }  // namespace
 
 void FrameWriter::start(const wire::Header& header, MessageRef message) {
-  header_ = header;
-  message_ = std::move(message);
+  frame_.header = header;
+  frame_.message = std::move(message);
+  start_next();
+}
+
+void FrameWriter::start_next() {
   written_ = 0;
   busy_ = true;
   header_written_ = false;
 }
 
 void FrameWriter::clear() {
-  message_.reset();
+  frame_.message.reset();
   busy_ = false;
 }
 
 std::size_t FrameWriter::write(MutableBytes room, Framing framing) {
   std::size_t size = 0;
   if (!std::exchange(header_written_, true) || framing == Framing::kPlain) {
-    wire::encode(header_, room.first<wire::kHeaderSize>());
+    wire::encode(frame_.header, room.first<wire::kHeaderSize>());
     wire::add_checksum(room.first<wire::kHeaderSize>());
     size = wire::kHeaderSize;
   }
-  const std::size_t count = std::min(header_.length - written_, room.size() - size);
-  if (count > 0) std::memcpy(&room[size], &message_->payload()[written_], count);
+  const std::size_t count = std::min(frame_.header.length - written_, room.size() - size);
+  if (count > 0) std::memcpy(&room[size], &frame_.message->payload()[written_], count);
   written_ += count;
-  if (written_ == header_.length) clear();
+  if (written_ == frame_.header.length) clear();
   return size + count;
 }
 
@@ -51,7 +55,9 @@ FrameReader::Outcome FrameReader::read(Bytes& send, Framing framing, Received& f
   if (send.size() < wire::kHeaderSize) return Outcome::kShortHeader;
   const wire::HeaderBytes header = take_front(send, wire::kHeaderSize).first<wire::kHeaderSize>();
   if (!wire::checksum_is_valid(header)) return Outcome::kBadChecksum;
-  frame = {wire::decode(header)};
+  frame.header = wire::decode(header);
+  frame.payload = {};
+  frame.message.reset();
   if (frame.header.length > wire::kMaxReceivePayload) return Outcome::kTooLong;
   if (framing == Framing::kPacked) return begin(send, frame);
   // Like the kernel, ignores what a fragment has beyond its share.

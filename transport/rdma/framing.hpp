@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "rds/core/message.hpp"
+#include "rds/core/connection.hpp"
 #include "rds/wire/header.hpp"
 
 namespace librds::rdma {
@@ -22,10 +22,13 @@ class FrameWriter {
  public:
   // The message is null if there is no payload.
   void start(const wire::Header& header, MessageRef message);
+  // A connection can fill in the next frame right here, while the writer is not busy.
+  Frame& next() { return frame_; }
+  void start_next();
   // Whether any of the frame is still to be written.
   bool busy() const { return busy_; }
-  const wire::Header& header() const { return header_; }
-  Bytes payload() const { return message_ ? message_->payload() : Bytes(); }
+  const wire::Header& header() const { return frame_.header; }
+  Bytes payload() const { return frame_.message ? frame_.message->payload() : Bytes(); }
   void clear();
 
   // Writes the next part of the frame and returns its size. The room is kMaxSendSize for plain
@@ -33,8 +36,7 @@ class FrameWriter {
   std::size_t write(MutableBytes room, Framing framing);
 
  private:
-  wire::Header header_;
-  MessageRef message_;
+  Frame frame_;
   std::size_t written_ = 0;
   bool busy_ = false;
   bool header_written_ = false;

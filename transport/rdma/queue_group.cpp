@@ -16,6 +16,9 @@ constexpr std::uint32_t kShallowestQueue = 16;
 // What mlx5 locks for a completion, and for a request together with its completion.
 constexpr std::size_t kCompletionBytes = 64;
 constexpr std::size_t kRequestBytes = 512 + kCompletionBytes;
+// Used buffers go back to the device in batches, as long as that keeps only a few of them from it.
+constexpr std::uint32_t kLargestRepostBatch = 16;
+constexpr std::uint32_t kBuffersPerHeldBack = 32;
 constexpr std::chrono::milliseconds kRepostPause{10};
 
 // The depth that fits in `bytes`. Below `wanted` it is a power of two, because devices round up.
@@ -66,6 +69,7 @@ Status QueueGroup::open(std::size_t share) {
                            "(ulimit -l, or LimitMEMLOCK in a systemd unit)");
   }
   to_post_.reserve(receive_depth());
+  repost_batch_ = std::clamp(receive_depth() / kBuffersPerHeldBack, 1U, kLargestRepostBatch);
   for (std::size_t index = 0; index < receive_depth(); ++index) queue_receive(index);
   admissions_left_ = shared_queue_ ? receive_depth() / 2 : 1;
   if (const auto place = find_place(send_depth_within(share) + 1); !place.ok())
@@ -135,6 +139,7 @@ Result<Conduit*> QueueGroup::create_conduit(CmId& id, EventTarget& owner, std::s
 }
 
 void QueueGroup::remove(Conduit& conduit) {
+  last_conduit_ = nullptr;
   const auto member = members_.extract(conduit.queue_pair().number());
   member.mapped().completions->reserved -= member.mapped().reserved;
   if (shared_queue_ && !conduit.is_paired()) ++admissions_left_;
@@ -160,7 +165,7 @@ const char* QueueGroup::new_failure() const {
 
 // A completion queue that fails can take any of the receive buffers with it, so the whole group
 // goes.
-void QueueGroup::retire(const char* failure) {
+RDS_COLD void QueueGroup::retire(const char* failure) {
   is_retired_ = true;
   const Text reason = concat("a queue of the RDMA device ", device_.name(), " failed: ", failure);
   context_.log().warning(reason, "; the connections that used it are made again");
@@ -169,13 +174,14 @@ void QueueGroup::retire(const char* failure) {
 
 bool QueueGroup::poll() {
   if (const char* failure = new_failure()) retire(failure);
-  bool worked = !drained_.empty();
+  bool worked = false;
   for (const auto& completions : completions_) worked |= handle_batch(*completions) > 0;
-  if (!drained_.empty()) drain();
-  return worked;
+  if (drained_.empty()) return worked;
+  drain();
+  return true;
 }
 
-void QueueGroup::drain() {
+RDS_COLD void QueueGroup::drain() {
   // Some devices discard a destroyed queue pair's completions, shared buffers and all, and others
   // leave them behind. So the queues are emptied before and after.
   do {
@@ -196,7 +202,7 @@ void QueueGroup::drain() {
   });
 }
 
-bool QueueGroup::prepare_to_sleep() {
+[[gnu::noinline]] bool QueueGroup::prepare_to_sleep() {
   bool may_sleep = drained_.empty();
   for (const auto& completions : completions_) {
     if (completions->fetched == 0) {
@@ -209,13 +215,17 @@ bool QueueGroup::prepare_to_sleep() {
   return may_sleep && new_failure() == nullptr;
 }
 
-std::size_t QueueGroup::handle_batch(Completions& completions) {
+RDS_HOT std::size_t QueueGroup::handle_batch(Completions& completions) {
   std::size_t count = std::exchange(completions.fetched, 0);
   if (count == 0) count = completions.queue->poll(completions.batch);
   if (count == 0) return 0;
   wake();
   for (const Completion& completion : std::span(completions.batch).first(count)) {
-    Conduit* conduit = find_conduit(completion.queue_pair);
+    if (last_conduit_ == nullptr || last_queue_pair_ != completion.queue_pair) {
+      last_queue_pair_ = completion.queue_pair;
+      last_conduit_ = find_conduit(last_queue_pair_);
+    }
+    Conduit* conduit = last_conduit_;
     if ((completion.id & kReceiveBit) == 0) {
       if (conduit != nullptr) conduit->handle_send(completion);
       continue;
@@ -224,22 +234,25 @@ std::size_t QueueGroup::handle_batch(Completions& completions) {
     if (conduit != nullptr) conduit->handle_receive(completion, (*buffers_)[index].bytes());
     if (shared_queue_ || completion.outcome == Completion::Outcome::kSuccess) queue_receive(index);
   }
-  repost();
+  if (to_post_.size() >= repost_batch_) repost();
   return count;
 }
 
 void QueueGroup::queue_receive(std::size_t index) {
   const Buffer buffer = (*buffers_)[index];
-  to_post_.push_back({kReceiveBit | index, buffer.bytes(), buffer.key});
+  to_post_.push_back({kReceiveBit | index, buffer.bytes(), {buffer.key}});
 }
 
 int QueueGroup::post_receives(ReceiveQueue& queue) {
-  const Posted posted = queue.post_receives(to_post_);
-  to_post_.erase(to_post_.begin(), to_post_.begin() + posted.count);
-  return posted.error;
+  while (!to_post_.empty()) {
+    const Posted posted = queue.post_receives(to_post_);
+    to_post_.erase(to_post_.begin(), to_post_.begin() + posted.count);
+    if (posted.error != 0) return posted.error;
+  }
+  return 0;
 }
 
-void QueueGroup::repost() {
+[[gnu::noinline]] void QueueGroup::repost() {
   if (to_post_.empty()) return;
   ReceiveQueue* queue = shared_queue_.get();
   if (queue == nullptr) {

@@ -87,7 +87,11 @@ class QueueGroup : Pinned, public ListHook<>, public ListHook<Awake> {
   std::vector<std::unique_ptr<Completions>> completions_;
   std::unique_ptr<SharedReceiveQueue> shared_queue_;
   std::vector<ReceiveRequest> to_post_;  // Has room for every buffer.
+  std::uint32_t repost_batch_ = 1;
   std::map<std::uint32_t, Member> members_;
+  // The next completion is usually for the same queue pair as the last.
+  std::uint32_t last_queue_pair_ = 0;
+  Conduit* last_conduit_ = nullptr;
   List<Conduit> drained_;
   Timer repost_timer_;
 };

@@ -42,17 +42,23 @@ void SendQueue::add_send(std::size_t size, bool solicited, bool fenced) {
   const bool is_inline = size <= max_inline_;
   // A borrowed buffer that waited for a later completion could keep its whole slab from release.
   if (!is_inline) unsignaled_buffers_ += buffer.slab > 0 && !is_own(buffer) ? kFewestBuffers : 1;
-  add({.local = buffer.bytes().first(size),
-       .local_key = buffer.key,
-       .solicited = solicited,
-       .fenced = fenced,
-       .is_inline = is_inline});
+  if (is_inline) after_inline_ = added_ + 1;
+  // A SEND does not use the remote fields, so those keep what they had.
+  WorkRequest& request = requests_[added_ & mask_];
+  request.local = buffer.bytes().first(size);
+  request.local_key = {buffer.key};
+  request.opcode = WorkRequest::Opcode::kSend;
+  request.signaled = false;
+  request.solicited = solicited;
+  request.fenced = fenced;
+  request.is_inline = is_inline;
+  count_in(request);
 }
 
 void SendQueue::add_piece(const WorkRequest& request, std::unique_ptr<MemoryRegion> region,
                           const Transfer& transfer, bool is_last) {
   slots_[added_ & mask_] = {{}, std::move(region), &transfer, is_last};
-  add(request);
+  count_in(requests_[added_ & mask_] = request);
   if (is_last) end_transfer(transfer, false);
 }
 
@@ -60,13 +66,13 @@ void SendQueue::add_copied(WorkRequest request, const Transfer& transfer) {
   const Buffer buffer = spare_.back();
   spare_.pop_back();
   request.local = buffer.bytes().first(transfer.size());
-  request.local_key = buffer.key;
+  request.local_key = {buffer.key};
   if (transfer.kind == Transfer::Kind::kWrite) {
     std::byte* next = buffer.start;
     for (const MutableBytes piece : transfer.local) next = std::ranges::copy(piece, next).out;
   }
   slots_[added_ & mask_] = {buffer, nullptr, &transfer, true};
-  add(request);
+  count_in(requests_[added_ & mask_] = request);
   end_transfer(transfer, true);
 }
 
@@ -83,8 +89,7 @@ bool SendQueue::has_to_wait_for_fence(const Transfer& next, bool is_copied) cons
          (fenced_is_copied_ || (is_copied && next.kind == Transfer::Kind::kWrite));
 }
 
-void SendQueue::add(const WorkRequest& request) {
-  WorkRequest& added = requests_[added_ & mask_] = request;
+void SendQueue::count_in(WorkRequest& added) {
   added.id = added_++;
   if (++unsignaled_ >= signal_every_) signal_last();
 }
@@ -106,12 +111,13 @@ int SendQueue::post() {
   if (unposted() > 0 && unsignaled_buffers_ >= kFewestBuffers) signal_last();
   while (unposted() > 0) {
     const std::size_t first = posted_ & mask_;
-    const std::size_t count = std::min(unposted(), requests_.size() - first);
+    const std::size_t count = std::min(unposted(), mask_ + 1 - first);
     const Posted posted = queue_pair_.post_sends(std::span(requests_).subspan(first, count));
-    for (std::size_t index = first; index < first + posted.count; ++index) {
-      if (requests_[index].is_inline) release_buffer(slots_[index]);
+    const std::uint64_t end = posted_ + posted.count;
+    for (std::uint64_t id = posted_; id < std::min(end, after_inline_); ++id) {
+      if (requests_[id & mask_].is_inline) release_buffer(slots_[id & mask_]);
     }
-    posted_ += posted.count;
+    posted_ = end;
     if (posted.error != 0) return posted.error;
   }
   return 0;
@@ -122,8 +128,8 @@ bool SendQueue::is_own(const Buffer& buffer) const {
 }
 
 void SendQueue::release_buffer(Slot& slot) {
+  if (slot.buffer.start == nullptr) return;
   const Buffer buffer = std::exchange(slot.buffer, {});
-  if (buffer.start == nullptr) return;
   if (is_own(buffer)) return spare_.push_back(buffer);
   pool_.give_back(buffer);
 }
@@ -143,7 +149,7 @@ const Transfer* SendQueue::complete(std::uint64_t id) {
   for (; completed_ <= id; ++completed_) {
     Slot& slot = slots_[completed_ & mask_];
     release_buffer(slot);
-    slot = {};
+    if (slot.transfer != nullptr) slot = {};
   }
   return ended;
 }

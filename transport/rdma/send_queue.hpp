@@ -61,7 +61,8 @@ class SendQueue : Pinned {
   };
 
   bool is_in_flight(std::uint64_t id) const { return id >= completed_ && id < posted_; }
-  void add(const WorkRequest& request);
+  // The request has been written to its place.
+  void count_in(WorkRequest& added);
   void end_transfer(const Transfer& transfer, bool is_copied);
   void signal_last();
   bool is_own(const Buffer& buffer) const;
@@ -79,8 +80,9 @@ class SendQueue : Pinned {
   std::uint64_t completed_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t added_ = 0;
-  std::uint64_t signaled_ = 0;  // The count up to the last request that asks for a completion
-  std::uint64_t fenced_ = 0;    // The count up to the last fenced read or atomic
+  std::uint64_t signaled_ = 0;      // The count up to the last request that asks for a completion
+  std::uint64_t fenced_ = 0;        // The count up to the last fenced read or atomic
+  std::uint64_t after_inline_ = 0;  // The count up to the last inline request
   bool fenced_is_copied_ = false;
   std::uint32_t unsignaled_ = 0;
   std::uint32_t unsignaled_buffers_ = 0;

@@ -34,60 +34,8 @@ Status locking_failure(std::string_view what, std::size_t size = 0) {
              "regions, so raise it (ulimit -l, or LimitMEMLOCK in a systemd unit)")};
 }
 
-ibv_sge entry_of(MutableBytes bytes, LocalKey key) {
-  return {reinterpret_cast<std::uintptr_t>(bytes.data()) - key.origin,
-          static_cast<std::uint32_t>(bytes.size()), key.number};
-}
-
-void translate(const ReceiveRequest& request, ibv_recv_wr& to) { to = {.wr_id = request.id}; }
-
-void translate(const WorkRequest& request, ibv_send_wr& to) {
-  to = {.wr_id = request.id};
-  if (request.signaled) to.send_flags |= IBV_SEND_SIGNALED;
-  if (request.solicited) to.send_flags |= IBV_SEND_SOLICITED;
-  if (request.fenced) to.send_flags |= IBV_SEND_FENCE;
-  if (request.is_inline) to.send_flags |= IBV_SEND_INLINE;
-  switch (request.opcode) {
-    case WorkRequest::Opcode::kSend: to.opcode = IBV_WR_SEND; return;
-    case WorkRequest::Opcode::kRead: to.opcode = IBV_WR_RDMA_READ; break;
-    case WorkRequest::Opcode::kWrite: to.opcode = IBV_WR_RDMA_WRITE; break;
-    case WorkRequest::Opcode::kFetchAdd: to.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD; break;
-    case WorkRequest::Opcode::kCompareSwap: to.opcode = IBV_WR_ATOMIC_CMP_AND_SWP; break;
-  }
-  if (to.opcode == IBV_WR_RDMA_READ || to.opcode == IBV_WR_RDMA_WRITE) {
-    to.wr.rdma = {request.remote_address, request.remote_key};
-  } else {
-    to.wr.atomic = {request.remote_address, request.compare_or_add, request.swap,
-                    request.remote_key};
-  }
-}
-
-// Posts the requests as chains. `post` is one of the verbs, which return a positive errno.
-template <typename Native, typename Request>
-Posted post_chains(std::span<const Request> requests, auto post) {
-  std::array<Native, kBatch> chain;
-  std::array<ibv_sge, kBatch> entries;
-  for (std::size_t done = 0; done < requests.size(); done += kBatch) {
-    const std::size_t count = std::min(kBatch, requests.size() - done);
-    for (std::size_t index = 0; index < count; ++index) {
-      const Request& request = requests[done + index];
-      translate(request, chain[index]);
-      entries[index] = entry_of(request.local, request.local_key);
-      chain[index].sg_list = &entries[index];
-      chain[index].num_sge = request.local.empty() ? 0 : 1;
-      if (index > 0) chain[index - 1].next = &chain[index];
-    }
-    Native* refused = nullptr;
-    const int error = post(chain.data(), &refused);
-    // With none refused, the requests are queued and it was the doorbell that failed.
-    if (error != 0) return {done + (refused != nullptr ? refused - chain.data() : count), error};
-  }
-  return {requests.size()};
-}
-
-Completion::Outcome outcome_of(ibv_wc_status status) {
+Completion::Outcome outcome_of_failure(ibv_wc_status status) {
   switch (status) {
-    case IBV_WC_SUCCESS: return Completion::Outcome::kSuccess;
     case IBV_WC_WR_FLUSH_ERR: return Completion::Outcome::kFlushed;
     case IBV_WC_REM_ACCESS_ERR:
     case IBV_WC_REM_INV_REQ_ERR: return Completion::Outcome::kRemoteAccess;
@@ -95,6 +43,12 @@ Completion::Outcome outcome_of(ibv_wc_status status) {
     case IBV_WC_LOC_LEN_ERR: return Completion::Outcome::kLocalAccess;
     default: return Completion::Outcome::kFailed;
   }
+}
+
+RDS_COLD void describe_failure(const ibv_wc& from, Completion& to) {
+  const bool has_failed = from.status != IBV_WC_SUCCESS;
+  to.outcome = outcome_of_failure(from.status);
+  to.words = has_failed ? ibv_wc_status_str(from.status) : "the peer wrote with immediate data";
 }
 
 struct VerbsRegion final : MemoryRegion {
@@ -112,13 +66,9 @@ struct VerbsCompletionQueue final : CompletionQueue {
     if (count < 0) fail("a completion queue cannot be read");
     for (int index = 0; index < count; ++index) {
       const ibv_wc& from = found[index];
-      Completion& to =
-          into[index] = {from.wr_id, from.qp_num, from.byte_len, outcome_of(from.status)};
-      if (from.status != IBV_WC_SUCCESS) {
-        to.words = ibv_wc_status_str(from.status);
-      } else if (from.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-        to.outcome = Completion::Outcome::kFailed;
-        to.words = "the peer wrote with immediate data";
+      into[index] = {from.wr_id, from.qp_num, from.byte_len};
+      if (from.status != IBV_WC_SUCCESS || from.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+        describe_failure(from, into[index]);
       }
     }
     return std::max(count, 0);
@@ -137,11 +87,12 @@ struct VerbsCompletionQueue final : CompletionQueue {
 
 struct VerbsSharedQueue final : SharedReceiveQueue {
   Posted post_receives(std::span<const ReceiveRequest> requests) override {
-    return post_chains<ibv_recv_wr>(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
+    return chains->receives.post(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
       return ibv_post_srq_recv(queue.get(), chain, refused);
     });
   }
 
+  Chains* chains = nullptr;
   Owned<ibv_srq, ibv_destroy_srq> queue;
 };
 
@@ -151,13 +102,13 @@ struct VerbsQueuePair final : QueuePair {
   std::uint32_t send_depth() const override { return granted.max_send_wr; }
 
   Posted post_receives(std::span<const ReceiveRequest> requests) override {
-    return post_chains<ibv_recv_wr>(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
+    return chains->receives.post(requests, [&](ibv_recv_wr* chain, ibv_recv_wr** refused) {
       return ibv_post_recv(pair.get(), chain, refused);
     });
   }
 
   Posted post_sends(std::span<const WorkRequest> requests) override {
-    return post_chains<ibv_send_wr>(requests, [&](ibv_send_wr* chain, ibv_send_wr** refused) {
+    return chains->sends.post(requests, [&](ibv_send_wr* chain, ibv_send_wr** refused) {
       const int error = ibv_post_send(pair.get(), chain, refused);
       return error == EACCES && *refused == nullptr ? ring_soft_doorbell(*pair) : error;
     });
@@ -175,6 +126,7 @@ struct VerbsQueuePair final : QueuePair {
            attributes.qp_state == IBV_QPS_ERR;
   }
 
+  Chains* chains = nullptr;
   Owned<ibv_qp, ibv_destroy_qp> pair;
   ibv_qp_cap granted{};
 };
@@ -254,6 +206,7 @@ Result<std::unique_ptr<CompletionQueue>> VerbsDevice::create_completion_queue(st
 
 Result<std::unique_ptr<SharedReceiveQueue>> VerbsDevice::create_shared_queue(std::uint32_t depth) {
   auto made = std::make_unique<VerbsSharedQueue>();
+  made->chains = &chains_;
   ibv_srq_init_attr attributes{.srq_context = made.get(), .attr = {.max_wr = depth, .max_sge = 1}};
   made->queue.reset(ibv_create_srq(domain_.get(), &attributes));
   if (!made->queue) return locking_failure("cannot create a shared receive queue");
@@ -266,6 +219,7 @@ Result<std::unique_ptr<QueuePair>> VerbsDevice::create_queue_pair(const QueuePai
   ibv_cq* completions = static_cast<VerbsCompletionQueue*>(shape.completions)->queue.get();
   const auto* shared = static_cast<VerbsSharedQueue*>(shape.shared_receives);
   auto made = std::make_unique<VerbsQueuePair>();
+  made->chains = &chains_;
   for (const std::uint32_t inline_size : kInlineSizes) {
     ibv_qp_init_attr attributes{.send_cq = completions,
                                 .recv_cq = completions,

@@ -10,6 +10,7 @@
 #include "rds/io/reactor.hpp"
 #include "transport/rdma/fabric.hpp"
 #include "transport/rdma/locked_memory.hpp"
+#include "transport/rdma/system_chain.hpp"
 
 namespace librds::rdma {
 
@@ -63,6 +64,7 @@ class VerbsDevice : public Device {
   Text loss_;  // What has happened to the device, until that is reported
   bool has_async_events_ = false;
   Limits limits_;
+  Chains chains_;
   Owned<ibv_context, ibv_close_device> context_;
   Owned<ibv_pd, ibv_dealloc_pd> domain_;
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;

@@ -38,9 +38,14 @@ Result<std::shared_ptr<Adapter>> RdmaTransport::open_adapter(const Address& addr
   return adapter;
 }
 
-bool RdmaTransport::poll() {
+RDS_HOT bool RdmaTransport::poll() {
   bool worked = false;
   for (Adapter& adapter : adapters_) worked |= adapter.poll();
+  return (fabric_->has_events() && handle_events()) || worked;
+}
+
+RDS_COLD bool RdmaTransport::handle_events() {
+  bool worked = false;
   for (int count = 0; count < kEventsPerPoll && fabric_->has_events(); ++count) {
     Event event;
     if (!fabric_->next_event(event)) break;

@@ -27,6 +27,7 @@ class RdmaTransport final : public Transport, public PollSource {
   void handle_device_removal(Adapter& adapter, std::string_view words);
 
  private:
+  bool handle_events();
   void dispatch(Event& event);
 
   Context& context_;

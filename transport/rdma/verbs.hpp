@@ -44,7 +44,8 @@ struct ReceiveRequest {
   LocalKey local_key;
 };
 
-// The first `count` requests were taken. The error is a positive errno; ENOMEM is a full queue.
+// The first `count` requests were taken, which without an error is at least one of them. The error
+// is a positive errno; ENOMEM is a full queue.
 struct Posted {
   std::size_t count = 0;
   int error = 0;
