@@ -342,6 +342,42 @@ TEST(Conduit, RejectedAttemptsUseUpNothing) {
   EXPECT_EQ(cluster.a.host.resources.shared_queues, 1);
 }
 
+TEST(Conduit, AnEmptyGroupGoesOnceAnEarlierOneHasRoomAgain) {
+  Cluster cluster;
+  cluster.a.settings.ib_max_recv_wr = 16;
+  cluster.a.settings.reconnect_max_delay = 100s;
+  std::array<Process*, 9> peers{};
+  for (int i = 0; i < 9; ++i) peers.at(i) = &cluster.add_process(concat("10.0.1.", i + 1));
+  peers[7]->settings.allow = peers[8]->settings.allow = {*AddressRange::parse("192.168.0.0/16")};
+  cluster.start();
+  for (int i = 0; i < 7; ++i) cluster.a.send_next(peers.at(i)->address());
+  ASSERT_TRUE(cluster.deliver_all());
+  const auto shared_queues = [&] { return cluster.a.host.resources.shared_queues; };
+  const auto forget_once_rejected = [&](const Process& peer) {
+    Connection& connection = *cluster.a.connection(peer.address());
+    ASSERT_TRUE(cluster.run_until([&] { return connection.state() == Connection::State::kDown; }));
+    ASSERT_TRUE(cluster.a.socket->cancel({peer.address(), kPort}).ok());
+    connection.node().forget(connection);
+  };
+
+  // One attempt holds the first group's last place, while another begins and ends in a second.
+  peers[7]->is_frozen = true;
+  cluster.a.send_next(peers[7]->address());
+  cluster.run_for(10ms);
+  cluster.a.send_next(peers[8]->address());
+  ASSERT_TRUE(cluster.run_until([&] { return shared_queues() == 2; }));
+  forget_once_rejected(*peers[8]);
+  cluster.run_for(50ms);
+  cluster.a.send_next(peers[0]->address());
+  cluster.run_for(1ms);
+  ASSERT_EQ(shared_queues(), 2);
+
+  peers[7]->is_frozen = false;
+  forget_once_rejected(*peers[7]);
+  cluster.run_for(1s);
+  EXPECT_EQ(shared_queues(), 1);
+}
+
 TEST(Conduit, PoolsShrinkToTheLockedMemoryLimitOrNameIt) {
   Cluster cluster;
   cluster.a.host.locked_memory_limit = 12 << 10;

@@ -36,6 +36,11 @@ bool Adapter::is_spent(const QueueGroup& group) {
   return group.size() == 0 && (!group.admits() || &group != first_that_admits());
 }
 
+// An empty group stays awake. It is spent once an earlier one has room again, and no event says so.
+bool Adapter::may_rest(const QueueGroup& group) const {
+  return group.size() > 0 && context_.now() - group.last_busy() > kPolledWhileIdle;
+}
+
 Status Adapter::add_group() {
   auto group = std::make_unique<QueueGroup>(context_, *device_, send_pool_, awake_);
   Status status = group->open(share_of_new_connection());
@@ -69,8 +74,7 @@ bool Adapter::poll() {
     QueueGroup& group = *next++;
     if (is_spent(group)) {
       dispose(group);
-    } else if (&awake_.front() != &awake_.back() &&
-               context_.now() - group.last_busy() > kPolledWhileIdle && group.prepare_to_sleep()) {
+    } else if (&awake_.front() != &awake_.back() && may_rest(group) && group.prepare_to_sleep()) {
       group.ListHook<Awake>::unlink();
     }
   }

@@ -30,6 +30,7 @@ class Adapter : Pinned, public ListHook<>, public std::enable_shared_from_this<A
   std::size_t share_of_new_connection() const;
   QueueGroup* first_that_admits();
   bool is_spent(const QueueGroup& group);
+  bool may_rest(const QueueGroup& group) const;
   Status add_group();
 
   Context& context_;
