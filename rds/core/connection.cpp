@@ -126,7 +126,7 @@ void Connection::handle_link_down(std::string_view reason, Failure failure) {
   }
   context_.log().info(*this, " is down: ", last_error_);
   begin_outage();
-  if (is_first_path()) paths_.handle_first_down();
+  if (is_first_path()) paths_.handle_first_down(was_closed_idle_);
   if (!has_worked) return schedule_retry();
   backoff_.reset();
   rest();

@@ -196,8 +196,13 @@ class Connection : Pinned,
   Paths& paths() const { return first_.paths_; }
   bool needs_link() const;
   bool has_seen_nat() const { return nat_check_.has_seen_nat(); }
+  bool is_seen_at_another_address() const { return nat_check_.is_seen_at_another_address(); }
   // The peer expects a link for this further path.
   void handle_invitation();
+  // Whether an attempt is under way that needs nothing more from the first path.
+  bool is_link_agreed() const;
+  // Call it while the link is not up. The peer may then get its unacknowledged messages twice.
+  void take_back_numbers();
   // The first path has come up, perhaps to another life of the peer.
   void follow_first_path(bool is_another_node);
   void forget_peer_map();

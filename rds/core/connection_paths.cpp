@@ -36,6 +36,21 @@ void Connection::handle_invitation() {
   context_.schedule(*this);
 }
 
+bool Connection::is_link_agreed() const {
+  if (drop_due_ || state_ == State::kDown || state_ == State::kUp) return false;
+  // An end that cannot open the link gets no answer to its invitation but the link itself.
+  return !awaits_invitation_ || !link_->traits().opens_link;
+}
+
+void Connection::take_back_numbers() {
+  // The last goes first, so that the next host never finds a number behind a message without one.
+  MessageQueue& messages = unsent_.rearrange();
+  for (auto next = messages.end(); next != messages.begin();) {
+    Message& message = *--next;
+    if (std::exchange(message.sequence, 0) != 0 && record_ != nullptr) save_number(message);
+  }
+}
+
 bool Connection::is_greeting_of_path(const wire::Extensions& extensions) const {
   const std::optional<wire::Greeting>& greeting = extensions.greeting;
   return greeting && greeting->path() == key_.path && first_.history_.kind == PeerKind::kLibrds &&

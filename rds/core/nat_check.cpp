@@ -76,11 +76,14 @@ void NatCheck::restore(PeerHistory& history) {
 
 // The digest shows a peer behind NAT at once, and only the control frames show this node behind it.
 bool NatCheck::has_seen_nat() const {
-  return has_warned_of_mismatch_ || (claim_ && claim_ != wire::origin_of(connection_.peer()));
+  return is_seen_at_another_address_ || peer_has_another_address_ ||
+         (claim_ && claim_ != wire::origin_of(connection_.peer()));
 }
 
 void NatCheck::start_link(const wire::Extensions& greeting, bool has_control_frames) {
-  if (has_another_claim(greeting)) has_warned_of_mismatch_ = false;
+  if (has_another_claim(greeting)) {
+    is_seen_at_another_address_ = peer_has_another_address_ = has_warned_of_mismatch_ = false;
+  }
   claim_ = claim_of(greeting);
   frames_due_ = has_control_frames ? 2 : 0;
   has_warned_of_refusal_ = false;
@@ -105,8 +108,9 @@ void NatCheck::handle_frame(const wire::Control& control) {
   }
   const bool is_about_peer = control.type == kOwnAddress;
   const Address& believed = is_about_peer ? connection_.peer() : connection_.node().address();
-  if (control.address.bytes == believed.bytes || std::exchange(has_warned_of_mismatch_, true))
-    return;
+  bool& differs = is_about_peer ? peer_has_another_address_ : is_seen_at_another_address_;
+  differs = control.address.bytes != believed.bytes;
+  if (!differs || std::exchange(has_warned_of_mismatch_, true)) return;
   ++connection_.context().counters().conn_nat_seen;
   log.warning(connection_, " passes through NAT: the peer ",
               is_about_peer ? "believes that it is " : "sees this node as ", control.address,

@@ -31,7 +31,9 @@ class NatCheck {
   bool is_another_node(const wire::Extensions& greeting) const;
   // Whether it is from a new incarnation behind NAT, which may be a restart or another node.
   bool may_be_another_node(const wire::Extensions& greeting) const;
+  // These two go by what the peer has said last, because NAT can come and go.
   bool has_seen_nat() const;
+  bool is_seen_at_another_address() const { return is_seen_at_another_address_; }
   void note_refusal(const wire::Extensions& greeting);
   // Keeps the duplicate filter of the present peer, which this greeting displaces, in case it comes
   // back. False if there is no memory.
@@ -63,6 +65,8 @@ class NatCheck {
   std::optional<std::uint16_t> claim_;  // The address digest of the last link's peer
   std::vector<Outsider> outsiders_;     // Oldest first
   std::uint8_t frames_due_ = 0;
+  bool is_seen_at_another_address_ = false;
+  bool peer_has_another_address_ = false;
   bool has_warned_of_mismatch_ = false;
   bool has_warned_of_refusal_ = false;
 };

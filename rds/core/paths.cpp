@@ -13,6 +13,13 @@ constexpr wire::Control::Type kNoFrameDue{};
 // A flow that has only received stays on the first path, whatever its socket's index.
 std::uint8_t path_wanted_by(const Flow& flow) { return flow.has_sent ? flow.socket.path() : 0; }
 
+// All paths share one watch on the peer, so a move does not start the peer's silence afresh.
+void move_to_path(Flow& flow, Connection& path) {
+  const Time watched_since = flow.watched_since;
+  flow.socket.move_flow(flow, path);
+  flow.watched_since = watched_since;
+}
+
 }  // namespace
 
 Paths::Paths(Connection& first, TimerQueue& timers)
@@ -76,7 +83,7 @@ void Paths::spread() {
   set_in_use(in_use_ | moving);
   for (auto next = first_.flows().begin(); next != first_.flows().end();) {
     Flow& flow = *next++;
-    if (moving[path_wanted_by(flow)]) flow.socket.move_flow(flow, *all_[path_wanted_by(flow)]);
+    if (moving[path_wanted_by(flow)]) move_to_path(flow, *all_[path_wanted_by(flow)]);
   }
   first_.pass_on_messages();
 }
@@ -85,7 +92,7 @@ bool Paths::vacate(Connection& path) {
   if (path.has_numbered_messages([](const Flow&) { return true; })) return false;
   set_in_use(Set(in_use_).reset(path.key().path));
   const bool had_sockets = !path.flows().empty();
-  while (!path.flows().empty()) path.flows().front().socket.move_flow(path.flows().front(), first_);
+  while (!path.flows().empty()) move_to_path(path.flows().front(), first_);
   path.pass_on_messages();
   if (path.state() != Connection::State::kUp) path.forget_peer_map();
   return had_sockets;
@@ -111,7 +118,7 @@ bool Paths::has_last_words(std::uint16_t port, const Connection& except) const {
 bool Paths::need_first() const {
   return has_further() && std::any_of(all_.begin() + 1, all_.end(), [](const Connection* path) {
            return path != nullptr && path->shown_state() != Connection::State::kUp &&
-                  path->needs_link();
+                  !path->is_link_agreed() && path->needs_link();
          });
 }
 
@@ -124,13 +131,15 @@ void Paths::handle_first_up(bool is_another_node) {
   if (are_offered()) spread();
 }
 
-void Paths::handle_first_down() {
+void Paths::handle_first_down(bool was_closed_idle) {
   has_frames_ = false;
   frames_due_.fill(kNoFrameDue);
   asked_since_.fill(kNever);
-  // What the peer has agreed to may no longer hold for whoever answers at its address.
-  for_each([](Connection& path) {
+  // What the peer has agreed to may no longer hold for whoever answers at its address. But a link
+  // that was closed while idle has made room for just these attempts.
+  for_each([&](Connection& path) {
     if (path.is_first_path() || path.state() != Connection::State::kConnecting) return;
+    if (was_closed_idle && path.is_link_agreed()) return;
     path.drop("path 0 is down");
   });
 }
@@ -172,6 +181,8 @@ void Paths::handle_frame(const wire::Control& control) {
     if (!existing_[index] || all_[index]->state() > Connection::State::kConnecting) return;
     constexpr std::string_view kReason = "the peer has RDS_MAX_PEERS connections, or sees NAT";
     all_[index]->drop(kReason);
+    // NAT that appears later makes this node a new peer, with no record of any path's numbers.
+    if (first_.is_seen_at_another_address()) all_[index]->take_back_numbers();
     return give_up(*all_[index], kReason);
   }
   if (!are_offered()) return send(kPathRefused, index);

@@ -10,7 +10,8 @@
 //   peer that the first path has met.
 // - All sockets with one index use the same connection. They move at once, and only while none of
 //   their messages has a number. That keeps their order, and it lets one bit in the ledger tell the
-//   next host which connection has numbered a message.
+//   next host which connection has numbered a message. Numbers are taken back only if NAT has made
+//   them worthless.
 #pragma once
 
 #include <array>
@@ -50,10 +51,10 @@ class Paths : Pinned {
 
   // ---- For the first path ----
 
-  // Whether a further path waits for a link, which it can get only through the first.
+  // Whether a further path needs a link that has yet to be agreed on over the first.
   bool need_first() const;
   void handle_first_up(bool is_another_node);
-  void handle_first_down();
+  void handle_first_down(bool was_closed_idle);
   bool has_frames() const { return has_frames_; }
   wire::Control take_frame();
   void handle_frame(const wire::Control& control);

@@ -117,6 +117,36 @@ TEST_P(TcpCrowd, WatchedPeersTakeTurnsAndOnlyADeadOneIsReportedDown) {
   EXPECT_EQ(down, std::vector{dead});
 }
 
+TEST_P(TcpCrowd, FirstPathsMakeRoomForTheFurtherOnesThatTheyHaveAgreedOn) {
+  ASSERT_TRUE(node->socket->configure({.owns_path = 1}).ok());
+  const auto is_drained = [&] { return node->socket->is_drained(); };
+  for (Process* peer : peers) node->send(peer->address, "first");
+  EXPECT_TRUE(run_until(is_drained, 4s));
+  for (Process* peer : peers) EXPECT_EQ(peer->read(), Texts{"first"});
+}
+
+TEST_P(TcpCrowd, PeersGetTheirOwnPathsToANodeWithFewDescriptors) {
+  for (Process* peer : peers) {
+    ASSERT_TRUE(peer->socket->configure({.owns_path = 1}).ok());
+    peer->send(address, "in");
+  }
+  EXPECT_TRUE(run_until([&] { return node->read().size() == peers.size(); }, 4s));
+}
+
+TEST_P(TcpCrowd, MessagesThatAreTiedToTheirPathsGetThroughWithFewDescriptors) {
+  ASSERT_TRUE(node->socket->configure({.owns_path = 1}).ok());
+  const auto is_drained = [&] { return node->socket->is_drained(); };
+  node->host->max_sockets = 1000;
+  for (Process* peer : peers) node->send(peer->address, "first");
+  ASSERT_TRUE(run_until(is_drained));
+  for (Process* peer : peers) node->send(peer->address, "second");
+  node->step();
+  for (Process* peer : peers) network.reset(address, peer->address);
+  node->host->max_sockets = 20;
+  ASSERT_TRUE(run_until(is_drained, 20s));
+  for (Process* peer : peers) EXPECT_EQ(peer->read(), (Texts{"first", "second"}));
+}
+
 TEST_P(TcpCrowd, TrafficResumesWithinTwoSecondsOfAPartition) {
   all_send(kDataPort);
   Process& peer = *peers[0];

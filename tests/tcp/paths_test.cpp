@@ -228,6 +228,111 @@ TEST_F(TcpPlainPaths, BehindNatThereIsOnePath) {
   EXPECT_EQ(connections_of(*large_).size(), 1U);
 }
 
+TEST_F(TcpPlainPaths, NatThatAppearsLaterStrandsNoMessageOnAPath) {
+  Sender& sender = add_sender(*small_, kLarger);
+  sender.send();
+  ASSERT_TRUE(delivers());
+  network.partition(kSmaller, kLarger, true);
+  for (int i = 0; i < 3; ++i) sender.send();
+  run_for(1ms);
+  network.put_behind_nat(kSmaller, *Address::parse("9.0.0.1"));
+  network.reset(kSmaller, kLarger);
+  network.partition(kSmaller, kLarger, false);
+  EXPECT_TRUE(delivers(10s));
+  EXPECT_EQ(sender.path(), 0);
+}
+
+TEST_F(TcpPlainPaths, NumbersThatNatHasSpoiltLeaveTheMailboxBeforeTheSocketMoves) {
+  struct Mailbox final : Keeper {
+    bool keep_received(Message& /*message*/) override { return false; }
+    Bytes kept_payload(const Message& /*message*/) override { return {}; }
+    void handle_numbered(const Message& message) override {
+      notes.emplace_back(concat(message.sequence != 0 ? "+" : "-", message.place, " on ",
+                                int{message.flow->connection->key().path})
+                             .view());
+    }
+    void handle_done(const Message& /*message*/) override {}
+    Texts notes;
+  } mailbox;
+  std::vector<LedgerHead> zeros(Ledger::size_for(4) / sizeof(LedgerHead) + 1);
+  Ledger ledger(std::as_writable_bytes(std::span(zeros)));
+  small_->context.find_node(kSmaller)->keep_ledger(ledger);
+  Sender& sender = add_sender(*small_, kLarger);
+  sender.send();
+  EXPECT_TRUE(delivers());
+  sender.socket->set_keeper(&mailbox);
+
+  network.partition(kSmaller, kLarger, true);
+  for (const std::uint32_t place : {1, 2}) {
+    EXPECT_TRUE(sender.socket->send({.to = sender.to, .place = place}).ok());
+  }
+  run_for(1ms);
+  network.put_behind_nat(kSmaller, *Address::parse("9.0.0.1"));
+  network.reset(kSmaller, kLarger);
+  network.partition(kSmaller, kLarger, false);
+  EXPECT_TRUE(acknowledges_all(10s));
+  EXPECT_EQ(mailbox.notes,
+            (Texts{"+1 on 1", "+2 on 1", "-2 on 1", "-1 on 1", "+1 on 0", "+2 on 0"}));
+  kill(*small_);  // It must not outlive its ledger.
+}
+
+TEST_F(TcpPlainPaths, NatThatHasGoneAgainStrandsNoMessageOnAPath) {
+  const Address gateway = *Address::parse("9.0.0.1");
+  Sender& sender = add_sender(*large_, kSmaller);
+  sender.send();
+  ASSERT_TRUE(delivers());
+  network.partition(kSmaller, kLarger, true);
+  sender.send();
+  run_for(1ms);
+  network.put_behind_nat(kSmaller, gateway);
+  network.reset(kSmaller, kLarger);
+  network.partition(kSmaller, kLarger, false);
+  ASSERT_TRUE(run_until([&] { return small_->counters().conn_nat_seen > 0; }));
+  network.put_behind_nat(kSmaller, kSmaller);
+  small_->connection(kLarger).drop("test");
+  EXPECT_TRUE(delivers(10s));
+  EXPECT_EQ(sender.path(), 1);
+}
+
+TEST_F(TcpPaths, ARefusalWithoutNatLeavesMessagesOnThePathThatNumberedThem) {
+  settings.max_peers = 2;
+  settings.forget = 1s;
+  restart_large();
+  Sender& sender = add_sender(*small_, kLarger);
+  sender.send();
+  ASSERT_TRUE(delivers());
+  // The message arrives, and its ack does not.
+  sender.send();
+  ASSERT_TRUE(run_until([&] { return !large_->socket->received().empty(); }));
+  large_->socket->consume();
+  sender.sent.clear();
+  small_->is_stopped = true;
+  path_of(*large_, kSmaller, 1).drop("test");
+  ASSERT_TRUE(run_until([&] { return connections_of(*large_).size() == 1; }));
+  Process& third = start(kThird);
+  third.send(kLarger, "takes the place", 4001);
+  run_for(100ms);
+  small_->is_stopped = false;
+  ASSERT_FALSE(acknowledges_all(3s));
+  kill(third);
+  EXPECT_TRUE(delivers());
+  EXPECT_EQ(sender.path(), 1);
+}
+
+TEST_F(TcpPaths, GivingUpAPathDoesNotPutOffTheNewsOfASilentPeer) {
+  add_sender(*small_, kLarger, {}).send();
+  ASSERT_TRUE(delivers());
+  large_->is_stopped = true;
+  const auto timeout = 2 * settings.handshake_timeout;
+  Sender& sender =
+      add_sender(*small_, kLarger,
+                 {.peer_timeout_ms = static_cast<std::uint32_t>(timeout / 1ms), .owns_path = 1});
+  sender.send();
+  run_for(timeout + 100ms);
+  EXPECT_EQ(sender.path(), 0);
+  EXPECT_EQ(events_of(*sender.socket), std::vector{PeerEvent::kDown});
+}
+
 TEST_F(TcpPaths, CongestionComesAndGoesOnTheSocketsPath) {
   Socket& slow = large_->bind(4001, 100);
   Sender& sender = add_sender(*small_, kLarger);

@@ -351,6 +351,25 @@ TEST_F(TlsMembers, AnExemptKernelStaysPlainBesideASecurePeer) {
   EXPECT_NE(node.connection(kThird).link().info().cipher, "");
 }
 
+TEST_F(TlsMembers, AFurtherPathToAnExemptPeerIsAsSecureAsTheFirstThatMadeRoomForIt) {
+  use_keys("key", KeyFolder::key('a'));
+  large = &start(kLarger);
+  settings.tls_exempt = {*AddressRange::parse("10.0.0.0/24")};
+  small = &start(kSmaller);
+  send_down();
+  ASSERT_TRUE(delivers());
+  run_for(1s);
+  small->host->max_sockets = small->host->open_sockets();
+  ASSERT_TRUE(small->socket->configure({.owns_path = 1}).ok());
+  const std::uint64_t refusals = large->counters().tcp_bad_stream;
+  send_up();
+  ASSERT_TRUE(delivers(1s));
+  const Connection& path = *small->socket->flows().at(kLarger).connection;
+  EXPECT_EQ(path.key().path, 1);
+  EXPECT_NE(path.link().info().cipher, "");
+  EXPECT_EQ(large->counters().tcp_bad_stream, refusals);
+}
+
 TEST_F(TlsMembers, TwoThatExemptEachOtherStayPlain) {
   use_keys("key", KeyFolder::key('a'));
   settings.tls_exempt = {*AddressRange::parse("10.0.0.0/24")};

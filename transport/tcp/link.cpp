@@ -74,7 +74,9 @@ void TcpLink::connect() {
 void TcpLink::ask_for_socket() {
   using enum SocketBudget::Purpose;
   const bool is_retry = connection_.backoff().is_retrying();
-  if (budget_.grant_or_queue(*this, owes_answer_ ? kAnswer : is_retry ? kRetry : kFirstAttempt)) {
+  // A further path is dialled only when the peer has just invited it.
+  const bool is_answer = owes_answer_ || !connection_.is_first_path();
+  if (budget_.grant_or_queue(*this, is_answer ? kAnswer : is_retry ? kRetry : kFirstAttempt)) {
     return handle_socket_granted();
   }
   connection_.set_last_error(describe_failure(EMFILE));
@@ -88,7 +90,9 @@ void TcpLink::handle_socket_granted() {
 void TcpLink::dial() {
   // A further path is as secure as the first, which has found out what the peer takes.
   const auto& first = static_cast<const TcpLink&>(connection_.first_path().link());
-  if (&first != this) peer_demands_tls_ = first.stream_ && first.stream_->is_secure();
+  if (&first != this) {
+    peer_demands_tls_ = first.stream_ ? first.stream_->is_secure() : first.peer_demands_tls_;
+  }
   const bool may_be_plain = security_ == nullptr || security_->is_exempt(connection_.peer());
   dialer_.start(may_be_plain && !peer_demands_tls_ ? nullptr : security_);
 }

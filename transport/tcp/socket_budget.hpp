@@ -18,7 +18,8 @@ class SocketBudget : Pinned {
  public:
   struct Waiting;
   struct HasStream;
-  // Why a link dials, in the order in which the links are served. An answer is to a knock.
+  // Why a link dials, in the order in which the links are served. An answer is to a knock, or to
+  // the invitation for a further path.
   enum class Purpose : std::uint8_t { kAnswer, kFirstAttempt, kRetry };
 
   // A link, as the budget sees it. It stays on the budget's lists until it unlinks itself.
