@@ -1,6 +1,7 @@
 #include "rds/client/bind.hpp"
 
 #include "rds/client/client.hpp"
+#include "rds/client/daemon.hpp"
 #include "rds/client/holding.hpp"
 #include "rds/host/host.hpp"
 #include "rds/io/clock.hpp"
@@ -133,8 +134,7 @@ class Binder {
 
   Status ask_daemons() {
     request_.operation = Operation::kHost;
-    for (const Daemon kind : {Daemon::kService, Daemon::kTransient}) {
-      if (kind == Daemon::kTransient && settings_.host != HostMode::kNever) break;
+    for (const Daemon kind : daemons_to_ask(settings_)) {
       const Status asked = ask_daemon(client_, kind, request_, deadline_);
       if (asked.code() != ECONNREFUSED && asked.code() != EACCES) return as_bind_failure(asked);
     }

@@ -62,6 +62,11 @@ Status take_address(Client& client, const Address& address, std::uint32_t flags)
 
 }  // namespace
 
+std::span<const Daemon> daemons_to_ask(const Settings& settings) {
+  static constexpr std::array kDaemons{Daemon::kService, Daemon::kTransient};
+  return std::span(kDaemons).first(settings.host == HostMode::kNever ? 2 : 1);
+}
+
 Status host_address(Client& client, const Address& address) {
   if (Status allowed = check_can_host(client); !allowed.ok()) return allowed;
   if (!address.is_unicast()) return {EINVAL, concat(address, " is not the address of one host")};

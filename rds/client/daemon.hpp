@@ -7,6 +7,9 @@
 
 namespace librds::attach {
 
+// Those that a process asks to host an address, in that order.
+std::span<const Daemon> daemons_to_ask(const Settings& settings);
+
 // Takes the address over from any process that hosts it. EADDRINUSE if that one will not yield.
 Status host_address(Client& client, const Address& address);
 // From now on hosts any address that a client asks for, and a service takes back those that a

@@ -3,6 +3,7 @@
 
 #include "rds/base/allocation.hpp"
 #include "rds/client/client.hpp"
+#include "rds/client/daemon.hpp"
 #include "rds/client/host_link.hpp"
 #include "rds/client/mailbox_port.hpp"
 #include "rds/host/host.hpp"
@@ -79,8 +80,7 @@ bool HostLink::prompt_daemons() {
   Request request{.operation = Operation::kHost, .terms = lane_.context().terms()};
   request.endpoint.address = address_;
   set_transport(request, to_rejoin_.front().transport());
-  for (const Daemon kind : {Daemon::kService, Daemon::kTransient}) {
-    if (kind == Daemon::kTransient && settings.host != HostMode::kNever) break;
+  for (const Daemon kind : daemons_to_ask(settings)) {
     const Result<HostConnection> daemon =
         HostConnection::open(daemon_name(settings, kind), address_);
     if (daemon.ok() && daemon->check_host(client_.known_attach_group(), maker_).ok() &&
