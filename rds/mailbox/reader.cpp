@@ -14,9 +14,26 @@ constexpr std::uint32_t kBytesReadAhead = 512;
 
 // ---- The snapshot ----
 
-bool MailboxReader::is_snapshot_valid() const {
-  return page_.rings.changes == changes_ &&
-         page_.rings.reads.load(std::memory_order_relaxed) == reads_;
+bool MailboxReader::keep_snapshot() {
+  return knows_all_rings() &&
+         (page_.rings.reads.load(std::memory_order_relaxed) == reads_ || follow_other_holders());
+}
+
+// The snapshot keeps its ends, because holders that take turns would never reach those of new ones.
+[[gnu::noinline]] bool MailboxReader::follow_other_holders() {
+  const std::uint64_t reads = page_.rings.reads.load(std::memory_order_relaxed);
+  // A cursor's count may have wrapped.
+  if (reads - reads_ >= RingCursor::kMostUnread) return false;
+  for (Ring& ring : rings_) {
+    const RingCursor read = RingCursor::from(page_.rings.cursors[ring.slot]);
+    if (page_.rings.slots[ring.slot].id != ring.id) return false;
+    if (read.since(ring.read).messages >= ring.written.since(ring.read).messages) {
+      ring.written = read;
+    }
+    ring.read = read;
+  }
+  reads_ = reads;
+  return true;
 }
 
 RDS_COLD Result<Mapping> MailboxReader::map(std::uint64_t offset, std::size_t size) {
@@ -54,7 +71,7 @@ RDS_COLD bool MailboxReader::follow_table() {
 bool MailboxReader::take_snapshot() {
   // The inbox's count comes first, so that the rings show all that was written before its messages.
   const std::uint64_t pushed = page_.host.pushed;
-  if (page_.rings.changes != changes_ && !follow_table()) return false;
+  if (!knows_all_rings() && !follow_table()) return false;
   for (Ring& ring : rings_) {
     const RingTable::Slot& slot = page_.rings.slots[ring.slot];
     ring.read = RingCursor::from(page_.rings.cursors[ring.slot]);
@@ -78,7 +95,7 @@ void MailboxReader::arm(Bell bell) {
 
 // A ring that cannot be mapped counts as unread, so that a receive reports the failure.
 bool MailboxReader::has_unread_in_rings(Bell bell) {
-  if (is_snapshot_valid() && has_unread_in_snapshot()) return true;
+  if (keep_snapshot() && has_unread_in_snapshot()) return true;
   if (!take_snapshot() || has_unread_in_snapshot()) return true;
   if (bell == Bell::kSilent) return false;
   arm(bell);
@@ -105,9 +122,9 @@ bool MailboxReader::Lookout::has_news() const {
 
 MailboxReader::Found MailboxReader::peek(Incoming& first, Bell bell) {
   // The inbox is asked first, for the same reason as in a snapshot.
-  const bool has_mail = page_.holders.consumed != page_.host.pushed;
-  if (!has_rings()) return has_mail ? peek_at_inbox(first) : Found::kNothing;
-  Found found = is_snapshot_valid() ? peek_in_snapshot(first) : Found::kNothing;
+  const bool had_mail = has_mail();
+  if (!has_rings()) return had_mail ? peek_at_inbox(first) : Found::kNothing;
+  Found found = keep_snapshot() ? peek_in_snapshot(first) : Found::kNothing;
   if (found != Found::kNothing) return found;
   found = take_snapshot() ? peek_in_snapshot(first) : Found::kOutOfReach;
   if (found != Found::kNothing || bell == Bell::kSilent) return found;
@@ -198,10 +215,10 @@ RDS_COLD void MailboxReader::give_up(Ring& ring) {
 void MailboxReader::consume() {
   if (!has_peeked_at_ring_) return inbox_.consume();
   Ring& ring = rings_[turn_];
+  const std::uint64_t bytes = std::max<std::uint64_t>(after_peeked_.since(ring.read).bytes, 1);
   // This goes before the cursor, whose store orders it ahead of the look at `clears_at`.
-  page_.rings.bytes_read.store(
-      page_.rings.bytes_read.load(std::memory_order_relaxed) + after_peeked_.since(ring.read).bytes,
-      std::memory_order_relaxed);
+  page_.rings.bytes_read.store(page_.rings.bytes_read.load(std::memory_order_relaxed) + bytes,
+                               std::memory_order_relaxed);
   move_cursor(ring, after_peeked_);
   ring.head().read.store(after_peeked_.word(), std::memory_order_release);
 }

@@ -45,13 +45,17 @@ class MailboxReader : Pinned {
   // Whether the last `peek` that succeeded found its message in a ring.
   bool has_peeked_at_ring() const { return has_peeked_at_ring_; }
 
-  // The page's readiness, with that of the rings. If they are empty, their bells are armed.
+  // The page's readiness, with that of the rings. If there is no message, their bells are armed.
   Readiness readiness(Bell bell) {
     Readiness readiness = page_.readiness();
-    if (has_rings()) readiness.readable |= has_unread_in_rings(bell);
+    if (!has_rings()) return readiness;
+    // A look at the rings can renew the snapshot, which would put the inbox last once more.
+    readiness.readable |= has_mail() || has_unread_in_rings(bell);
     return readiness;
   }
-  bool has_rings() const { return !rings_.empty() || page_.rings.changes != changes_; }
+  bool has_rings() const { return !rings_.empty() || !knows_all_rings(); }
+  // If not, and the table is out of reach, the socket counts as readable.
+  bool knows_all_rings() const { return page_.rings.changes == changes_; }
   // Call this after a `peek` that has found nothing.
   Lookout lookout() const;
 
@@ -69,7 +73,10 @@ class MailboxReader : Pinned {
     std::array<Mapping, kRingAreas> areas;
   };
 
-  bool is_snapshot_valid() const;
+  bool has_mail() const { return page_.holders.consumed != page_.host.pushed; }
+  // False if a new one has to be taken.
+  bool keep_snapshot();
+  bool follow_other_holders();
   // False if a ring cannot be mapped.
   bool take_snapshot();
   bool follow_table();

@@ -120,6 +120,7 @@ struct RingTable {
 
   // Holders write these. `reads` is raised before any cursor moves.
   alignas(64) std::atomic<std::uint64_t> reads;
+  // An empty message counts as one byte, because a crowd of those congests a port too.
   std::atomic<std::uint64_t> bytes_read;
   std::array<std::atomic<std::uint64_t>, kMostRings> cursors;
 
