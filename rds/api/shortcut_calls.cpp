@@ -64,31 +64,39 @@ RDS_COLD void run_errand(int fd, Shortcut::Errand errand) {
   }));
 }
 
-// Runs `move`, which returns an errand, with a Shortcut if there is one.
-void with_shortcut(int fd, Shortcut::Direction direction, auto move) {
-  if (is_inside_call()) return;
+RDS_COLD ssize_t end_in_child() {
+  return report_failure({EINTR, "the program forked during the call; call again"});
+}
+
+// Runs `move`, which returns an errand, with a Shortcut if there is one. False in a child that a
+// signal handler has forked meanwhile, where no ordinary Call may repeat what the parent does.
+bool with_shortcut(int fd, Shortcut::Direction direction, auto move) {
+  if (is_inside_call()) return true;
   ::pthread_testcancel();
   Shortcut::Errand errand = Shortcut::Errand::kNone;
   {
     const LaneLock::Bypass bypass;
     Shortcut shortcut(fd, direction);
     if (shortcut) errand = move(shortcut);
+    // Only the fork clears the mark that the Bypass has set.
+    if (!LaneLock::is_held_here()) return false;
   }
   if (errand != Shortcut::Errand::kNone) run_errand(fd, errand);
+  return true;
 }
 
-void sending(int fd, int flags, auto send) {
-  if ((flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) != 0) return;
-  with_shortcut(fd, Shortcut::Direction::kSend, [&](Shortcut& shortcut) {
+bool sending(int fd, int flags, auto send) {
+  if ((flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL)) != 0) return true;
+  return with_shortcut(fd, Shortcut::Direction::kSend, [&](Shortcut& shortcut) {
     send(shortcut);
     return shortcut.finish_sending();
   });
 }
 
-void receiving(int fd, int flags, bool& has_spun, auto receive) {
-  if ((flags & ~(MSG_DONTWAIT | MSG_TRUNC | MSG_WAITFORONE)) != 0) return;
+bool receiving(int fd, int flags, bool& has_spun, auto receive) {
+  if ((flags & ~(MSG_DONTWAIT | MSG_TRUNC | MSG_WAITFORONE)) != 0) return true;
   const bool may_wait = (flags & MSG_DONTWAIT) == 0;
-  with_shortcut(fd, Shortcut::Direction::kReceive, [&](Shortcut& shortcut) {
+  return with_shortcut(fd, Shortcut::Direction::kReceive, [&](Shortcut& shortcut) {
     receive(shortcut, may_wait);
     has_spun = shortcut.has_spun();
     return shortcut.finish_receiving(may_wait);
@@ -111,26 +119,28 @@ int move_each(std::span<mmsghdr> messages, auto move) {
 
 RDS_HOT std::optional<ssize_t> send_by_shortcut(int fd, const msghdr& message, int flags) {
   std::optional<ssize_t> sent;
-  sending(fd, flags, [&](Shortcut& shortcut) { sent = send_plain(shortcut, message); });
-  return sent;
+  const bool goes_on =
+      sending(fd, flags, [&](Shortcut& shortcut) { sent = send_plain(shortcut, message); });
+  return goes_on ? sent : end_in_child();
 }
 
 RDS_HOT std::optional<ssize_t> receive_by_shortcut(int fd, msghdr& message, int flags,
                                                    bool& has_spun) {
   std::optional<ssize_t> received;
-  receiving(fd, flags, has_spun, [&](Shortcut& shortcut, bool may_wait) {
+  const bool goes_on = receiving(fd, flags, has_spun, [&](Shortcut& shortcut, bool may_wait) {
     received = receive_plain(shortcut, message, may_wait);
   });
-  return received;
+  return goes_on ? received : end_in_child();
 }
 
 int send_by_shortcut(int fd, std::span<mmsghdr> messages, int flags) {
   int sent = 0;
-  sending(fd, flags, [&](Shortcut& shortcut) {
+  const bool goes_on = sending(fd, flags, [&](Shortcut& shortcut) {
     sent = move_each(messages,
                      [&](const msghdr& message, bool) { return send_plain(shortcut, message); });
   });
-  return sent;
+  // The parent sends the rest.
+  return goes_on ? sent : static_cast<int>(messages.size());
 }
 
 int receive_by_shortcut(int fd, std::span<mmsghdr> messages, int flags, bool& has_spun) {

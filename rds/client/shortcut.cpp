@@ -107,7 +107,9 @@ bool Shortcut::send_through_ring(Pairs::Pair& pair, const Outgoing& outgoing) {
 }
 
 bool Shortcut::send_through_outbox(const Outgoing& outgoing) {
-  Permit* permit = port_->is_hosted_here() ? nullptr : port_->find_permit(outgoing.to);
+  // The message may fill the socket, and then the descriptor has to be brought up to date.
+  if (port_->is_hosted_here() || !port_->reader_.knows_all_rings()) return false;
+  Permit* permit = port_->find_permit(outgoing.to);
   const Result<Place> place = permit != nullptr ? port_->outbox_.write(outgoing) : no_memory();
   if (!place.ok() || !port_->outbox_.append(*place).ok()) return false;
   permit->bytes -= outgoing.length;
@@ -118,7 +120,8 @@ bool Shortcut::send_through_outbox(const Outgoing& outgoing) {
 bool Shortcut::show_arrival(int fd, std::uint64_t inode) {
   Shortcut receiver(fd, Direction::kReceive);
   if (!receiver || receiver.port_->inode() != inode) return false;
-  receiver.show_state(Bell::kShow);
+  // Only the hidden end is used, because the program may have closed `fd` behind our back.
+  receiver.socket().descriptor().raise(receiver.port_->reader_.readiness(Bell::kShow));
   receiver.port_->page_.descriptor.changes.notify(sleepers_to_wake(true));
   return true;
 }

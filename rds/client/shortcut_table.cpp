@@ -33,6 +33,8 @@ ShortcutTable::Entry* ShortcutTable::open(int fd, attach::MailboxPort& port) {
 void ShortcutTable::close(int fd) {
   Entry* entry = find(fd);
   if (entry == nullptr || entry->port.exchange(nullptr) == nullptr) return;
+  // The next socket or the next timeout may not allow it.
+  entry->may_spin.store(false, std::memory_order_relaxed);
   for (int tries = 0; entry->has_sender || entry->has_receiver; ++tries) {
     tries < kYieldsBeforeSleeping ? std::this_thread::yield()
                                   : std::this_thread::sleep_for(kPauseForShortcut);
