@@ -173,7 +173,7 @@ void HostLink::handle_reply(Answer& answer, const Status& status) {
         or_no_memory([&] { return Deeds::from(std::move(answer.descriptors)); });
     replace_deeds(deeds.ok() ? std::move(*deeds) : nullptr);
   } else if (reply.operation == Operation::kEnded) {
-    if (port != nullptr) port->fail({EHOSTDOWN, "its shared memory has been written over"});
+    if (port != nullptr) port->fail(written_over());
   } else if (reply.operation == Operation::kRejoin) {
     --rejoins_in_flight_;
     if (port != nullptr) handle_rejoined(*port, status);

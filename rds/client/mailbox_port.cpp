@@ -141,13 +141,32 @@ void MailboxPort::let_host_catch_up() {
 
 // ---- The mutex ----
 
+// A failure is remembered, because glibc can leave such a mutex looking as if it were only busy.
+int MailboxPort::try_mutex() {
+  if (has_broken_mutex_.load(std::memory_order_relaxed)) return ENOTRECOVERABLE;
+  const int locked = ::pthread_mutex_trylock(&page_.mutex);
+  if (locked != 0 && locked != EBUSY && locked != EOWNERDEAD) has_broken_mutex_ = true;
+  return locked;
+}
+
+// Calls then go on without the mutex, and find no port to use.
+RDS_COLD void MailboxPort::handle_broken_mutex() {
+  has_broken_mutex_ = true;
+  page_.holders.requests |= kHasBrokenMutex;
+  tell_host();
+  fail(written_over());
+  port_ = nullptr;
+}
+
 bool MailboxPort::lock() {
   is_locked_here.store(true, std::memory_order_relaxed);
-  int locked = ::pthread_mutex_trylock(&page_.mutex);
+  int locked = try_mutex();
   if (locked == EBUSY) locked = wait_for_mutex();
-  if (locked == ETIMEDOUT) {
+  if (locked != 0 && locked != EOWNERDEAD) [[unlikely]] {
     is_locked_here.store(false, std::memory_order_relaxed);
-    return false;
+    if (locked == ETIMEDOUT) return false;
+    handle_broken_mutex();
+    return true;
   }
   silent_holder_.store(-1, std::memory_order_relaxed);
   show_token();
@@ -186,6 +205,7 @@ void MailboxPort::release_mutex() {
 }
 
 void MailboxPort::unlock() {
+  if (has_broken_mutex_.load(std::memory_order_relaxed) && !is_locked_here) return;
   release_mutex();
   is_locked_here.store(false, std::memory_order_relaxed);
 }
@@ -198,7 +218,7 @@ void MailboxPort::handle_holder_death() {
 }
 
 bool MailboxPort::try_lock() {
-  const int locked = ::pthread_mutex_trylock(&page_.mutex);
+  const int locked = try_mutex();
   if (locked == EOWNERDEAD) handle_holder_death();
   return locked == 0 || locked == EOWNERDEAD;
 }
@@ -214,6 +234,7 @@ void MailboxPort::shrink_later() {
 }
 
 void MailboxPort::shrink() {
+  if (has_broken_mutex_) return;
   if (!try_lock()) return shrink_later();
   outbox_.shrink();
   owner_.pairs.drop_idle_rings(coarse_clock_now());
@@ -238,8 +259,6 @@ void MailboxPort::show_connected(const Endpoint& peer) {
 Status MailboxPort::configure(const PortOptions& options) {
   if (has_failed()) return owner_.absence();
   if (options.peer_send_limit != page_.holders.options.peer_send_limit) forget_permits();
-  // The host has to see the next message to each port under the new options.
-  owner_.pairs.drop_rings();
   mailbox_->show_settings(options, page_.holders.connected);
   let_host_catch_up();
   if (options.monitors_congestion == 0) page_.congestion_mask = 0;
@@ -361,7 +380,8 @@ Status MailboxPort::append(const Outgoing& outgoing, SendRecord::Kind kind) {
 RDS_HOT Status MailboxPort::send(const Outgoing& outgoing) {
   if (has_failed()) return owner_.absence();
   if (outgoing.transfer != nullptr) return send_with_transfer(outgoing);
-  if (outgoing.to.address == local_.address) {
+  const bool is_local = outgoing.to.address == local_.address;
+  if (is_local) {
     if (const std::optional<Status> sent = send_through_ring(outgoing)) return *sent;
   }
   if (Status usable = check_destination(outgoing); !usable.ok()) return usable;
@@ -369,6 +389,7 @@ RDS_HOT Status MailboxPort::send(const Outgoing& outgoing) {
   if (Status appended = append(outgoing, SendRecord::Kind::kMessage); !appended.ok()) {
     return appended;
   }
+  if (is_local) owner_.pairs.handle_sent_through_host(outgoing.to.port);
   tell_host();
   if (is_ahead_of_host(outgoing.length)) let_host_catch_up();
   return {};
@@ -419,6 +440,9 @@ RDS_HOT bool MailboxPort::peek(Incoming& first) {
     if ((page_.holders.requests & kHasFoundGarbage) != 0) tell_host();
     return false;
   }
+  // Nobody has timed a ring's message, so it shows as having only just come.
+  if (owner_.options.trace.rx_traces > 0 && reader_.has_peeked_at_ring())
+    first.arrived = clock_now();
   if (shadows_.has_regions()) shadows_.handle_receive(first);
   return true;
 }

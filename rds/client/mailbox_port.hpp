@@ -86,6 +86,8 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   Channel* channel() const;
   Result<Answer> ask(Request request, HostLink::Patience patience);
   void handle_holder_death();
+  void handle_broken_mutex();
+  int try_mutex();
   bool try_lock();
   void show_token();
   void release_mutex();
@@ -121,6 +123,7 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   TransportKind transport_;
   // A thread that has kept the mutex for longer than kPatienceForHolder.
   std::atomic<pid_t> silent_holder_ = -1;
+  std::atomic<bool> has_broken_mutex_ = false;
   Standing standing_ = Standing::kWithoutHost;
   std::unordered_map<Address, Permit, AddressHash> permits_;
   std::pair<const Address, Permit>* last_permit_ = nullptr;

@@ -56,7 +56,9 @@ bool Pairs::count(std::uint16_t port, std::uint32_t length, Time now) {
 
 Pairs::Pair* Pairs::find_ring(std::uint16_t port, Time now) {
   Pair* pair = find(port);
-  if (pair == nullptr || !pair->ring || now - pair->since > kLongestUnusedRing) return nullptr;
+  if (pair == nullptr || !pair->ring || !pair->is_introduced ||
+      now - pair->since > kLongestUnusedRing)
+    return nullptr;
   pair->since = now;
   return pair;
 }
@@ -95,6 +97,10 @@ bool Pairs::should_wait_for_host(std::uint32_t length) {
   }
   weight_before_wait_ = kWeightBetweenWaits;
   return true;
+}
+
+void Pairs::handle_sent_through_host(std::uint16_t port) {
+  if (Pair* pair = find(port)) pair->is_introduced = true;
 }
 
 void Pairs::handle_written(Pair& pair, std::uint32_t length) {

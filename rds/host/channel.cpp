@@ -131,7 +131,7 @@ void Channel::handle_socket_closing() {
       std::min<std::uint64_t>(options.linger_ms, context_.settings().linger.count());
   static_cast<void>(socket_.configure(options));
   for (Session* session : sessions_) session->tell_ended(inode_);
-  if (holder_) holder_->fail({EHOSTDOWN, "its shared memory has been written over"});
+  if (holder_) holder_->fail(written_over());
 }
 
 void Channel::handle_socket_gone() {
@@ -195,6 +195,7 @@ void Channel::catch_up() {
   if (is_closed() || is_superseded()) return;
   const std::uint32_t requests =
       page_.holders.requests != 0 ? page_.holders.requests.exchange(0) : 0;
+  if ((requests & kHasBrokenMutex) != 0) close_for_garbage();
   take_settings();
   take_sends();
   take_consumed();
@@ -213,8 +214,9 @@ void Channel::take_settings() {
       socket_.configure(limited(copy_of(page_.holders.options), context_.settings())));
   socket_.label.connected = copy_of(page_.holders.connected);
   if (socket_.options().peer_timeout_ms == 0) peer_notes_.clear();
-  // The host has to see each sender's next message under the new settings.
+  // The host has to see the next message of each pair under the new settings.
   if (rings_) rings_->end_all();
+  end_own_rings();
 }
 
 RDS_HOT void Channel::take_sends() {

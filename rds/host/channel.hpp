@@ -130,6 +130,7 @@ class Channel final : Pinned, SocketObserver, Keeper, public ListHook<Channel> {
   Channel* find_neighbour(std::uint16_t port) const;
   void note_receiver(std::uint16_t port);
   void ring_bells();
+  void end_own_rings();
   void close_rings();
 
   // channel_start.cpp

@@ -117,6 +117,13 @@ void Channel::ring_bells() {
   }
 }
 
+void Channel::end_own_rings() {
+  for (const std::uint16_t port : ring_receivers_) {
+    const Channel* receiver = find_neighbour(port);
+    if (receiver != nullptr && receiver->rings_) receiver->rings_->end_from(socket_.local().port);
+  }
+}
+
 void Channel::close_rings() {
   watch_timer_.stop();
   ring_timer_.stop();
@@ -124,10 +131,8 @@ void Channel::close_rings() {
   if (record_ == nullptr || is_superseded()) return;
   if (rings_) rings_->count_drops();
   ring_bells();
-  for (const std::uint16_t port : std::exchange(ring_receivers_, {})) {
-    const Channel* receiver = find_neighbour(port);
-    if (receiver != nullptr && receiver->rings_) receiver->rings_->end_from(socket_.local().port);
-  }
+  end_own_rings();
+  ring_receivers_.clear();
 }
 
 }  // namespace librds::attach

@@ -199,6 +199,7 @@ inline constexpr std::uint32_t kWantsAcks = 1 << 0;
 inline constexpr std::uint32_t kWantsRepair = 1 << 1;      // A holder has died in a call.
 inline constexpr std::uint32_t kHasRungBell = 1 << 2;      // Of a ring that the socket writes to
 inline constexpr std::uint32_t kHasFoundGarbage = 1 << 3;  // In a ring that it reads
+inline constexpr std::uint32_t kHasBrokenMutex = 1 << 4;
 
 static_assert(sizeof(MailboxPage) <= 4096 && Shared<std::uint64_t>::is_always_lock_free);
 

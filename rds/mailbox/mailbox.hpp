@@ -49,4 +49,7 @@ std::byte* payload_of(Record& record) {
   return reinterpret_cast<std::byte*>(&record + 1);
 }
 
+// Why a socket fails whose mailbox holds garbage.
+inline Status written_over() { return {EHOSTDOWN, "its shared memory has been written over"}; }
+
 }  // namespace librds
