@@ -1,7 +1,10 @@
 // Two sockets of one address that talk through a ring behave as they do through the host.
 #include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <future>
 #include <list>
@@ -9,7 +12,8 @@
 #include <thread>
 
 #include "rds/api/call.hpp"
-#include "rds/mailbox/ring.hpp"
+#include "rds/client/mailbox_port.hpp"
+#include "rds/io/clock.hpp"
 #include "tests/attach/processes.hpp"
 
 namespace librds::testing {
@@ -38,6 +42,37 @@ bool has_ring(const TestSocket& sender) {
   return call.socket().pairs.has_rings();
 }
 
+// It does not wait for a rate that a busy machine may not reach.
+bool opens_ring(const TestSocket& from, const Endpoint& to) {
+  return eventually([&] {
+    Call call(from.fd());
+    call.lane().update_time();
+    return call.open_ring({.to = to}).ok() && call.socket().pairs.has_rings();
+  });
+}
+
+MailboxPage& page_of(const TestSocket& socket) {
+  Call call(socket.fd());
+  return static_cast<attach::MailboxPort*>(call.socket().binding())->mailbox()->page();
+}
+
+int turn_on(const TestSocket& socket, int option) {
+  const int on = 1;
+  return rds_setsockopt(socket.fd(), SOL_RDS, option, &on, sizeof on);
+}
+
+// The control message that comes with the next message, or zeros.
+template <typename Value>
+Value receive_control(const TestSocket& socket) {
+  alignas(cmsghdr) std::array<char, 256> control{};
+  msghdr message{.msg_control = control.data(), .msg_controllen = control.size()};
+  Value value{};
+  if (shows_readable(socket, kPatienceMs) && rds_recvmsg(socket.fd(), &message, 0) == 0) {
+    std::memcpy(&value, &control[CMSG_LEN(0)], sizeof value);
+  }
+  return value;
+}
+
 // The ranges of this process's memory that map a part of a ring.
 std::vector<MutableBytes> ring_mappings() {
   std::vector<MutableBytes> found;
@@ -61,17 +96,12 @@ class Rings : public Processes, public ::testing::WithParamInterface<Hosting> {
     if (GetParam() == Hosting::kElsewhere) host_.emplace(a_);
   }
 
-  // Opens a ring without waiting for a rate that a busy machine may not reach, and sends enough for
-  // both ends to have used it. `take` receives.
+  // Opens a ring, and sends enough for both ends to have used it. `take` receives.
   static void pair_up(const TestSocket& from, const Endpoint& to,
                       const std::function<void()>& take) {
     ASSERT_EQ(from.send(to, "0"), 0);
     take();
-    ASSERT_TRUE(eventually([&] {
-      Call call(from.fd());
-      call.lane().update_time();
-      return call.open_ring({.to = to}).ok() && call.socket().pairs.has_rings();
-    }));
+    ASSERT_TRUE(opens_ring(from, to));
     for (int i = 0; i < 4; ++i) {
       ASSERT_EQ(from.send(to, "0"), 0);
       take();
@@ -177,28 +207,234 @@ TEST_P(Rings, CongestThePortAtItsLimitForEverySender) {
 TEST_P(Rings, CountWhatAClosedReceiverDrops) {
   const TestSocket sender(sender_);
   TestSocket receiver(receiver_);
-  const int on = 1;
-  ASSERT_EQ(rds_setsockopt(sender.fd(), SOL_RDS, RDS_PORT_EVENTS, &on, sizeof on), 0);
+  ASSERT_EQ(turn_on(sender, RDS_PORT_EVENTS), 0);
   pair_up(sender, receiver);
   for (int i = 0; i < 5; ++i) ASSERT_EQ(sender.send(receiver_, "unread"), 0);
   receiver.close();
 
-  alignas(cmsghdr) std::array<char, 256> control{};
-  msghdr message{.msg_control = control.data(), .msg_controllen = control.size()};
-  ASSERT_EQ(rds_recvmsg(sender.fd(), &message, 0), 0);
-  rds_port_event event{};
-  std::memcpy(&event, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof event);
+  const auto event = receive_control<rds_port_event>(sender);
   EXPECT_EQ(event.state, RDS_PORT_CLOSED);
   EXPECT_EQ(event.dropped, 5U);
   EXPECT_TRUE(reaches(sender, TestSocket(receiver_)));
+}
+
+TEST_P(Rings, GivePortEventsThatWereAskedForJustBeforeTheRingOpened) {
+  const TestSocket sender(sender_);
+  TestSocket receiver(receiver_);
+  ASSERT_TRUE(reaches(sender, receiver));
+  ASSERT_EQ(turn_on(sender, RDS_PORT_EVENTS), 0);
+  ASSERT_TRUE(opens_ring(sender, receiver_));
+  for (int i = 0; i < 5; ++i) ASSERT_TRUE(reaches(sender, receiver));
+  receiver.close();
+  EXPECT_EQ(receive_control<rds_port_event>(sender).state, RDS_PORT_CLOSED);
+}
+
+TEST_P(Rings, GivePortEventsThatAnotherHolderHasAskedFor) {
+  const TestSocket sender(sender_);
+  TestSocket receiver(receiver_);
+  pair_up(sender, receiver);
+  ASSERT_TRUE(
+      Process([&](const Line&) { ASSERT_EQ(turn_on(sender, RDS_PORT_EVENTS), 0); }).succeeds());
+  for (int i = 0; i < 5; ++i) ASSERT_TRUE(reaches(sender, receiver));
+  receiver.close();
+  EXPECT_EQ(receive_control<rds_port_event>(sender).state, RDS_PORT_CLOSED);
+}
+
+TEST_P(Rings, ARingThatIsNeverEmptyStarvesNoOtherSender) {
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  const TestSocket other({a_, 4002});
+  pair_up(sender, receiver);
+  for (int i = 0; i < 3; ++i) ASSERT_EQ(sender.send(receiver_, "busy"), 0);
+  ASSERT_EQ(other.send(receiver_, "other"), 0);
+  ASSERT_TRUE(reaches(other, other));
+  for (int overtaken = 0; receiver.receive() != "other"; ++overtaken) {
+    ASSERT_LT(overtaken, 20);
+    ASSERT_EQ(sender.send(receiver_, "busy"), 0);
+  }
+}
+
+TEST_P(Rings, HoldersThatTakeTurnsStarveNoSender) {
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  const TestSocket with_ring({a_, 4002});
+  const TestSocket without_ring({a_, 4003});
+  const Process holder([&](const Line& test) {
+    while (test.hear() != 0) test.tell(receiver.receive() == "other" ? 1 : 0);
+  });
+  pair_up(sender, receiver);
+  pair_up(with_ring, receiver);
+  for (int i = 0; i < 4; ++i) ASSERT_EQ(sender.send(receiver_, "busy"), 0);
+  // This makes it the busy ring's turn.
+  ASSERT_EQ(receiver.receive(), "busy");
+  ASSERT_EQ(with_ring.send(receiver_, "other"), 0);
+  ASSERT_EQ(without_ring.send(receiver_, "other"), 0);
+  ASSERT_TRUE(reaches(without_ring, without_ring));
+  std::int64_t others = 0;
+  for (int turn = 0; turn < 20; ++turn) {
+    for (int i = 0; i < 2; ++i) ASSERT_EQ(sender.send(receiver_, "busy"), 0);
+    holder.tell(1);
+    others += holder.hear();
+    others += receiver.receive() == "other" ? 1 : 0;
+  }
+  EXPECT_EQ(others, 2);
+}
+
+TEST_P(Rings, ReadingEmptyMessagesEndsTheCongestionThatTheyCaused) {
+  host_.reset();
+  set_setting("RDS_MAX_SOCKET_MESSAGES", "100");
+  if (GetParam() == Hosting::kElsewhere) host_.emplace(a_);
+  // The host would also notice at its next look for idle rings, a second after the ring opened.
+  const auto ends_before_that = [&] {
+    const TestSocket sender(sender_);
+    const TestSocket receiver(receiver_);
+    const Time start = clock_now();
+    pair_up(sender, receiver);
+    const int sent = sender.congest(receiver_, "");
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    for (int i = 0; i < sent; ++i) EXPECT_EQ(receiver.receive(), "");
+    return shows_readable(sender, kPatienceMs) &&
+           clock_now() - start < std::chrono::milliseconds(900);
+  };
+  int tries = 0;
+  while (!ends_before_that()) ASSERT_LT(++tries, 10);
+}
+
+TEST_P(Rings, GiveNoAbsurdLatency) {
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  const rds_rx_trace_so trace{1, {RDS_MSG_RX_DGRAM_DELIVERED}};
+  ASSERT_EQ(rds_setsockopt(receiver.fd(), SOL_RDS, SO_RDS_MSG_RXPATH_LATENCY, &trace, sizeof trace),
+            0);
+  pair_up(sender, receiver);
+  const Time start = clock_now();
+  ASSERT_EQ(sender.send(receiver_, ""), 0);
+  const auto traced = receive_control<rds_cmsg_rx_trace>(receiver);
+  ASSERT_EQ(traced.rx_traces, 1U);
+  // The host's clock is that of its round's beginning.
+  EXPECT_LT(Duration(traced.rx_trace[0]), clock_now() - start + std::chrono::seconds(1));
+}
+
+TEST_P(Rings, ANewRingDoesNotMakeAFullSocketReadable) {
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  ASSERT_EQ(receiver.set(SO_SNDBUF, 1), 0);
+  pair_up(TestSocket({a_, 4002}), receiver);
+  ASSERT_EQ(receiver.receive(MSG_DONTWAIT), failed(EAGAIN));
+  ASSERT_TRUE(reaches(sender, receiver));
+  const std::string text(1500, 'x');
+  ASSERT_EQ(receiver.send({b_, 4000}, text), 0);
+  ASSERT_TRUE(opens_ring(sender, receiver_));
+  for (pollfd state{receiver.fd(), POLLOUT, 0}; ::poll(&state, 1, 0) == 1;) {
+    ASSERT_EQ(receiver.send({b_, 4000}, text.substr(0, 500), MSG_DONTWAIT), 0);
+  }
+  EXPECT_FALSE(shows_readable(receiver, 0));
+}
+
+TEST_P(Rings, ASenderLeavesAloneANumberThatItsReceiverNoLongerHas) {
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  const UniqueFd duplicate(::dup(receiver.fd()));
+  pair_up(sender, receiver);
+  ASSERT_EQ(sender.send(receiver_, "first"), 0);
+  ASSERT_TRUE(shows_readable(receiver, kPatienceMs));
+  ASSERT_TRUE(eventually([&] { return receiver.receive(MSG_DONTWAIT) == "first"; }));
+  // The socket is full, and no call on it has shown that yet.
+  page_of(receiver).send_limit = 0;
+
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends.data()), 0);
+  const UniqueFd near(ends[0]);
+  const UniqueFd far(ends[1]);
+  ASSERT_EQ(::dup2(near.get(), receiver.fd()), receiver.fd());
+  EXPECT_EQ(sender.send(receiver_, "second"), 0);
+  char byte = 0;
+  EXPECT_EQ(::read(far.get(), &byte, 1), -1);
+  ASSERT_EQ(::dup2(duplicate.get(), receiver.fd()), receiver.fd());
+  EXPECT_EQ(receiver.receive(), "second");
+}
+
+TEST_P(Rings, ASpinDoesNotOutlastANewTimeout) {
+  set_setting("RDS_SPIN_US", "1000000");
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  pair_up(sender, receiver);
+  // After a change of any option, the next call is an ordinary one. If it has to wait, it lets
+  // later ones spin.
+  ASSERT_EQ(receiver.set(SO_REUSEADDR, 0), 0);
+  auto waited = std::async([&] { return receiver.receive(); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  ASSERT_EQ(sender.send(receiver_, "late"), 0);
+  ASSERT_EQ(waited.get(), "late");
+
+  ASSERT_EQ(sender.send(receiver_, "there"), 0);
+  ASSERT_TRUE(shows_readable(receiver, kPatienceMs));
+  const timeval timeout{0, 10'000};
+  ASSERT_EQ(rds_setsockopt(receiver.fd(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout), 0);
+  ASSERT_EQ(receiver.receive(), "there");
+  const Time start = clock_now();
+  EXPECT_EQ(receiver.receive(), failed(ETIMEDOUT));
+  EXPECT_LT(clock_now() - start, std::chrono::seconds(1));
+}
+
+TEST_P(Rings, ASocketWhoseMutexIsBrokenFailsAndFreesItsPort) {
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  pair_up(sender, receiver);
+  pthread_mutex_t& mutex = page_of(sender).mutex;
+  // Nobody declares it consistent after its owner's death, unless the library gets there first.
+  ASSERT_TRUE(eventually([&] {
+    Process([&](const Line&) { ::_exit(::pthread_mutex_lock(&page_of(sender).mutex)); }).succeeds();
+    const int locked = ::pthread_mutex_lock(&mutex);
+    ::pthread_mutex_unlock(&mutex);
+    return locked == EOWNERDEAD;
+  }));
+
+  EXPECT_EQ(sender.send(receiver_, "unguarded", MSG_DONTWAIT), EHOSTDOWN);
+  EXPECT_EQ(sender.receive(MSG_DONTWAIT), failed(EHOSTDOWN));
+  const TestSocket next;
+  ASSERT_TRUE(eventually([&] { return next.bind(sender_) == 0; }));
+  EXPECT_TRUE(reaches(next, receiver));
+}
+
+TEST_P(Rings, AChildThatAHandlerForksInASendDoesNotRepeatIt) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer reports what the fork handlers do inside a signal handler";
+#endif
+  constexpr std::size_t kSize = 100;
+  static void* buffer = nullptr;
+  static pid_t child = -1;
+  const TestSocket sender(sender_);
+  const TestSocket receiver(receiver_);
+  SocketAddress name = receiver_.to_sockaddr();
+  for (const bool sends_several : {false, true}) {
+    pair_up(sender, receiver);
+    buffer = ::mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    iovec piece{buffer, kSize};
+    mmsghdr message{{&name.any, name.length, &piece, 1}};
+    const auto earlier = std::signal(SIGSEGV, [](int) {
+      ::mprotect(buffer, kSize, PROT_READ);
+      child = ::fork();
+    });
+    const ssize_t sent = sends_several ? rds_sendmmsg(sender.fd(), &message, 1, 0)
+                                       : rds_sendmsg(sender.fd(), &message.msg_hdr, 0);
+    if (child == 0) ::_exit(0);
+    std::signal(SIGSEGV, earlier);
+    ::munmap(buffer, kSize);
+    int status = -1;
+    ASSERT_EQ(::waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    EXPECT_GT(sent, 0);
+    EXPECT_EQ(receiver.receive(), std::string(kSize, '\0'));
+    ASSERT_TRUE(reaches(sender, receiver));
+  }
 }
 
 TEST_P(Rings, EndForAReceiverThatWantsEveryEdge) {
   const TestSocket sender(sender_);
   const TestSocket receiver(receiver_);
   pair_up(sender, receiver);
-  const int on = 1;
-  ASSERT_EQ(rds_setsockopt(receiver.fd(), SOL_RDS, RDS_EVERY_EDGE, &on, sizeof on), 0);
+  ASSERT_EQ(turn_on(receiver, RDS_EVERY_EDGE), 0);
   const UniqueFd set(::epoll_create1(EPOLL_CLOEXEC));
   epoll_event event{EPOLLIN | EPOLLET, {}};
   ASSERT_EQ(::epoll_ctl(set.get(), EPOLL_CTL_ADD, receiver.fd(), &event), 0);
