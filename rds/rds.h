@@ -211,7 +211,7 @@ struct rds_info_link {
   uint8_t service_level;
   uint8_t state;     /* RDS_LINK_DOWN, RDS_LINK_CONNECTING or RDS_LINK_UP */
   uint8_t peer_kind; /* RDS_LINK_PEER_* */
-  uint8_t path;      /* 0, or 1 to 7 for a path that RDS_OWN_PATH has opened at either end */
+  uint8_t path;      /* 0, or 1 to 7 for a further path, such as one that RDS_OWN_PATH has opened */
   uint8_t reserved[4];
   char last_error[256];
   char cipher[48];         /* "" on a plain link */

@@ -108,6 +108,8 @@ constexpr Meaning kMeanings[] = {
     {"recv_hole",
      "Links that were dropped because bytes were missing. The peer sends the messages again."},
     {"conn_fell_back", "RDMA connections that never came up, and whose sockets moved to TCP."},
+    {"conn_relieved",
+     "Sockets that got a path of their own because threads contended for a stream."},
     {"ib_rejected", "RDMA connection requests or replies that the other end rejected."},
     {"ib_version_downgrade",
      "Times that a peer was offered RDMA protocol 3.1 in place of a later version."},

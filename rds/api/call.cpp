@@ -89,21 +89,24 @@ Status Call::poll_once(bool receives, const Status& would_block) {
     has_driven_for_loop_ = socket_->has_just_driven = true;
     lane().drive();
   } else {
-    lane().step();
+    lane().look();
   }
-  // That round may have given the socket a mailbox.
-  if (locked_ != socket_->binding()) {
-    unlock_binding();
-    return lock_binding();
-  }
-  return {};
+  return follow_binding();
+}
+
+// Returns the link's path.
+[[gnu::noinline]] std::optional<std::uint8_t> Call::expect_input(bool receives) {
+  Port* port = socket_->port();
+  // One receiver is enough to watch for a socket's messages.
+  if (port == nullptr || (receives && socket_->blocked_receivers > 1)) return std::nullopt;
+  return port->expect_input(receives ? Port::Awaited::kMessage : Port::Awaited::kRoomToSend);
 }
 
 // Any number of messages wake only one receiver, which has to wake the next if it leaves some.
 [[gnu::noinline]] void Call::pass_wake_on() {
   const Port* port = socket_->port();
   if (traffic_ && traffic_->direction == Direction::kReceive && port != nullptr &&
-      (locked_ == nullptr || port->readiness().readable)) {
+      (locked_ != socket_->binding() || port->readiness().readable)) {
     socket_->notify(ChangeSignal::Sleepers::kOthersAndOneReceiver);
   }
 }
@@ -162,8 +165,12 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   if (!waiter_) {
     waiter_.emplace(lane(), timeout_for(direction), drives, cancellable_);
     if (traffic_ && std::exchange(traffic_->has_spun, false)) waiter_->skip_spin();
+    // Its flush may have released the lane's lock.
+    if (seen != changes() || locked_ != socket_->binding()) return follow_binding();
   }
-  if (!receives || waiter_->is_about_to_rest()) {
+  const std::optional<std::uint8_t> path =
+      waiter_->may_watch_link() ? expect_input(receives) : std::nullopt;
+  if (!receives || (!path && waiter_->is_about_to_rest())) {
     show_state();
   } else {
     set_receiver_waiting(true);
@@ -174,8 +181,9 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
   Waiter::Outcome outcome{};
   try {
     using enum ChangeSignal::Sleepers;
-    outcome =
-        waiter_->wait(state->changes, seen, receives ? kReceivers : kOthers, socket_->alarm());
+    outcome = path ? waiter_->watch_link(*path)
+                   : waiter_->wait(state->changes, seen, receives ? kReceivers : kOthers,
+                                   socket_->alarm());
   } catch (...) {
     // The thread has been cancelled, and the destructor still shows the port's state if it can.
     try_lock_binding();

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "rds/api/library.hpp"
+#include "rds/core/socket.hpp"
 
 namespace librds {
 
@@ -74,8 +75,27 @@ class Call : Pinned {
   // While a stopped process has the mailbox, this fails as the call's wait for a message would.
   // After a failure the call must not use the port.
   Status lock_binding() { return try_lock_binding() ? Status() : wait_for_stopped_holder(); }
+  // The core's socket, if a payload of this size is better copied without the lane's lock.
+  Socket* socket_for_copy_aside(std::size_t size) const {
+    if (size < kSmallestCopyAside) [[likely]]
+      return nullptr;
+    const bool gains =
+        socket_->port() != nullptr && !socket_->binding()->has_mailbox() && lane().is_crowded();
+    return gains ? static_cast<Socket*>(socket_->port()) : nullptr;
+  }
+  // The socket may get a mailbox in any round, and whenever the lane's lock is released.
+  Status follow_binding() {
+    if (locked_ == socket_->binding()) [[likely]]
+      return {};
+    unlock_binding();
+    return lock_binding();
+  }
 
  private:
+  // A smaller copy takes less time than it does to hand the lock over and back.
+  static constexpr std::size_t kSmallestCopyAside = 32 << 10;
+
+  std::optional<std::uint8_t> expect_input(bool receives);
   bool find_socket() {
     Library* library = Library::current();
     socket_ = library != nullptr ? library->table().find(fd_) : nullptr;
@@ -110,7 +130,8 @@ class Call : Pinned {
   void show_state() {
     set_receiver_waiting(false);
     const Port* port = socket_->port();
-    if (port == nullptr || (locked_ == nullptr && socket_->binding()->has_mailbox())) return;
+    if (port == nullptr || (locked_ != socket_->binding() && socket_->binding()->has_mailbox()))
+      return;
     socket_->descriptor().update(still_has_descriptor() ? fd_ : -1, *port);
   }
   // Another thread may have closed the descriptor while this one waited.

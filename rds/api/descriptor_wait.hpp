@@ -34,7 +34,7 @@ class DescriptorWait : Pinned {
     const bool drives = !lane.context().nodes().empty();
     if (limits.timeout == Duration::zero()) {
       if (!drives) return 0;
-      lane.step();
+      lane.look();
       lane.handle_empty_call();
       return look();
     }

@@ -112,6 +112,15 @@ RDS_COLD void add_peer_event(const Incoming& incoming, ControlWriter& control) {
   control.add(SOL_RDS, RDS_CMSG_PORT_EVENT, event);
 }
 
+// The socket's first message, if it can be consumed before it is copied. That copy cannot fail.
+[[gnu::noinline]] MessageRef keep_for_copy_aside(Socket& socket, const msghdr& message, int flags) {
+  const std::span pieces(message.msg_iov, message.msg_iovlen);
+  Message& first = socket.received().front();
+  const bool is_safe = (flags & MSG_PEEK) == 0 && first.borrowed == nullptr &&
+                       std::ranges::count(pieces, nullptr, &iovec::iov_base) == 0;
+  return is_safe ? &first : nullptr;
+}
+
 // One attempt. `has_name` is set if the result is a datagram.
 Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
                           ControlWriter& control, bool& has_name) {
@@ -134,10 +143,16 @@ Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
   }
 
   ssize_t result = 0;
+  MessageRef uncopied;
   if (incoming.peer_event != PeerEvent::kNone) {
     add_peer_event(incoming, control);
   } else {
-    result = scatter(incoming.payload, message);
+    if (Socket* socket = call.socket_for_copy_aside(incoming.payload.size())) {
+      uncopied = keep_for_copy_aside(*socket, message, flags);
+    }
+    result = uncopied
+                 ? static_cast<ssize_t>(std::min(*total_size(message), incoming.payload.size()))
+                 : scatter(incoming.payload, message);
     if (result < 0) return kNullPointer;
     if (static_cast<std::size_t>(result) < incoming.payload.size()) {
       message.msg_flags |= MSG_TRUNC;
@@ -153,6 +168,10 @@ Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
   }
   if ((flags & MSG_PEEK) == 0) port.consume();
   if (notices.zerocopy) add_zerocopy_cookies(port, control);
+  if (uncopied) {
+    const SteppedAside aside(call.lane().mutex());
+    scatter(incoming.payload, message);
+  }
   return result;
 }
 
@@ -231,6 +250,7 @@ RDS_HOT Result<int> receive_messages(Call& call, std::span<mmsghdr> messages, in
     message.msg_len = *received;
     ++count;
     call.restart_timeout();
+    if (!call.follow_binding().ok()) break;
     if ((flags & MSG_WAITFORONE) != 0) {
       // Looking for more, or handing the lane back, would only delay what is here.
       const Port* port = call.socket().port();

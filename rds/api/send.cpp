@@ -97,7 +97,8 @@ Status attempt_send(OpenSocket& socket, const Outgoing& outgoing, auto attempt) 
   return result;
 }
 
-Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
+// `copy` may have the payload already.
+Status queue_or_wait(Call& call, Outgoing& outgoing, int flags, Message* copy = nullptr) {
   call.options().has_sent = true;
   // Whether the descriptor blocks costs a system call, so that is asked only after a refusal.
   outgoing.will_wait = (flags & MSG_DONTWAIT) == 0;
@@ -105,7 +106,10 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     const std::uint32_t seen = call.changes();
     Port* port = call.socket().port();
     if (port == nullptr) return call.socket().absence();
-    Status sent = attempt_send(call.socket(), outgoing, [&] { return port->send(outgoing); });
+    Status sent = attempt_send(call.socket(), outgoing, [&] {
+      if (copy == nullptr || call.socket().binding()->has_mailbox()) return port->send(outgoing);
+      return static_cast<Socket*>(port)->send_copied(outgoing, *copy);
+    });
     if (sent.ok()) return {};
     if (sent.code() != EAGAIN && sent.code() != ENOBUFS) return sent;
     if (outgoing.will_wait && !call.may_block(flags)) {
@@ -115,6 +119,25 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags) {
     if (Status waited = call.wait(Call::Direction::kSend, seen, flags, sent); !waited.ok())
       return waited;
   }
+}
+
+[[gnu::noinline]] Status copy_aside_and_queue(Call& call, const Socket& socket, Outgoing& outgoing,
+                                              int flags) {
+  Lane& lane = call.lane();
+  // A send that is refused should not pay for the copy.
+  const bool is_likely = socket.readiness().writable || call.may_block(flags);
+  const MessageRef copy =
+      is_likely ? lane.context().pool().allocate(outgoing.length, socket.path()) : nullptr;
+  if (copy) {
+    {
+      const SteppedAside aside(lane.mutex());
+      outgoing.copy_to(copy->storage().data());
+    }
+    if (lane.is_abandoned()) return interruption(lane);
+    lane.update_time();
+    if (Status locked = call.follow_binding(); !locked.ok()) return locked;
+  }
+  return queue_or_wait(call, outgoing, flags, copy.get());
 }
 
 [[gnu::noinline]] Status send_with_control(Call& call, Outgoing& outgoing, std::size_t size,
@@ -174,6 +197,9 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
   if (outgoing.to.address == call.options().local->address &&
       call.socket().pairs.count(outgoing.to.port, outgoing.length, coarse_clock_now())) {
     if (Status locked = call.open_ring(outgoing); !locked.ok()) return locked;
+  }
+  if (const Socket* socket = call.socket_for_copy_aside(size)) {
+    return copy_aside_and_queue(call, *socket, outgoing, flags);
   }
   return queue_or_wait(call, outgoing, flags);
 }
@@ -254,7 +280,9 @@ RDS_HOT Result<int> send_messages(Call& call, std::span<mmsghdr> messages, int f
     message.msg_len = size;
     ++sent;
     call.restart_timeout();
-    if (hosted && lane.batch_is_full()) lane.end_send();
+    if (!hosted || !lane.batch_is_full()) continue;
+    lane.end_send();
+    if (!call.follow_binding().ok()) break;
   }
   if (hosted) lane.end_send();
   return sent;

@@ -4,6 +4,7 @@
 
 #include "rds/client/client.hpp"
 #include "rds/io/clock.hpp"
+#include "rds/io/process.hpp"
 
 namespace librds::attach {
 namespace {
@@ -16,14 +17,6 @@ constexpr Duration kYieldThatRanOther = 2us;
 constexpr int kLooksBetweenClocks = 16;
 // After a wait that a spin has ended, this many receives may leave the rings' bells silent.
 constexpr unsigned kQuietReceivesAfterSpin = 8;
-
-void relax_processor() {
-#if defined(__x86_64__) || defined(__i386__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 }  // namespace
 

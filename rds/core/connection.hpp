@@ -29,6 +29,7 @@
 #include "rds/core/kernel_acks.hpp"
 #include "rds/core/ledger.hpp"
 #include "rds/core/nat_check.hpp"
+#include "rds/core/path_relief.hpp"
 #include "rds/core/paths.hpp"
 #include "rds/core/peer_watch.hpp"
 #include "rds/core/port_watch.hpp"
@@ -112,6 +113,8 @@ class Connection : Pinned,
   void test_link();
   // Whether more than one socket deals with the peer through this connection.
   bool is_shared() const { return !flows_.empty() && &flows_.front() != &flows_.back(); }
+  // `transmit` has found another thread in the middle of a write.
+  void handle_busy_link();
   // Fills in the next frame, which from then on counts as sent. False if there is none.
   bool poll_frame(Frame& frame);
   void handle_transfer_done(const Transfer& transfer, TransferStatus status);
@@ -206,6 +209,10 @@ class Connection : Pinned,
   // The first path has come up, perhaps to another life of the peer.
   void follow_first_path(bool is_another_node);
   void forget_peer_map();
+  // While they are held, no message leaves the queue. The end of the link ends the hold.
+  void hold_messages(bool holds);
+  // Whether the peer has acknowledged every number so far, even those of cancelled messages.
+  bool has_all_acks() const { return per_link_.ack_received + 1 >= next_tx_; }
 
   // ---- For a change of host ----
 
@@ -259,9 +266,11 @@ class Connection : Pinned,
     bool paused = false;
     bool is_black_holed = false;
     bool has_moved_message = false;
+    bool holds_messages = false;
     std::optional<wire::ExtensionArea> silent_write_to_tell;
     std::uint64_t ack_to_send = 0;
     std::uint64_t ack_sent = 0;
+    std::uint64_t ack_received = 0;
     std::uint64_t ack_requested_for = 0;
     std::uint64_t next_tx_at_tick = 0;
     std::uint32_t packets_unmarked = 0;
@@ -360,6 +369,7 @@ class Connection : Pinned,
   Fallback fallback_{*this, context_.timers()};
   std::uint32_t claims_ = 0;
   Paths paths_{*this, context_.timers()};
+  std::unique_ptr<PathRelief> relief_;  // Null until threads have contended for the link.
 
   bool connect_due_ = false;
   bool drop_due_ = false;

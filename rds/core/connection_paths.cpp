@@ -1,4 +1,5 @@
-// What a connection does as a further path. paths.hpp has the whole picture.
+// What a connection does for paths. paths.hpp has the whole picture.
+#include "rds/base/allocation.hpp"
 #include "rds/core/connection.hpp"
 #include "rds/core/node.hpp"
 
@@ -9,6 +10,17 @@ namespace {
 constexpr std::chrono::seconds kPatienceForPath{1};
 
 }  // namespace
+
+[[gnu::noinline]] void Connection::handle_busy_link() {
+  if (!is_first_path() || !is_shared() || unsent_.empty() || unsent_.back().flow == nullptr) return;
+  const auto create = [this] { relief_ = std::make_unique<PathRelief>(*this, context_.timers()); };
+  if (relief_ || try_allocating(create)) relief_->handle_contention(*unsent_.back().flow);
+}
+
+void Connection::hold_messages(bool holds) {
+  if (state_ != State::kUp || std::exchange(per_link_.holds_messages, holds) == holds) return;
+  holds ? request_ack() : request_transmit();
+}
 
 void Connection::attempt_further_path(bool is_invited) {
   is_called_for_ = false;

@@ -166,7 +166,7 @@ bool Connection::dispatch(const wire::Header& header, Bytes payload, MessageRef 
     return port_watch_.handle_event(payload);
   }
   if (!message) {
-    message = context_.pool().allocate(static_cast<std::uint32_t>(payload.size()));
+    message = context_.pool().allocate(static_cast<std::uint32_t>(payload.size()), key_.path);
     if (!message) return false;
     copy_bytes(payload, message->storage().data());
   }

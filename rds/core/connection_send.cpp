@@ -33,6 +33,7 @@ void Connection::enqueue(MessageRef message) {
   ++context_.counters().send_queued;
   Context::Batch& batch = context_.batch();
   batch.bytes += wire::kHeaderSize + message->length;
+  batch.last_path = key_.path;
   batch.is_urgent |= was_idle || has_one_sided_operation(*message);
   const bool first_to_wait = state_ != State::kUp && !has_user_messages();
   unsent_.push(std::move(message));
@@ -211,7 +212,7 @@ RDS_COLD void Connection::queue_probe() {
 
 bool Connection::poll_message(Frame& frame) {
   if (per_link_.ack_request_due && !uses_acks()) queue_probe();
-  if (unsent_.empty()) return false;
+  if (unsent_.empty() || per_link_.holds_messages) return false;
   MessageRef message = unsent_.pop();
   const bool is_plain =
       message->flow != nullptr && message->transfer == nullptr && message->rdma_cookie == 0;
@@ -323,6 +324,7 @@ bool Connection::poll_ack(Frame& frame) {
 }
 
 void Connection::handle_ack(std::uint64_t ack) {
+  per_link_.ack_received = ack;
   while (!unacked_.empty() && unacked_.front().sequence <= ack) {
     ++context_.counters().send_drop_acked;
     per_link_.has_moved_message |= unacked_.front().flow != nullptr;

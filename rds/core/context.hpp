@@ -80,6 +80,7 @@ class Context : Pinned {
   struct Batch {
     std::size_t bytes = 0;
     bool is_urgent = false;  // Something in it is alone on its connection.
+    std::uint8_t last_path = 0;
   };
   Batch& batch() { return batch_; }
   // Has every connection acknowledge all that it has received, whether asked or not.

@@ -24,7 +24,7 @@
   X(limit_not_allowed) X(limit_peers) X(limit_handshakes) X(limit_handshake_time) X(limit_pongs)   \
   X(limit_peer_bytes) X(limit_regions) X(limit_client) X(mr_registered) X(mr_released)             \
   X(attach_accepted) X(attach_refused) X(attach_bad_client) X(attach_took_over)                    \
-  X(conn_fell_back) X(ring_opened) X(ring_received)                                                \
+  X(conn_fell_back) X(conn_relieved) X(ring_opened) X(ring_received)                               \
   X(conn_nat_seen) X(conn_nat_refused) X(conn_closed_idle) X(conn_black_holed) X(recv_hole)        \
                                                                                                    \
   X(ib_rejected) X(ib_version_downgrade) X(ib_disconnect_timeout) X(ib_device_removed)             \

@@ -30,7 +30,8 @@ std::uint8_t size_class_of(std::uint32_t length) {
 }
 
 std::size_t block_size(std::size_t size_class) {
-  return sizeof(Message) + std::min(kSmallestCapacity << size_class, wire::kMaxReceivePayload);
+  return sizeof(Message) +
+         std::min(kSmallestCapacity << size_class % MessagePool::kSizes, wire::kMaxReceivePayload);
 }
 
 }  // namespace
@@ -65,13 +66,13 @@ void* MessagePool::take_block(std::size_t size_class) {
   return block;
 }
 
-MessageRef MessagePool::allocate(std::uint32_t length) {
+MessageRef MessagePool::allocate(std::uint32_t length, std::uint8_t path) {
   assert(length <= wire::kMaxReceivePayload);
   if (failures_left_ > 0) {
     --failures_left_;
     return nullptr;
   }
-  const std::uint8_t size_class = size_class_of(length);
+  const auto size_class = static_cast<std::uint8_t>(path * kSizes + size_class_of(length));
   void* block = take_block(size_class);
   if (block == nullptr) block = ::operator new(block_size(size_class), std::nothrow);
   if (block == nullptr) return nullptr;

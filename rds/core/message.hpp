@@ -10,6 +10,7 @@
 #include "rds/base/list.hpp"
 #include "rds/base/types.hpp"
 #include "rds/core/timer.hpp"
+#include "rds/wire/extensions.hpp"
 
 namespace librds {
 
@@ -163,6 +164,8 @@ class MessageQueue : Pinned {
 // Keeps freed blocks by size, so that a steady flow of messages never touches the heap.
 class MessagePool : Pinned {
  public:
+  static constexpr std::size_t kSizes = 16;
+
   MessagePool() = default;
   ~MessagePool();
 
@@ -170,7 +173,8 @@ class MessagePool : Pinned {
   void use_timers(TimerQueue& timers);
 
   // Null if there is no memory. The length is at most wire::kMaxReceivePayload.
-  MessageRef allocate(std::uint32_t length);
+  // Each path has blocks of its own, which so stay in the cache of the thread that uses the path.
+  MessageRef allocate(std::uint32_t length, std::uint8_t path = 0);
 
   std::size_t live_messages() const { return live_messages_; }
   std::size_t cached_bytes() const { return cached_bytes_; }
@@ -183,6 +187,7 @@ class MessagePool : Pinned {
     FreeBlock* next;
   };
 
+  // The free blocks of one size and path
   struct SizeClass {
     FreeBlock* first = nullptr;
     std::uint32_t count = 0;
@@ -199,8 +204,8 @@ class MessagePool : Pinned {
   bool release_surplus(std::size_t most);
 
   const Time* now_ = &kNever;
-  std::array<SizeClass, 16> free_{};
-  std::array<std::uint32_t, 16> surplus_{};
+  std::array<SizeClass, kSizes * wire::kMaxPaths> free_{};
+  std::array<std::uint32_t, kSizes * wire::kMaxPaths> surplus_{};
   std::size_t live_messages_ = 0;
   std::size_t cached_bytes_ = 0;
   std::size_t released_bytes_ = 0;  // Since the heap was last asked to give pages back

@@ -13,6 +13,7 @@ constexpr unsigned kFirstPort = 2;
 constexpr unsigned kPortCount = 65536 - kFirstPort;
 constexpr std::size_t kHistoriesPerPeer = 4;
 // Bounds the work that one refusal costs.
+constexpr int kPathsKeptForOption = 1;
 constexpr int kEvictionCandidates = 16;
 
 }  // namespace
@@ -315,13 +316,21 @@ Socket& Node::add_socket(std::uint16_t port, TransportKind transport, const Port
   return *sockets_.emplace(sockets_made_, std::move(owned)).first->second;
 }
 
-std::uint8_t Node::choose_path(std::uint16_t port) const {
-  // A socket stays behind the messages of the port's earlier one.
-  for (const auto& [id, socket] : sockets_) {
-    if (socket->local().port == port && socket->path() != 0) return socket->path();
+std::uint8_t Node::choose_path(std::uint16_t port, bool wants_own) const {
+  const auto further = std::span(sockets_by_path_).subspan(1);
+  if (std::ranges::max(further) > 0) {
+    // A socket stays behind the messages of the port's earlier one.
+    for (const auto& [id, socket] : sockets_) {
+      if (socket->local().port == port && socket->path() != 0) return socket->path();
+    }
   }
-  return std::min_element(sockets_by_path_.begin() + 1, sockets_by_path_.end()) -
-         sockets_by_path_.begin();
+  return wants_own ? 1 + (std::ranges::min_element(further) - further.begin()) : 0;
+}
+
+std::uint8_t Node::spare_path() const {
+  const auto further = std::span(sockets_by_path_).subspan(1);
+  if (std::ranges::count(further, 0U) <= kPathsKeptForOption) return 0;
+  return 1 + (std::ranges::find(further, 0U) - further.begin());
 }
 
 void Node::volunteer_acks() {

@@ -99,8 +99,11 @@ class Node : Pinned {
   void list_as_down(Connection& connection) { down_connections_.push_back(connection); }
   // At RDS_MAX_PEERS it tries to forget a connection that is down. Returns whether one more fits.
   bool make_room();
-  // The further path for a socket of this port.
-  std::uint8_t choose_path(std::uint16_t port) const;
+  // The path for a socket of this port that is about to send for the first time.
+  std::uint8_t choose_path(std::uint16_t port, bool wants_own) const;
+  // A further path that no socket uses and that RDS_OWN_PATH can do without, or 0.
+  std::uint8_t spare_path() const;
+  bool has_sockets_on_path(std::uint8_t path) const { return sockets_by_path_[path] != 0; }
   void count_socket_on_path(std::uint8_t path, int change) { sockets_by_path_[path] += change; }
   void count_handshake(int change) { handshakes_ += change; }
 

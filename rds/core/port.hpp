@@ -148,6 +148,11 @@ class Port {
   // Breaks the node's connections to the peer with that TOS, or without a peer all of them.
   virtual Status reset_connections(const std::optional<Address>& peer, std::uint8_t tos) = 0;
 
+  // Has the next round read the link on which what a caller waits for is likely to come, and
+  // returns that link's path.
+  enum class Awaited : std::uint8_t { kMessage, kRoomToSend };
+  virtual std::optional<std::uint8_t> expect_input(Awaited /*awaited*/) { return std::nullopt; }
+
   // False if the queue is empty.
   virtual bool peek(Incoming& first) = 0;
   virtual void consume() = 0;

@@ -198,6 +198,7 @@ void Socket::add_received(MessageRef message) {
   message->connection->hold(*message);
   context_.schedule(*this);
   ++arrivals_;
+  last_sender_ = message->connection->key();
   if (message->peer_event != PeerEvent::kNone) return received_.push_back(std::move(message));
   context_.counters().recv_bytes_added_to_sock += message->length;
   received_bytes_ += message->length;
@@ -256,6 +257,14 @@ void Socket::describe(const Message& message, Incoming& incoming) {
   incoming.is_stamped = message.is_stamped;
   incoming.arrived = message.arrived;
   incoming.reassembly = Duration(message.reassembly_ns);
+}
+
+std::optional<std::uint8_t> Socket::expect_input(Awaited awaited) {
+  const Connection* connection = awaited == Awaited::kMessage ? node_.find_connection(last_sender_)
+                                 : last_flow_ != nullptr      ? last_flow_->connection
+                                                              : nullptr;
+  if (connection == nullptr || !connection->link().expect_input()) return std::nullopt;
+  return connection->key().path;
 }
 
 bool Socket::peek(Incoming& first) {

@@ -9,6 +9,7 @@
 #include "rds/core/congestion_notices.hpp"
 #include "rds/core/context.hpp"
 #include "rds/core/flow.hpp"
+#include "rds/core/peer_history.hpp"
 #include "rds/core/port.hpp"
 
 namespace librds {
@@ -61,11 +62,16 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   bool take_congestion_lifted() override { return std::exchange(congestion_lifted_, false); }
 
   Status send(const Outgoing& outgoing) override { return queue(outgoing, Checks::kAll); }
+  // Like `send`, with a message from the pool that has the payload already.
+  Status send_copied(const Outgoing& outgoing, Message& copy) {
+    return queue(outgoing, Checks::kAll, 0, &copy);
+  }
   Status check_send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override;
   Status reset_connections(const std::optional<Address>& peer, std::uint8_t tos) override;
 
+  std::optional<std::uint8_t> expect_input(Awaited awaited) override;
   bool peek(Incoming& first) override;
   void consume() override;
   std::uint64_t unread_bytes() override { return received_bytes_ + unread_in_rings_.bytes; }
@@ -80,9 +86,11 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Node& node() const { return node_; }
   std::uint64_t id() const { return id_; }
   const PortOptions& options() const { return options_; }
-  // The index of the path that it uses with any peer that has paths. Its first send fixes that.
+  // The index of the path that it uses with any peer that has paths. Its first send fixes that, and
+  // only a PathRelief changes it.
   std::uint8_t path() const { return path_; }
   void fix_path(std::uint8_t path);
+  void change_path(std::uint8_t path);
   const Unacked& queued() const { return queued_; }
   // The memory that those messages take.
   std::uint64_t queued_footprint() const { return queued_footprint_; }
@@ -176,7 +184,8 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
  private:
   enum class Checks : std::uint8_t { kNone, kBudget, kAll };
 
-  Status queue(const Outgoing& outgoing, Checks checks, std::uint64_t sequence = 0);
+  Status queue(const Outgoing& outgoing, Checks checks, std::uint64_t sequence = 0,
+               Message* copy = nullptr);
   bool pass_to_keeper(MessageRef& message);
   void add_received(MessageRef message);
   Status check_flow(Flow& flow, const Outgoing& outgoing);
@@ -219,6 +228,7 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::unordered_map<const PendingTransfer*, std::unique_ptr<PendingTransfer>> transfers_;
 
   MessageQueue received_;
+  ConnectionKey last_sender_;
   std::uint64_t arrivals_ = 0;
   std::uint64_t received_bytes_ = 0;
   std::uint64_t received_footprint_ = 0;

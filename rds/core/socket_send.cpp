@@ -56,6 +56,11 @@ void Socket::fix_path(std::uint8_t path) {
   node_.count_socket_on_path(path, 1);
 }
 
+void Socket::change_path(std::uint8_t path) {
+  node_.count_socket_on_path(std::exchange(path_, path), -1);
+  node_.count_socket_on_path(path, 1);
+}
+
 Result<Flow*> Socket::flow_to(const Address& peer) {
   if (last_flow_ != nullptr && last_flow_->connection->peer() == peer) return last_flow_;
   const auto found = flows_.find(peer);
@@ -64,7 +69,7 @@ Result<Flow*> Socket::flow_to(const Address& peer) {
   // A flow that has only received may be on another transport or TOS, and is moved.
   const Result<Connection*> connection = connection_to(peer);
   if (!connection.ok()) return connection.status();
-  if (!is_path_fixed_) fix_path(options_.owns_path != 0 ? node_.choose_path(local_.port) : 0);
+  if (!is_path_fixed_) fix_path(node_.choose_path(local_.port, options_.owns_path != 0));
   Connection& path = (*connection)->paths().choose(path_);
   if (!try_allocating([&] { last_flow_ = &add_flow(path); })) {
     return Status(ENOMEM, "there is no memory for a new destination");
@@ -155,7 +160,8 @@ inline Status Socket::check_flow(Flow& flow, const Outgoing& outgoing) {
   return check_peer_has_room(flow, outgoing);
 }
 
-RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks, std::uint64_t sequence) {
+RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks, std::uint64_t sequence,
+                             Message* copy) {
   const Result<Flow*> found = flow_to(outgoing.to.address);
   if (!found.ok()) return found.status();
   Flow& flow = **found;
@@ -171,7 +177,8 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks, std::uint6
     return send_buffer_full();
   }
 
-  MessageRef message = context_.pool().allocate(outgoing.length);
+  MessageRef message =
+      copy != nullptr ? MessageRef(copy) : context_.pool().allocate(outgoing.length, path_);
   MessagesByPort::Messages* to_port = nullptr;
   const auto prepare = [&] {
     if (options_.watches_ports != 0 && outgoing.to.port > wire::kProbePort) [[unlikely]] {
@@ -186,7 +193,7 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks, std::uint6
   if (outgoing.may_borrow && outgoing.pieces.size() == 1) {
     message->borrowed = static_cast<const std::byte*>(outgoing.pieces[0].iov_base);
   } else {
-    outgoing.copy_to(message->storage().data());
+    if (copy == nullptr) outgoing.copy_to(message->storage().data());
     context_.counters().copy_from_user += outgoing.length;
   }
   to_port->push_back(*message);

@@ -12,6 +12,7 @@
 
 #include "rds/base/status.hpp"
 #include "rds/base/types.hpp"
+#include "rds/core/errand.hpp"
 
 namespace librds {
 
@@ -80,6 +81,9 @@ class Link : Pinned {
   // Takes frames from Connection::poll_frame until there are none or it has no room. When room
   // returns it calls Connection::request_transmit.
   virtual void transmit() = 0;
+  // Has the next round read from the link, without asking whether anything has come. False if the
+  // link gains nothing from that.
+  virtual bool expect_input() { return false; }
 
   // Stops or resumes handing frames in. Returns false if the link cannot pause; the connection then
   // discards data unacknowledged, and has it sent again later. Must not call the connection.
@@ -122,6 +126,12 @@ class Transport : Pinned {
   virtual Result<std::unique_ptr<Listener>> listen(Node& node) = 0;
   // Follows each round of Link::transmit calls, so that they can share system calls.
   virtual void finish_transmit() {}
+  // While this is on, rounds and flushes leave what system calls they can to `take_errand`.
+  virtual void leave_errands(bool /*leaves*/) {}
+  virtual bool has_errands() const { return false; }
+  // Prefers the work of that path. Null if there is none, or no memory: a round and a flush with
+  // `leave_errands` off then do what is left.
+  virtual Errand* take_errand(std::uint8_t /*path*/) { return nullptr; }
   // When the certificate that it shows to peers ends, in seconds since 1970. 0 without one.
   virtual std::int64_t certificate_expiry() const { return 0; }
 };

@@ -1,5 +1,6 @@
 #include "rds/io/process.hpp"
 
+#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,6 +23,13 @@ bool is_last_thread() {
 bool runs_under_valgrind() {
   const char* preloaded = std::getenv("LD_PRELOAD");
   return preloaded != nullptr && std::strstr(preloaded, "/vgpreload_core") != nullptr;
+}
+
+int count_processors() {
+  cpu_set_t allowed;
+  // The call fails only on a machine with more processors than the set has room for.
+  return ::sched_getaffinity(::getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                        : CPU_SETSIZE;
 }
 
 }  // namespace librds

@@ -48,6 +48,8 @@ constexpr unsigned kRetriesInSpin = 15;
 // system call takes longer than all the rest of a round.
 constexpr unsigned kRoundsInMemory = 15;
 constexpr Duration kTimeInMemory = 1ms;
+// Threads that each read a link of their own leave the other descriptors for this long.
+constexpr Duration kTimeAtLinks = 200us;
 
 // No event tells that the program's last thread has ended, so the background thread has to look.
 constexpr std::chrono::milliseconds kTimeBetweenLooks = 500ms;
@@ -75,6 +77,8 @@ Lane::Lane(Settings settings, LaneLock& mutex, std::function<void()> on_abandone
                      timer_deadline_ = kNever;
                    }),
       send_cost_(kLeastSendCost),
+      // Other threads may have processors that the main one has not.
+      most_spinners_(std::max(count_processors() - 1, 1)),
       longest_shift_(kLongestShiftFactor * kShortestShift) {
   context_.add_transport(TransportKind::kLoop, loop_);
 }
@@ -185,14 +189,39 @@ bool Lane::step() {
   return run_round();
 }
 
+void Lane::look() {
+  update_time();
+  run_round_with_errands(Look::kOnce, pace_.path);
+}
+
 bool Lane::poll_reactor(Look look) {
+  const Duration unasked = context_.now() - descriptors_asked_;
   const bool stays_in_memory = look == Look::kSpinning && reactor_.finds_work_in_memory() &&
-                               rounds_left_in_memory_ > 0 && context_.now() < descriptors_due_;
+                               rounds_left_in_memory_ > 0 && unasked < kTimeInMemory;
   if (stays_in_memory) --rounds_left_in_memory_;
-  if (stays_in_memory || look == Look::kBeforeSleep) return reactor_.poll_sources();
+  if (stays_in_memory || look == Look::kBeforeSleep ||
+      (look == Look::kAtLink && unasked < kTimeAtLinks)) {
+    return reactor_.poll_sources();
+  }
   rounds_left_in_memory_ = kRoundsInMemory;
-  descriptors_due_ = context_.now() + kTimeInMemory;
-  return reactor_.poll(look == Look::kSpinning && !shares_core_ ? kRetriesInSpin : 0);
+  descriptors_asked_ = context_.now();
+  return reactor_.poll(crowding_.is_crowded() ? 0 : retries_for(look));
+}
+
+unsigned Lane::retries_for(Look look) const {
+  return (look == Look::kSpinning || look == Look::kAtLink) && !shares_core_ ? kRetriesInSpin : 0;
+}
+
+bool Lane::run_round_with_errands(Look look, std::uint8_t path) {
+  const bool has_errands = leave_errands();
+  const bool worked = run_round(look);
+  return (has_errands && run_errands(path, retries_for(look))) || worked;
+}
+
+void Lane::flush_with_errands() {
+  const bool has_errands = leave_errands();
+  flush();
+  if (has_errands) run_errands(pace_.path, 0);
 }
 
 bool Lane::run_round(Look look) {
@@ -231,14 +260,14 @@ void Lane::flush_now() {
   flush();
 }
 
-RDS_HOT bool Lane::drive(Look look) {
+RDS_HOT bool Lane::drive(Look look, std::uint8_t path) {
   // The round gets the longest shift: it can be long, and the background thread would only queue up
   // for the lock meanwhile.
   if (context_.now() > shift_end_.load(std::memory_order_relaxed)) driving_since_ = context_.now();
   shift_end_.store(context_.now() + longest_shift_.load(std::memory_order_relaxed),
                    std::memory_order_relaxed);
   const bool had_work = context_.has_work();
-  const bool worked = run_round(look) || had_work;
+  const bool worked = run_round_with_errands(look, path) || had_work;
   if (worked) update_time();
   set_shift();
   return worked;
@@ -247,7 +276,7 @@ RDS_HOT bool Lane::drive(Look look) {
 void Lane::look_at_batch() {
   update_time();
   const Time now = context_.now();
-  const bool is_quick = now - last_send_end_ <= kSendsPerLook * send_cost_;
+  const bool is_quick = now - last_look_at_batch_ <= kSendsPerLook * send_cost_;
   if (batch_is_due() || !is_quick ||
       now - batch_opened_ >= longest_shift_.load(std::memory_order_relaxed)) {
     // A caller that only sends collects the acks too, or it would fight the background thread.
@@ -255,14 +284,19 @@ void Lane::look_at_batch() {
   } else {
     extend_shift();
   }
-  last_send_end_ = context_.now();
+  pace_.last_send_end = last_look_at_batch_ = context_.now();
 }
 
 void Lane::send_or_open_batch() {
   const Time start = context_.now();
-  quick_sends_ = start - last_send_end_ <= send_cost_ ? quick_sends_ + 1 : 0;
-  if (quick_sends_ >= kSendsBeforeBatching && hosts_network_) {
-    last_send_end_ = batch_opened_ = start;
+  Pace& pace = pace_;
+  pace.path = context_.batch().last_path;
+  // Among other threads, a send may have waited for the lock, or had its batch ended by another.
+  const Duration longest_gap =
+      crowding_.is_crowded() && pace.quick_sends > 0 ? kSendsPerLook * send_cost_ : send_cost_;
+  pace.quick_sends = start - pace.last_send_end <= longest_gap ? pace.quick_sends + 1 : 0;
+  if (pace.quick_sends >= kSendsBeforeBatching && hosts_network_) {
+    pace.last_send_end = last_look_at_batch_ = batch_opened_ = start;
     sends_in_batch_ = 0;
     if (batch_is_due()) return look_at_batch();
     batch_is_open_ = true;
@@ -271,11 +305,11 @@ void Lane::send_or_open_batch() {
     return ensure_round();
   }
   const bool is_typical = context_.batch().bytes <= kSmallSend;
-  flush();
-  last_send_end_ = clock_now();
+  flush_with_errands();
+  pace.last_send_end = clock_now();
   if (is_typical) {
     // One send that was preempted must not move the estimate far.
-    const Duration cost = std::min(last_send_end_ - start, 4 * send_cost_);
+    const Duration cost = std::min(pace.last_send_end - start, 4 * send_cost_);
     send_cost_ = std::clamp((3 * send_cost_ + cost) / 4, kLeastSendCost, kMostSendCost);
   }
 }
@@ -402,6 +436,7 @@ void Lane::run_background() {
   has_background_started_ = true;
   has_background_started_.notify_one();
   std::unique_lock lock(mutex_);
+  mutex_.adopt_as_background();
   Time last_work;
   Time next_look = clock_now() + kTimeBetweenLooks;
   bool is_last = false;
@@ -417,7 +452,7 @@ void Lane::run_background() {
     }
     // A caller may have begun to drive while this thread waited for the lock.
     if (context_.now() >= shift_end_.load()) {
-      if (run_round()) last_work = context_.now();
+      if (run_round_with_errands(Look::kOnce, 0)) last_work = context_.now();
       const Time now = context_.now();
       spin_policy_.handle_look(now, std::exchange(last_yield_, {}));
       spins =

@@ -6,8 +6,12 @@
 // when it lapses; so nothing ever waits for the application's next call. One lock guards
 // everything, and every method needs it unless it says otherwise.
 //
+// While the program's threads contend for that lock, the lane is crowded. It then leaves the system
+// calls on TCP streams as errands, which each thread runs without the lock at the end of its flush
+// or round. So `end_send`, `drive`, `look` and a Waiter may release the lock for a moment.
+//
 // Invariants:
-// - At most one waiting caller drives, and only while it holds the lock does anything run.
+// - At most one waiting caller drives. Others may each watch one link for as long as they spin.
 // - Whoever sleeps on the reactor has just had `prepare_to_sleep` succeed, so new work wakes it.
 // - The background thread runs a round between the end of a shift and its next sleep.
 // - This lock comes before a mailbox's mutex. A thread gives it up before it waits for one.
@@ -24,6 +28,7 @@
 #include "rds/io/reactor.hpp"
 #include "rds/io/tripwire.hpp"
 #include "rds/lane/address_watch.hpp"
+#include "rds/lane/crowding.hpp"
 #include "rds/lane/lane_lock.hpp"
 #include "rds/lane/spin_policy.hpp"
 #include "transport/loop/loop_transport.hpp"
@@ -63,6 +68,11 @@ class Lane : Pinned {
   // Neither throws: the call that happens to drive may have queued its message already.
   bool step();
   void flush();
+  // Like `step`, for a caller that will not wait.
+  void look();
+  bool is_crowded() {
+    return (crowding_.is_crowded() || mutex_.was_contended()) && review_crowding();
+  }
 
   // These two surround the queueing of messages. The second puts them on the wire, unless sends
   // follow each other faster than that could be done for each.
@@ -82,7 +92,7 @@ class Lane : Pinned {
   // A round that a caller runs, under the shift. Returns whether it had work.
   bool drive() {
     update_time();
-    return drive(Look::kOnce);
+    return drive(Look::kOnce, pace_.path);
   }
   // The caller is about to wait for the reactor's descriptor in a loop of its own, so it keeps the
   // shift.
@@ -109,6 +119,14 @@ class Lane : Pinned {
     kOnce,
     kSpinning,     // Another round follows at once, unless this one finds work.
     kBeforeSleep,  // A sleep on the descriptors follows, so they need not be asked now.
+    kAtLink,       // The caller knows which link to read, so the descriptors are seldom asked.
+  };
+
+  // How fast a thread's sends follow each other, and on which path it sent last.
+  struct Pace {
+    unsigned quick_sends;
+    Time last_send_end;
+    std::uint8_t path;
   };
 
   // Large enough to spread the cost of a system call, small enough to stay in the cache.
@@ -125,9 +143,22 @@ class Lane : Pinned {
   void send_or_open_batch();
   void look_at_batch();
   // The caller has updated the time.
-  bool drive(Look look);
+  bool drive(Look look, std::uint8_t path);
   bool run_round(Look look = Look::kOnce);
+  bool run_round_with_errands(Look look, std::uint8_t path);
+  void flush_with_errands();
+  bool review_crowding();
+  // If this returns true, `run_errands` has to follow the round or the flush.
+  bool leave_errands() {
+    if (!is_crowded() || !tcp_.transport) [[likely]]
+      return false;
+    tcp_.transport->leave_errands(true);
+    return true;
+  }
+  // Those of the path come first. Returns whether any brought something.
+  bool run_errands(std::uint8_t path, unsigned retries);
   bool poll_reactor(Look look);
+  unsigned retries_for(Look look) const;
   void flush_now();
   bool timer_is_late() {
     return context_.timers().next_deadline() < timer_deadline_ && background_sleeps_;
@@ -168,20 +199,23 @@ class Lane : Pinned {
   bool batch_is_open_ = false;
   unsigned sends_in_batch_ = 0;
   Time batch_opened_;
-  unsigned quick_sends_ = 0;
-  Time last_send_end_;
+  Time last_look_at_batch_;
+  static inline thread_local constinit Pace pace_{};
   Duration send_cost_;
   Timer round_timer_{context_.timers(), [] {}};
 
   unsigned waiters_ = 0;
   bool caller_drives_ = false;
+  Crowding crowding_;
+  int most_spinners_;  // Besides the thread that has the lock, or the one that drives
+  int link_watchers_ = 0;
   bool shares_core_ = false;
   SpinPolicy spin_policy_;
   unsigned quick_empty_calls_ = 0;
   Time last_empty_call_;
   Duration last_wait_{};
   unsigned rounds_left_in_memory_ = 0;
-  Time descriptors_due_;
+  Time descriptors_asked_;
   UniqueFd driver_wake_;
   // Only the driver reads the descriptor, so that no other thread's round can take its wake. The
   // shift keeps the background thread from spinning on it meanwhile.

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "rds/base/race_checker.hpp"
 #include "rds/base/types.hpp"
 
 namespace librds {
@@ -18,7 +19,7 @@ class LaneLock {
     Flag& held = held_here_;
     set(held, true);
     if (!take_if_free()) [[unlikely]]
-      sleep_until_locked();
+      wait_until_locked();
     holders_flag_ = &held;
   }
   bool try_lock() {
@@ -31,14 +32,21 @@ class LaneLock {
   }
   void unlock() {
     Flag& held = *holders_flag_;
-    if (state_.exchange(kFree, std::memory_order_release) == kContended) [[unlikely]]
-      wake_one();
+    release();
     set(held, false);
   }
 
   // Whether this thread has the lock or is taking it, so that a signal handler must not try.
   static bool is_held_here() { return held_here_.load(std::memory_order_relaxed); }
   bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) > 0; }
+  bool is_held() const { return state_.load(std::memory_order_relaxed) != kFree; }
+
+  // These four need the lock. Only the program's own threads count as contending.
+  void adopt_as_background() { backgrounds_flag_ = holders_flag_; }
+  bool was_contended() const { return was_contended_; }
+  bool take_contention() { return std::exchange(was_contended_, false); }
+  // Lets this many threads spin for the lock before they sleep.
+  void allow_spinners(int count) { most_spinners_.store(count, std::memory_order_relaxed); }
 
   // Marks a call that does without the lock, so that a signal handler treats it like any other.
   struct Bypass : Pinned {
@@ -60,7 +68,7 @@ class LaneLock {
   static bool fork_has_interrupted_call() { return forks_without_lock_ > 0 || set_aside_here_; }
   void unlock_in_child() {
     // The threads that were waiting, or that held the lock, do not exist in the child.
-    waiting_ = 0;
+    waiting_ = spinners_ = stepped_aside_ = 0;
     set_aside_here_ = false;
     if (std::exchange(forks_without_lock_, 0) == 0) return unlock();
     state_ = kFree;
@@ -69,6 +77,7 @@ class LaneLock {
 
  private:
   friend class Unlocked;
+  friend class SteppedAside;
 
   using Flag = std::atomic<bool>;
   // kContended says that a thread may be asleep, so the unlock has to wake one.
@@ -76,9 +85,19 @@ class LaneLock {
 
   bool take_if_free() {
     State expected = kFree;
-    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+    if (!state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) return false;
+    note_acquired(this);
+    return true;
   }
-  void sleep_until_locked();
+  void release() {
+    note_releasing(this);
+    if (state_.exchange(kFree, std::memory_order_release) == kContended) [[unlikely]]
+      wake_one();
+  }
+  void wait_until_locked();
+  bool spin_until_locked();
+  void take_over_wake();
+  void note_change_of_hands();
   void wake_one();
   static void set(Flag& flag, bool held) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -92,6 +111,22 @@ class LaneLock {
   std::atomic<State> state_ = kFree;
   std::atomic<int> waiting_ = 0;
   Flag* holders_flag_ = nullptr;  // In a shared library it takes a call to find a thread's own.
+  const Flag* backgrounds_flag_ = nullptr;
+  bool was_contended_ = false;
+  std::atomic<bool> is_wake_owed_ = false;
+  std::atomic<int> most_spinners_ = 0;
+  std::atomic<int> spinners_ = 0;
+  std::atomic<int> stepped_aside_ = 0;
+};
+
+// Releases a held lock for work that never blocks. To a signal handler the thread still holds it.
+class SteppedAside : Pinned {
+ public:
+  explicit SteppedAside(LaneLock& lock);
+  ~SteppedAside();
+
+ private:
+  LaneLock& lock_;
 };
 
 // Releases a held lock for as long as it lives.

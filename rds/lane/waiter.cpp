@@ -76,15 +76,18 @@ Waiter::Waiter(Lane& lane, Duration timeout, bool drives, Cancellable cancellabl
       spin_end_(start_),
       nap_end_(lane.hosts_network() ? start_ + kNapLength : start_) {
   lane.context().set_time(start_);
-  lane.quick_sends_ = 0;
+  Lane::pace_.quick_sends = 0;
   lane.caller_drives_ |= drives_;
   // A second spinning driver would only take the lock from the first.
   if (drives_ == drives && lane.spin_policy_.allows_spin(start_)) {
     spin_end_ += lane.settings().spin;
   }
-  if (lane.batch_is_open_) lane.flush_now();
   ++lane.waiters_;
   lane.choose_longest_shift(start_);
+  if (drives && lane.is_crowded()) [[unlikely]] {
+    watch_end_ = lane.spin_policy_.allows_spin(start_) ? start_ + lane.settings().spin : start_;
+  }
+  if (lane.batch_is_open_) lane.flush_with_errands();
 }
 
 Waiter::~Waiter() {
@@ -102,10 +105,10 @@ void Waiter::interrupt_in_child() {
 
 bool Waiter::is_about_to_rest() const { return !is_spinning() && !is_napping(); }
 
-bool Waiter::drive(Lane::Look look) {
+bool Waiter::drive(Lane::Look look, std::uint8_t path) {
   // The first round usually follows the constructor, which has just set the time.
   if (has_driven_ || now_ != start_) lane_.update_time();
-  const bool worked = lane_.drive(look);
+  const bool worked = lane_.drive(look, path);
   now_ = lane_.context().now();
   has_driven_ = true;
   return worked;
@@ -142,6 +145,36 @@ void Waiter::spin_once() {
     return lane_.spin_policy_.handle_look(now_, last_yield_ - last_look);
   if (!drives_) now_ = clock_now();
   lane_.spin_policy_.handle_look(now_, now_ - last_look);
+}
+
+bool Waiter::may_watch_link() const {
+  if (watch_end_ == Time()) [[likely]]
+    return false;
+  // The first look is no spin, and usually finds what is wanted.
+  return !has_driven_ ||
+         (now_ < watch_end_ && (drives_ || lane_.link_watchers_ < lane_.most_spinners_));
+}
+
+[[gnu::noinline]] Waiter::Outcome Waiter::watch_link(std::uint8_t path) {
+  if (lane_.is_abandoned()) return Outcome::kInterrupted;
+  if (now_ >= deadline_) return Outcome::kTimedOut;
+  if (!lane_.caller_drives_) {
+    drives_ = lane_.caller_drives_ = true;
+    spin_end_ = watch_end_;
+  }
+  // The driver looks at all else too, unless the link has something at once.
+  using enum Lane::Look;
+  const Lane::Look look = now_ >= watch_end_ ? kOnce : drives_ && has_driven_ ? kSpinning : kAtLink;
+  const int watchers = drives_ ? 0 : 1;
+  lane_.link_watchers_ += watchers;
+  if (!drive(look, path)) {
+    const Time last_look = now_;
+    let_others_run();
+    now_ = clock_now();
+    lane_.spin_policy_.handle_look(now_, now_ - last_look);
+  }
+  lane_.link_watchers_ -= watchers;
+  return Outcome::kLookAgain;
 }
 
 void Waiter::let_others_run() {

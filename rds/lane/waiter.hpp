@@ -39,6 +39,12 @@ class Waiter : Pinned {
   // It sleeps under `mask`.
   Outcome wait(std::span<pollfd> fds, const sigset_t& mask);
 
+  // On a crowded lane, a caller that knows which link will bring what it waits for reads that link
+  // itself, whether or not it drives. It asks the first, has the link read in the next round, and
+  // calls the second in place of `wait`.
+  bool may_watch_link() const;
+  Outcome watch_link(std::uint8_t path);
+
   // For a child that a signal handler has forked: ends the wait that the handler has interrupted,
   // if any.
   static void interrupt_in_child();
@@ -56,7 +62,7 @@ class Waiter : Pinned {
   Outcome nap(ChangeSignal& signal);
   Outcome drive_in_place_of_nap();
   // Returns whether the round had work.
-  bool drive(Lane::Look look);
+  bool drive(Lane::Look look, std::uint8_t path = 0);
   void stop_driving();
   void set_alarm(Timer& alarm);
   Outcome finish_stage();
@@ -71,6 +77,7 @@ class Waiter : Pinned {
   Time deadline_;
   Time spin_end_;
   Time nap_end_;
+  Time watch_end_;  // Zero unless the lane is crowded, and hosts the caller's socket.
   bool has_driven_ = false;
 };
 

@@ -1,4 +1,6 @@
+#include "rds/core/node.hpp"
 #include "tests/sim/medium.hpp"
+#include "tests/tcp/fake_crowd.hpp"
 #include "tests/tcp/fake_network.hpp"
 #include "transport/tcp/transport.hpp"
 
@@ -7,12 +9,18 @@ namespace {
 
 class TcpAttachment final : public Attachment {
  public:
-  TcpAttachment(Context& context, const std::shared_ptr<tcp::FakeHost>& host)
-      : host_(host), transport_(tcp::make_transport(context, host)) {
+  TcpAttachment(Context& context, const std::shared_ptr<tcp::FakeHost>& host, std::uint64_t seed)
+      : context_(context), host_(host), transport_(tcp::make_transport(context, host)) {
     context.add_transport(TransportKind::kTcp, *transport_);
+    if (seed % 3 == 0) crowd_.emplace(*transport_, seed);
   }
 
-  bool poll() override { return host_->poll(); }
+  bool poll() override {
+    const bool worked = host_->poll();
+    if (!crowd_) return worked;
+    if (++polls_ % 4 == 0) feign_contention();
+    return crowd_->step() || worked;
+  }
 
   void check_at_rest(std::size_t connections) const override {
     // The listener; and for each connection a stream, and perhaps a knock.
@@ -25,13 +33,26 @@ class TcpAttachment final : public Attachment {
   }
 
  private:
+  // A run has too few messages for its links to be found busy often enough for a PathRelief.
+  void feign_contention() {
+    for (const auto& [address, node] : context_.nodes()) {
+      for (const auto& [key, connection] : node->connections()) {
+        if (key.transport != TransportKind::kTcp) continue;
+        for (int i = 0; i < 32; ++i) connection->handle_busy_link();
+      }
+    }
+  }
+
+  Context& context_;
+  unsigned polls_ = 0;
   std::shared_ptr<tcp::FakeHost> host_;
   std::unique_ptr<Transport> transport_;
+  std::optional<tcp::FakeCrowd> crowd_;
 };
 
 class TcpMedium final : public Medium {
  public:
-  explicit TcpMedium(World& world) : world_(world), network_(world.dice.roll()) {
+  explicit TcpMedium(World& world) : world_(world), seed_(world.dice.roll()), network_(seed_) {
     const bool has_large_messages = world.plan.largest_message > 20'000;
     network_.conditions = {.min_delay = world.plan.network_delay / world.dice.one_of({1, 10}),
                            .max_delay = world.plan.network_delay,
@@ -44,7 +65,7 @@ class TcpMedium final : public Medium {
 
   std::unique_ptr<Attachment> attach(Context& context, const Address& address) override {
     hosts_[address] = std::make_shared<tcp::FakeHost>(network_, std::vector{address});
-    return std::make_unique<TcpAttachment>(context, hosts_[address]);
+    return std::make_unique<TcpAttachment>(context, hosts_[address], seed_++);
   }
 
   void advance() override { network_.advance_to(world_.now); }
@@ -92,6 +113,7 @@ class TcpMedium final : public Medium {
 
  private:
   World& world_;
+  std::uint64_t seed_;
   tcp::FakeNetwork network_;
   std::size_t buffer_size_ = 0;
   std::map<Address, std::shared_ptr<tcp::FakeHost>> hosts_;

@@ -4,9 +4,14 @@ target_include_directories(rds_fake_network PUBLIC ${PROJECT_SOURCE_DIR})
 set_target_properties(rds_fake_network PROPERTIES UNITY_BUILD ON)
 
 rds_add_gtest(tcp_unit_test
-              SOURCES cluster.cpp descriptors_test.cpp frame_parser_test.cpp kernel_peer_test.cpp
-                      nat_test.cpp paths_test.cpp peers_test.cpp uring_test.cpp
+              SOURCES cluster.cpp descriptors_test.cpp errands_test.cpp frame_parser_test.cpp
+                      kernel_peer_test.cpp nat_test.cpp paths_test.cpp peers_test.cpp uring_test.cpp
               LIBRARIES rds_fake_network rds_objects LABELS unit)
+
+# The cases run once more as on a crowded lane, in one program, because most take no time.
+add_test(NAME tcp_unit_test.crowded COMMAND tcp_unit_test --gtest_brief=1)
+set_tests_properties(tcp_unit_test.crowded PROPERTIES LABELS unit TIMEOUT ${case_timeout}
+                                                      ENVIRONMENT LIBRDS_TEST_CROWDED=1)
 
 add_library(tcp_system_support STATIC system.cpp)
 target_link_libraries(tcp_system_support PUBLIC rds::rds GTest::gtest ${CMAKE_DL_LIBS})
@@ -16,5 +21,5 @@ target_compile_definitions(tcp_system_support PUBLIC
 
 rds_add_gtest(tcp_system_test
               SOURCES delivery_system_test.cpp faults_system_test.cpp host_system_test.cpp
-                      paths_system_test.cpp
+                      paths_system_test.cpp threads_system_test.cpp
               LIBRARIES tcp_system_support LABELS system)

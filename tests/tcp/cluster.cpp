@@ -41,6 +41,8 @@ Process::Process(FakeNetwork& network, const Address& address, const Settings& s
           make_transport(context, host, open_test_keyring(settings, context.log(), network))) {
   host->place = place;
   context.add_transport(TransportKind::kTcp, *transport);
+  // This is how the tests of order and loss are run again with errands.
+  if (std::getenv("LIBRDS_TEST_CROWDED") != nullptr) crowd.emplace(*transport, seed);
   socket = &bind(kDataPort);
 }
 
@@ -53,6 +55,7 @@ bool Process::step() {
   context.fire_timers();
   worked |= context.has_work();
   context.flush();
+  if (crowd) worked |= crowd->step();
   return worked;
 }
 

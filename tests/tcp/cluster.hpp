@@ -9,6 +9,7 @@
 
 #include "rds/core/node.hpp"
 #include "rds/core/socket.hpp"
+#include "tests/tcp/fake_crowd.hpp"
 #include "tests/tcp/fake_network.hpp"
 #include "tests/tcp/frames.hpp"
 #include "transport/tls/tls.hpp"
@@ -52,6 +53,7 @@ class Process : Pinned {
   std::string log;
   Context context;
   std::unique_ptr<Transport> transport;
+  std::optional<FakeCrowd> crowd;
   Socket* socket = nullptr;
   bool is_stopped = false;
 

@@ -1,6 +1,6 @@
-target_sources(rds_objects PRIVATE backlog.cpp batcher.cpp burst.cpp descriptor_room.cpp dialer.cpp
-                                   frame_parser.cpp handshake.cpp link.cpp listener.cpp parts.cpp
-                                   record_layer.cpp security.cpp socket_budget.cpp stream.cpp
+target_sources(rds_objects PRIVATE backlog.cpp batch.cpp batcher.cpp burst.cpp descriptor_room.cpp
+                                   dialer.cpp frame_parser.cpp handshake.cpp link.cpp listener.cpp
+                                   parts.cpp record_layer.cpp security.cpp socket_budget.cpp stream.cpp
                                    system_network.cpp tls_handshake.cpp transport.cpp)
 
 if(RDS_WITH_URING AND PKG_CONFIG_FOUND)

@@ -5,7 +5,7 @@
 #include <array>
 #include <memory>
 
-#include "transport/tcp/batcher.hpp"
+#include "transport/tcp/batch.hpp"
 
 namespace librds::tcp {
 

@@ -3,54 +3,86 @@
 #include <algorithm>
 #include <new>
 
+#include "rds/base/allocation.hpp"
+
 namespace librds::tcp {
-namespace {
 
-// The readers of a batch share the buffer equally, up to kMaxShare, which still fits the cache.
-constexpr std::size_t kReadBufferSize = 1 << 20;
-constexpr std::size_t kMaxShare = 256 << 10;
-
-// Moves members from the list to the array, and returns those that it moved.
-template <typename Member>
-std::span<Member*> take_batch(List<Member, Member>& list, std::array<Member*, kMaxBatch>& batch) {
-  std::size_t count = 0;
-  for (; count < batch.size() && !list.empty(); list.pop_front()) batch[count++] = &list.front();
-  return std::span(batch).first(count);
-}
-
-}  // namespace
-
-Batcher::Batcher(Network& network)
-    : network_(network),
-      read_buffer_(std::make_unique_for_overwrite<std::byte[]>(kReadBufferSize)) {
+Batcher::Batcher(Network& network) : network_(network) {
   spare_bursts_.reserve(kMaxBatch);
   network_.add(*this);
 }
 
+// The socket is reported again if a read that is away leaves anything.
 void Batcher::add_reader(Reader& reader) {
-  if (!reader.is_linked()) readers_.push_back(reader);
+  if (!reader.is_linked() && !reader.is_away()) readers_.push_back(reader);
 }
 
 void Batcher::add_writer(Writer& writer) {
   if (writer.is_linked()) return;
   writers_.push_back(writer);
-  if (++writers_added_ == kMaxBatch) write();
+  if (++writers_added_ < kMaxBatch) return;
+  // Each writer holds a burst, so they must not pile up for errands either.
+  const bool leaves = std::exchange(leaves_errands_, false);
+  write();
+  leaves_errands_ = leaves;
 }
 
 RDS_HOT void Batcher::write() {
   writers_added_ = 0;
-  if (writers_.empty()) return;
-  std::array<Writer*, kMaxBatch> storage;
-  const std::span<Writer*> batch = take_batch(writers_, storage);
-  for (std::size_t i = 0; i < batch.size(); ++i) writes_[i] = batch[i]->plan_write();
-  network_.run(std::span(writes_).first(batch.size()));
-  for (std::size_t i = 0; i < batch.size(); ++i) batch[i]->finish_write(writes_[i]);
+  const auto stays = [this](const BatchMember& writer) { return !leaves_to_errand(writer); };
+  while (!writers_.empty() && writes_.take_from(writers_, stays)) writes_.run_here();
 }
 
-std::unique_ptr<Burst> Batcher::borrow_burst() {
-  if (spare_bursts_.empty()) return std::unique_ptr<Burst>(new (std::nothrow) Burst);
-  std::unique_ptr<Burst> burst = std::move(spare_bursts_.back());
-  spare_bursts_.pop_back();
+RDS_HOT bool Batcher::poll() {
+  bool worked = false;
+  const auto stays = [this](const BatchMember& reader) { return !leaves_to_errand(reader); };
+  while (!readers_.empty() && reads_.take_from(readers_, stays)) worked |= reads_.run_here();
+  return worked;
+}
+
+template <typename Kind>
+Errand* Batcher::make_errand(BatchQueue& queue, Errands<Kind>& errands, std::uint8_t path) {
+  const auto matches = [&](const BatchMember& member) {
+    return member.may_go_away && member.path == path;
+  };
+  if (std::ranges::none_of(queue, matches)) return nullptr;
+  // The search starts at the path's own batch, whose memory its thread has in the cache.
+  for (std::size_t step = 0; step < errands.size(); ++step) {
+    std::unique_ptr<Kind>& batch = errands[(path + step) % errands.size()];
+    if (!batch && !try_allocating([&] { batch = std::make_unique<Kind>(network_); })) break;
+    if (batch->is_away()) continue;
+    batch->take_from(queue, matches);
+    batch->send_away();
+    return batch.get();
+  }
+  return nullptr;
+}
+
+Errand* Batcher::take_errand_of(std::uint8_t path) {
+  Errand* writes = make_errand(writers_, write_errands_, path);
+  return writes != nullptr ? writes : make_errand(readers_, read_errands_, path);
+}
+
+Errand* Batcher::take_errand(std::uint8_t path) {
+  if (Errand* own = take_errand_of(path)) return own;
+  const BatchQueue& others = writers_.empty() ? readers_ : writers_;
+  return others.empty() ? nullptr : take_errand_of(others.front().path);
+}
+
+std::unique_ptr<Burst> Batcher::borrow_burst(std::uint8_t path) {
+  std::unique_ptr<Burst> burst;
+  if (spare_bursts_.empty()) {
+    burst.reset(new (std::nothrow) Burst);
+  } else {
+    // The path's thread is likely to have the bytes of its last burst in the cache.
+    if (spare_bursts_.back()->path != path) [[unlikely]] {
+      const auto own = std::ranges::find(spare_bursts_, path, &Burst::path);
+      if (own != spare_bursts_.end()) std::swap(*own, spare_bursts_.back());
+    }
+    burst = std::move(spare_bursts_.back());
+    spare_bursts_.pop_back();
+  }
+  if (burst) burst->path = path;
   return burst;
 }
 
@@ -58,42 +90,6 @@ void Batcher::return_burst(std::unique_ptr<Burst> burst) {
   if (!burst || spare_bursts_.size() == kMaxBatch) return;
   burst->clear();
   spare_bursts_.push_back(std::move(burst));
-}
-
-RDS_HOT bool Batcher::poll() {
-  bool worked = false;
-  while (!readers_.empty()) worked |= read_batch();
-  return worked;
-}
-
-// Returns false if no reader had anything.
-bool Batcher::read_batch() {
-  std::array<Reader*, kMaxBatch> storage;
-  const std::span<Reader*> batch = take_batch(readers_, storage);
-  const bool is_lent = read_buffer_.use_count() > 1;
-  std::byte* buffer = is_lent ? tiny_buffer_.data() : read_buffer_.get();
-  const std::size_t share =
-      is_lent ? kTinyRead : std::min(kMaxShare, kReadBufferSize / batch.size());
-
-  std::array<std::array<iovec, 2>, kMaxBatch> pieces;
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    const Reader::Plan plan = batch[i]->plan_read();
-    pieces[i][0] = {plan.own_room.data(), plan.own_room.size()};
-    pieces[i][1] = {&buffer[i * share], std::min(share, plan.max_shared)};
-    reads_[i] = {plan.kind, plan.socket, std::span(pieces[i]).last(plan.own_room.empty() ? 1 : 2)};
-  }
-  const std::span<Operation> reads = std::span(reads_).first(batch.size());
-  network_.run(reads);
-  const bool worked =
-      std::ranges::any_of(reads, [](const Operation& read) { return read.result != -EAGAIN; });
-
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    const std::int64_t received = reads_[i].kind == Operation::Kind::kAccept ? 0 : reads_[i].result;
-    const auto own = static_cast<std::int64_t>(pieces[i][0].iov_len);
-    const auto shared = static_cast<std::size_t>(std::max<std::int64_t>(received - own, 0));
-    batch[i]->finish_read(reads_[i], Bytes(&buffer[i * share], shared));
-  }
-  return worked;
 }
 
 }  // namespace librds::tcp

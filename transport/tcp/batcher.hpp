@@ -1,46 +1,16 @@
-// Gathers the reads of one round and the writes of one flush, so that they can share a system call.
-// It also owns the buffers, which is why an idle stream has none.
+// Gathers the reads of one round and the writes of one flush, so that they can share a system call
+// or become errands. It also owns the buffers, which is why an idle stream has none.
 #pragma once
 
 #include <array>
-#include <limits>
 #include <memory>
 #include <vector>
 
-#include "rds/base/list.hpp"
+#include "rds/wire/extensions.hpp"
+#include "transport/tcp/batch.hpp"
 #include "transport/tcp/burst.hpp"
-#include "transport/tcp/network.hpp"
 
 namespace librds::tcp {
-
-inline constexpr std::size_t kTinyRead = wire::kHeaderSize;
-
-// Finishing a read or a write may destroy that reader or writer, but no other.
-class Reader : public ListHook<Reader> {
- public:
-  struct Plan {
-    Operation::Kind kind = Operation::Kind::kReceive;
-    int socket = -1;
-    MutableBytes own_room;  // Filled before the shared buffer.
-    std::size_t max_shared = std::numeric_limits<std::size_t>::max();
-  };
-
-  virtual Plan plan_read() = 0;
-  // `shared` is what did not go into the reader's own room. It is valid during the call.
-  virtual void finish_read(const Operation& operation, Bytes shared) = 0;
-
- protected:
-  ~Reader() = default;
-};
-
-class Writer : public ListHook<Writer> {
- public:
-  virtual Operation plan_write() = 0;
-  virtual void finish_write(const Operation& operation) = 0;
-
- protected:
-  ~Writer() = default;
-};
 
 class Batcher final : public PollSource {
  public:
@@ -54,28 +24,39 @@ class Batcher final : public PollSource {
   void add_writer(Writer& writer);
   void write();
 
-  // Whoever keeps a copy of this keeps the bytes of the last read valid. Reads go on meanwhile, but
-  // bring only kTinyRead bytes each besides what goes into the reader's own room.
-  const std::shared_ptr<std::byte[]>& read_buffer() const { return read_buffer_; }
+  // These three are Transport's.
+  void leave_errands(bool leaves) { leaves_errands_ = leaves; }
+  bool has_errands() const { return !writers_.empty() || !readers_.empty(); }
+  Errand* take_errand(std::uint8_t path);
+  bool leaves_to_errand(const BatchMember& member) const {
+    return leaves_errands_ && member.may_go_away;
+  }
 
   // Null if there is no memory.
-  std::unique_ptr<Burst> borrow_burst();
+  std::unique_ptr<Burst> borrow_burst(std::uint8_t path);
   void return_burst(std::unique_ptr<Burst> burst);
 
   bool poll() override;
   bool prepare_to_sleep() override { return readers_.empty(); }
 
  private:
-  bool read_batch();
+  // They are made when threads need them at the same time.
+  template <typename Kind>
+  using Errands = std::array<std::unique_ptr<Kind>, wire::kMaxPaths>;
+
+  template <typename Kind>
+  Errand* make_errand(BatchQueue& queue, Errands<Kind>& errands, std::uint8_t path);
+  Errand* take_errand_of(std::uint8_t path);
 
   Network& network_;
-  List<Reader, Reader> readers_;
-  List<Writer, Writer> writers_;
+  BatchQueue readers_;
+  BatchQueue writers_;
   std::size_t writers_added_ = 0;
-  std::array<Operation, kMaxBatch> reads_;
-  std::array<Operation, kMaxBatch> writes_;
-  std::shared_ptr<std::byte[]> read_buffer_;
-  std::array<std::byte, kMaxBatch * kTinyRead> tiny_buffer_;
+  bool leaves_errands_ = false;
+  ReadBatch reads_{network_};
+  WriteBatch writes_{network_};
+  Errands<ReadBatch> read_errands_;
+  Errands<WriteBatch> write_errands_;
   std::vector<std::unique_ptr<Burst>> spare_bursts_;
 };
 

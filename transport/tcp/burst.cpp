@@ -29,6 +29,7 @@ void Burst::clear() {
     reference.message.reset();
   }
   staged_size_ = referenced_size_ = sent_size_ = reference_count_ = 0;
+  has_borrowed_payload_ = false;
 }
 
 }  // namespace librds::tcp

@@ -42,6 +42,7 @@ class Burst : Pinned {
     if (bytes.size() > kMaxCopiedPayload) {
       references_[reference_count_++] = {staged_size_, payload};
       referenced_size_ += bytes.size();
+      has_borrowed_payload_ |= payload->borrowed != nullptr;
     } else {
       std::memcpy(staged_.data() + staged_size_, bytes.data(), bytes.size());
       staged_size_ += bytes.size();
@@ -60,6 +61,10 @@ class Burst : Pinned {
   std::span<iovec> unsent_pieces();
   void mark_sent(std::size_t count) { sent_size_ += count; }
   void clear();
+  // A cancel gives such a payload back to its lender, so it can only be sent under the lock.
+  bool has_borrowed_payload() const { return has_borrowed_payload_; }
+
+  std::uint8_t path = 0;  // Of the stream that borrowed it last
 
  private:
   static constexpr std::size_t kMaxReferences = 128;
@@ -79,6 +84,7 @@ class Burst : Pinned {
   std::size_t referenced_size_ = 0;
   std::size_t sent_size_ = 0;
   std::size_t reference_count_ = 0;
+  bool has_borrowed_payload_ = false;
   std::array<Reference, kMaxReferences> references_;
   std::array<iovec, 2 * kMaxReferences + 1> pieces_;
   std::array<std::byte, kStagedCapacity> staged_;

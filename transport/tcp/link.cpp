@@ -319,6 +319,11 @@ void TcpLink::transmit() {
   if (stream_) stream_->transmit();
 }
 
+bool TcpLink::expect_input() {
+  if (stream_) stream_->expect_input();
+  return stream_ != nullptr;
+}
+
 bool TcpLink::pause_receiving(bool paused) {
   if (stream_) stream_->pause_receiving(paused);
   return true;

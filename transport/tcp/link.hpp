@@ -35,6 +35,7 @@ class TcpLink final : public Link, Stream::Owner, Dialer::Owner, SocketBudget::M
   void connect() override;
   void disconnect() override;
   void transmit() override;
+  bool expect_input() override;
   bool pause_receiving(bool paused) override;
   std::uint64_t sequence_reached_peer() override;
   LinkTraits traits() const override;

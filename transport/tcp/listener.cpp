@@ -64,7 +64,7 @@ void TcpListener::accept_next() {
 
 Reader::Plan TcpListener::plan_read() { return {Operation::Kind::kAccept, socket_.get()}; }
 
-void TcpListener::finish_read(const Operation& operation, Bytes /*shared*/) {
+void TcpListener::finish_read(const Operation& operation, Shared /*shared*/) {
   if (operation.result == -EAGAIN || operation.result == -ECONNABORTED) return;
   const bool is_first_in_round = accepts_left_in_round_ == kAcceptsPerRound;
   if (operation.result < 0) {

@@ -37,7 +37,7 @@ class TcpListener final : public Listener, Reader, ReadyObserver {
   void handle_ready(Ready ready) override;
   void accept_next();
   Plan plan_read() override;
-  void finish_read(const Operation& operation, Bytes shared) override;
+  void finish_read(const Operation& operation, Shared shared) override;
   void screen(OwnedSocket socket, const SocketAddress& name);
   Status take_knock(const ConnectionKey& key);
   void take_screened_knock(Handshake& handshake);

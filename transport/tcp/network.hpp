@@ -82,6 +82,8 @@ class Network : Pinned {
 
   // Carries out up to kMaxBatch operations, each on a socket of its own.
   virtual void run(std::span<Operation> operations) = 0;
+  // The same for receives and sends. It alone may be called without the lane's lock.
+  virtual void run_without_lock(std::span<Operation> operations) { run(operations); }
 
   // Wanting nothing is the same as `unwatch`, after which not even a hang-up is reported.
   virtual Status watch(int socket, Ready wanted, ReadyObserver& observer) = 0;

@@ -42,12 +42,19 @@ Stream::Stream(Batcher& batcher, Security* security, Connection& connection, Own
       retry_timer_(context_.timers(), [this] { handle_retry_timer(); }),
       stall_timer_(context_.timers(), [this] { handle_stall_timer(); }),
       state_timer_(context_.timers(), [this] { handle_state_timer(); }) {
+  Reader::may_go_away = true;
+  Reader::path = Writer::path = connection.key().path;
   if (stream.session) {
     records_.emplace(*security, std::move(stream.session));
     security->watch_over(*this);
   }
   if (has_backlog_) retry_timer_.start({});
   update_watch();
+}
+
+Stream::~Stream() {
+  Reader::recall();
+  Writer::recall();
 }
 
 // ---- Events ----
@@ -120,7 +127,7 @@ Reader::Plan Stream::plan_read() {
   return plan;
 }
 
-RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
+RDS_HOT void Stream::finish_read(const Operation& operation, Shared shared) {
   if (operation.result == -EAGAIN) return;
   ++context_.counters().tcp_data_ready_calls;
   if (operation.result <= 0) {
@@ -132,10 +139,10 @@ RDS_HOT void Stream::finish_read(const Operation& operation, Bytes shared) {
     return end(is_open() ? describe_end(static_cast<int>(-operation.result)) : Text());
   }
   if (records_) [[unlikely]]
-    return take_records(shared);
-  parser_.advance(operation.result - shared.size());
-  if (!parse(shared) || !has_backlog_) return;
-  backlog_.keep(shared, batcher_.read_buffer());
+    return take_records(shared.bytes);
+  parser_.advance(operation.result - shared.bytes.size());
+  if (!parse(shared.bytes) || !has_backlog_) return;
+  backlog_.keep(shared.bytes, shared.buffer);
   if (!backlog_.return_loan()) retry_timer_.start(kShortageDelay);
   update_watch();
 }
@@ -223,9 +230,13 @@ void Stream::handle_stall_timer() {
 // ---- Sending ----
 
 RDS_HOT void Stream::transmit() {
+  if (Writer::is_away()) [[unlikely]] {
+    transmits_after_write_ = true;
+    return connection_.handle_busy_link();
+  }
   for (int round = 0; round < kBurstsPerTransmit; ++round) {
     if (!is_open() || waits_for_room_) return;
-    if (!burst_) burst_ = batcher_.borrow_burst();
+    if (!burst_) burst_ = batcher_.borrow_burst(Writer::path);
     if (!burst_) return wait_for_memory();
 
     const bool took_all = records_ ? fill_burst_with_records() : fill_burst(*burst_);
@@ -234,8 +245,12 @@ RDS_HOT void Stream::transmit() {
       batcher_.return_burst(std::move(burst_));
       return update_watch();
     }
+    Writer::may_go_away = !burst_->has_borrowed_payload();
+    const bool waits_for_errand =
+        !took_all && batcher_.leaves_to_errand(static_cast<Writer&>(*this));
+    transmits_after_write_ = waits_for_errand;
     batcher_.add_writer(*this);
-    if (took_all) return;
+    if (took_all || waits_for_errand) return;
     batcher_.write();
   }
   waits_for_room_ = is_open();
@@ -262,7 +277,7 @@ bool Stream::fill_burst(Burst& burst) {
 
 // Returns true if nothing is left to encrypt, or nothing more can be done for now.
 RDS_HOT bool Stream::fill_burst_with_records() {
-  if (!unencrypted_) unencrypted_ = batcher_.borrow_burst();
+  if (!unencrypted_) unencrypted_ = batcher_.borrow_burst(Writer::path);
   if (!unencrypted_) {
     wait_for_memory();
     return true;
@@ -295,6 +310,7 @@ RDS_HOT void Stream::finish_write(const Operation& operation) {
   burst_->mark_sent(count);
   if (allowance_.is_due(bytes_written_)) review_allowance();
   if (!state_timer_.running()) state_timer_.start(kProgressInterval);
+  if (std::exchange(transmits_after_write_, false)) connection_.request_transmit();
   if (burst_->unsent_size() == 0) {
     batcher_.return_burst(std::move(burst_));
   } else {
@@ -362,7 +378,7 @@ RDS_COLD void Stream::drain(std::string_view reason) {
   state_ = State::kDraining;
   has_end_reason_ = !reason.empty();
   if (has_end_reason_) connection_.set_last_error(reason);
-  Writer::unlink();
+  Writer::recall();
   batcher_.return_burst(std::move(burst_));
   batcher_.return_burst(std::move(unencrypted_));
   waits_for_room_ = false;
@@ -423,6 +439,7 @@ RDS_COLD void Stream::abort(std::string_view reason) {
 }
 
 RDS_COLD void Stream::end(std::string_view reason) {
+  Writer::recall();
   batcher_.return_burst(std::move(burst_));
   batcher_.return_burst(std::move(unencrypted_));
   owner_.handle_stream_end(has_end_reason_ ? std::string_view() : reason);

@@ -38,8 +38,10 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
   // `already_read` is the start of the stream, if that has been taken from the socket.
   Stream(Batcher& batcher, Security* security, Connection& connection, Owner& owner,
          Established&& stream, Backlog&& already_read);
+  ~Stream();
 
   void transmit();
+  void expect_input() { handle_ready({.read = true}); }
   void pause_receiving(bool paused);
 
   // Sends nothing more, and reads until the peer closes too, but cuts the stream if that takes
@@ -75,7 +77,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
 
   bool wants_input() const { return !is_paused_ && !has_backlog_; }
   Plan plan_read() override;
-  void finish_read(const Operation& operation, Bytes shared) override;
+  void finish_read(const Operation& operation, Shared shared) override;
   void take_records(Bytes ciphertext);
   bool awaits_rest() const;
   [[nodiscard]] bool parse(Bytes& input);
@@ -129,6 +131,7 @@ class Stream final : Pinned, Reader, Writer, FrameSink, ReadyObserver, Security:
   std::unique_ptr<Burst> burst_;
   Allowance allowance_;
   bool waits_for_room_ = false;
+  bool transmits_after_write_ = false;
   bool is_black_holed_ = false;
   std::uint64_t bytes_written_ = 0;
   boost::container::static_vector<Mark, 8> marks_;

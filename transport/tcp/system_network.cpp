@@ -82,6 +82,11 @@ ssize_t call_system(Operation& operation) {
   return is_send ? ::sendmsg(fd, &message, MSG_NOSIGNAL) : ::recvmsg(fd, &message, 0);
 }
 
+void run_plainly(Operation& operation) {
+  const ssize_t result = call_system(operation);
+  operation.result = result >= 0 ? result : errno == EINTR ? -EAGAIN : -errno;
+}
+
 std::uint16_t port_of(int fd, decltype(::getsockname) get_name) {
   SocketAddress name;
   if (get_name(fd, &name.any, &name.length) != 0) return 0;
@@ -208,6 +213,11 @@ RDS_HOT void SystemNetwork::run(std::span<Operation> operations) {
   carry_out(operations);
 }
 
+// There is one ring, so it stays under the lock.
+void SystemNetwork::run_without_lock(std::span<Operation> operations) {
+  std::ranges::for_each(operations, run_plainly);
+}
+
 RDS_COLD void SystemNetwork::run_accepts(std::span<Operation> operations) {
   if (!reserve_slots(std::ranges::count_if(operations, is_accept))) {
     for (Operation& operation : operations) {
@@ -233,10 +243,7 @@ void SystemNetwork::carry_out(std::span<Operation> operations) {
       context_.log().info("TCP goes on with epoll: ", ring_->status().text());
   }
   for (Operation& operation : operations) {
-    if (!uses_ring || operation.result == kNotRun) {
-      const ssize_t result = call_system(operation);
-      operation.result = result < 0 ? -errno : result;
-    }
+    if (!uses_ring || operation.result == kNotRun) run_plainly(operation);
     if (operation.result == -EINTR) operation.result = -EAGAIN;
   }
 }

@@ -23,6 +23,7 @@ class SystemNetwork final : public Network {
   Result<int> connect(const Address& local, const Endpoint& remote) override;
   int connect_result(int socket) override;
   void run(std::span<Operation> operations) override;
+  void run_without_lock(std::span<Operation> operations) override;
   Status watch(int socket, Ready wanted, ReadyObserver& observer) override;
   void unwatch(int socket) override;
   void add(PollSource& source) override { reactor_.add(source); }

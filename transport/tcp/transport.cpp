@@ -27,6 +27,9 @@ class TcpTransport final : public Transport {
   }
 
   void finish_transmit() override { batcher_.write(); }
+  void leave_errands(bool leaves) override { batcher_.leave_errands(leaves); }
+  bool has_errands() const override { return batcher_.has_errands(); }
+  Errand* take_errand(std::uint8_t path) override { return batcher_.take_errand(path); }
 
   std::int64_t certificate_expiry() const override {
     return security_ ? security_->keyring().certificate_expiry().time_since_epoch().count() : 0;

@@ -57,6 +57,7 @@ void TakeOver::bury_if_dead(Site& site) {
   if (failure_in_trap_) std::rethrow_exception(failure_in_trap_);
   if (!site.host || !site.host->trap().is_dead()) return;
   ++totals_["sim_hosts_killed"];
+  totals_["sim_sockets_relieved_by_killed_hosts"] += site.host->counters().conn_relieved;
   site.next_host_starts = world_.now + dice_.up_to(world_.plan.network_delay);
   // Some programs take long enough for the new host to have reconnected, if it did not wait.
   for (Program* program : site.programs) {
