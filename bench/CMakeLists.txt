@@ -11,10 +11,8 @@ target_link_libraries(rds-bench PRIVATE rds_bench_common rds::rds)
 add_executable(rds-bench-kernel)
 target_link_libraries(rds-bench-kernel PRIVATE rds_bench_common rds_tool_common rds_kernel)
 
-add_library(rds-bench-lock-share MODULE lock_share.cpp)
-target_link_libraries(rds-bench-lock-share PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(rds-bench-lock-share PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-                                                      PREFIX "")
+add_executable(rds-bench-lock-share lock_share.cpp)
+target_link_libraries(rds-bench-lock-share PRIVATE rds_bench_common rds_tool_common rds_objects)
 
 if(RDS_HAVE_RDMA)
   add_executable(rds-bench-cost cost.cpp null_device.cpp)

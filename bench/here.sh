@@ -94,12 +94,13 @@ measure_event_loops() {
   measure loop-round-trip-64 tcp-epoll tcp-epoll round-trip
 }
 
-# One thread's bursts, with the sampler of lock_share.cpp on the other core.
+# usage: measure_lock_share WORK_NAME THREADS
 measure_lock_share() {
-  is_wanted "$1/librds" || return 0
-  timeout 120 env LD_PRELOAD="$bin/rds-bench-lock-share.so" "$bin/rds-bench" --warm-up 0 --time "$seconds" \
-    --size 1k rds bursts "$client" "$server" "$scratch/ready" |
-    jq --compact-output --slurp --argjson round "$round" --arg work "$1" '{$round, $work, system: "librds", client: add}'
+  is_wanted "$1/librds-threads-$2" || return 0
+  timeout 120 "$bin/rds-bench-lock-share" --warm-up 0 --time "$seconds" --size 1k --threads "$2" \
+    rds bursts "$client" "$server" "$scratch/ready" |
+    jq --compact-output --slurp --argjson round "$round" --arg work "$1" --arg system "librds-threads-$2" \
+      '{$round, $work, $system, client: add}'
 }
 
 measure_threads() {
@@ -109,9 +110,9 @@ measure_threads() {
   done
   for count in 1 2; do
     measure threads-tcp-rate-1k "librds-threads-$count" rds bursts --size 1k --threads "$count"
+    server=$client measure_lock_share lock-share-one-address "$count"
+    measure_lock_share lock-share-tcp "$count"
   done
-  server=$client measure_lock_share lock-share-one-address
-  measure_lock_share lock-share-tcp
   for count in 1 64; do
     measure shared-round-trip-64 "librds-threads-$count" rds shared-round-trip --threads "$count"
   done

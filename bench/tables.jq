@@ -17,8 +17,8 @@ def row: "| " + join(" | ") + " |";
 (["Work", "System", "p50 µs", "p99 µs", "Messages/s", "CPU µs per message"], [range(6) | "---"] | row),
 (.systems[] | select(.work != "idle" and .lock_share == null) | [.work, .system, (.p50_us, .p99_us, .per_second, .cpu_us | short)] | row),
 "",
-(["Work", "Share of the time under the shared lock"], [range(2) | "---"] | row),
-(.systems[] | select(.lock_share) | [.work, (.lock_share | short)] | row),
+(["Work", "System", "Share of the time for which the lock is held"], [range(3) | "---"] | row),
+(.systems[] | select(.lock_share) | [.work, .system, (.lock_share | short)] | row),
 "",
 (["Work", "System", "Instructions per message", "System calls", "Clock reads"], [range(5) | "---"] | row),
 (.costs[] | [.work, .system, (.instructions | round | tostring), (.system_calls, .clock_reads | short)] | row)
