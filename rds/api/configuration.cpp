@@ -111,6 +111,8 @@ Result<Settings> read_inheritable_settings(Environment environment) {
   return settings;
 }
 
+void pass_on_tls_settings() { earlier_settings->chooser = 0; }
+
 Result<Settings> read_configured_settings() {
   if (settings_from_code == nullptr) return read_and_check(process_environment());
   std::vector<const char*> entries;

@@ -13,4 +13,8 @@ Result<Settings> read_inheritable_settings(Environment environment = process_env
 // lock.
 Result<Settings> read_configured_settings();
 
+// The next library of this process gets the TLS files of the present one, as a forked child's
+// would.
+void pass_on_tls_settings();
+
 }  // namespace librds

@@ -138,6 +138,7 @@ void Library::handle_bulk_close() {
     socket->notify(ChangeSignal::Sleepers::kAll);
   }
   ShortcutTable::abandon();
+  pass_on_tls_settings();
   parent_ = std::exchange(current_, nullptr);
 }
 

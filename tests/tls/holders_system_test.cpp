@@ -119,6 +119,25 @@ TEST_P(TlsHolders, AChildThatDropsTheSettingStillHostsWithTls) {
   });
 }
 
+TEST_P(TlsHolders, TlsOutlastsABulkCloseWithoutItsSettingOrDirectory) {
+  set("RDS_TLS_PSK_FILE", key_);
+  run_alone([&] {
+    const RdsSocket receiver(host(2));
+    run_forked([&] {
+      std::filesystem::current_path(files_.path("."));
+      ::setenv("RDS_TLS_PSK_FILE", "key", 1);
+      rds_close(rds_socket(AF_RDS, SOCK_SEQPACKET, 0));
+      std::filesystem::current_path("/");
+      ::unsetenv("RDS_TLS_PSK_FILE");
+      ::closefrom(3);
+      RdsSocket socket(host(1));
+      socket.send(host(2, 0), "");
+      EXPECT_EQ(socket.receive(), "");
+      EXPECT_STREQ(socket.link(host(2)).cipher, "TLS_AES_128_GCM_SHA256");
+    });
+  });
+}
+
 TEST_P(TlsHolders, ARelativePathOutlastsAChangeOfDirectoryAndAFork) {
   set("RDS_TLS_PSK_FILE", "key");
   run_alone([&] {
