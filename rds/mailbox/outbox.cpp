@@ -200,7 +200,8 @@ void OutboxReader::take(const Entry& entry) {
 void OutboxReader::set_sequence(Place place, std::uint64_t sequence, std::uint32_t seal) {
   auto* record = arena_.find<SendRecord>(place);
   if (record == nullptr) return;
-  shared(record->mark).store(seal, std::memory_order_relaxed);
+  // A number that is taken back keeps its seal, or a kill in between would leave the two at odds.
+  if (sequence != 0) shared(record->mark).store(seal, std::memory_order_relaxed);
   order_stores();
   shared(record->sequence).store(sequence, std::memory_order_relaxed);
   order_stores();
