@@ -53,14 +53,14 @@ std::optional<ssize_t> receive_plain(Shortcut& shortcut, msghdr& message, bool m
 }
 
 // The messages have been moved, so a failure here has nobody to be reported to.
-RDS_COLD void run_errand(int fd, Shortcut::Errand errand) {
+RDS_COLD void follow_up(int fd, Shortcut::FollowUp next) {
   const Uncancellable uncancellable;
   static_cast<void>(try_allocating([&] {
     const Call call(fd, Call::WithoutPort::kYes);
     if (!call || call.socket().port() == nullptr || !call.socket().binding()->has_mailbox()) return;
     auto& port = static_cast<attach::MailboxPort&>(*call.socket().binding());
     call.lane().update_time();
-    errand == Shortcut::Errand::kWaitForHost ? port.let_host_catch_up() : port.tell_host();
+    next == Shortcut::FollowUp::kWaitForHost ? port.let_host_catch_up() : port.tell_host();
   }));
 }
 
@@ -68,20 +68,20 @@ RDS_COLD ssize_t end_in_child() {
   return report_failure({EINTR, "the program forked during the call; call again"});
 }
 
-// Runs `move`, which returns an errand, with a Shortcut if there is one. False in a child that a
-// signal handler has forked meanwhile, where no ordinary Call may repeat what the parent does.
+// Runs `move`, which returns its follow-up, with a Shortcut if there is one. False in a child that
+// a signal handler has forked meanwhile, where no ordinary Call may repeat what the parent does.
 bool with_shortcut(int fd, Shortcut::Direction direction, auto move) {
   if (is_inside_call()) return true;
   ::pthread_testcancel();
-  Shortcut::Errand errand = Shortcut::Errand::kNone;
+  Shortcut::FollowUp next = Shortcut::FollowUp::kNone;
   {
     const LaneLock::Bypass bypass;
     Shortcut shortcut(fd, direction);
-    if (shortcut) errand = move(shortcut);
+    if (shortcut) next = move(shortcut);
     // Only the fork clears the mark that the Bypass has set.
     if (!LaneLock::is_held_here()) return false;
   }
-  if (errand != Shortcut::Errand::kNone) run_errand(fd, errand);
+  if (next != Shortcut::FollowUp::kNone) follow_up(fd, next);
   return true;
 }
 

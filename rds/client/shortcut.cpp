@@ -63,12 +63,12 @@ void Shortcut::show_state(Bell bell) {
   socket().descriptor().update(fd_, Readable{port_->reader_, bell});
 }
 
-Shortcut::Errand Shortcut::errand_for_host() const {
+Shortcut::FollowUp Shortcut::follow_up_for_host() const {
   const MailboxPage& page = port_->page_;
-  if (is_ahead_of_host_) return Errand::kWaitForHost;
+  if (is_ahead_of_host_) return FollowUp::kWaitForHost;
   const bool has_news = has_changed_mailbox_ || page.holders.requests != 0;
-  return has_news && (port_->is_hosted_here() || page.host_sleeps != 0) ? Errand::kTellHost
-                                                                        : Errand::kNone;
+  return has_news && (port_->is_hosted_here() || page.host_sleeps != 0) ? FollowUp::kTellHost
+                                                                        : FollowUp::kNone;
 }
 
 // ---- Sending ----
@@ -119,14 +119,14 @@ bool Shortcut::show_arrival(int fd, std::uint64_t inode) {
   return true;
 }
 
-Shortcut::Errand Shortcut::finish_sending() {
+Shortcut::FollowUp Shortcut::finish_sending() {
   if (has_changed_mailbox_ && !port_->page_.readiness().writable) show_state(Bell::kShow);
   if (receivers_descriptor_ >= 0 && !show_arrival(receivers_descriptor_, receiver_)) {
     port_->page_.holders.requests |= kHasRungBell;
   }
-  const Errand errand = errand_for_host();
+  const FollowUp next = follow_up_for_host();
   leave();
-  return errand;
+  return next;
 }
 
 // ---- Receiving ----
@@ -199,7 +199,7 @@ bool Shortcut::spin_until_news(const MailboxReader::Lookout& lookout, bool expec
   return false;
 }
 
-Shortcut::Errand Shortcut::finish_receiving(bool may_wait) {
+Shortcut::FollowUp Shortcut::finish_receiving(bool may_wait) {
   MailboxPage& page = port_->page_;
   unsigned& quiet_receives = entry_->quiet_receives;
   if (has_spun()) page.descriptor.receiver_is_waiting = 0;
@@ -212,9 +212,9 @@ Shortcut::Errand Shortcut::finish_receiving(bool may_wait) {
                                                   : Bell::kTellHost);
     if (spins_again && page.descriptor.shows_readable == 0) --quiet_receives;
   }
-  const Errand errand = errand_for_host();
+  const FollowUp next = follow_up_for_host();
   leave();
-  return errand;
+  return next;
 }
 
 }  // namespace librds::attach

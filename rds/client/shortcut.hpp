@@ -15,7 +15,7 @@ class Shortcut : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };
   // What is left to do under the lane's lock once the Shortcut has ended.
-  enum class Errand : std::uint8_t { kNone, kTellHost, kWaitForHost };
+  enum class FollowUp : std::uint8_t { kNone, kTellHost, kWaitForHost };
 
   Shortcut(int fd, Direction direction);
   ~Shortcut();
@@ -25,7 +25,7 @@ class Shortcut : Pinned {
 
   bool send(const Outgoing& outgoing);
   // Call this after the last send. It ends the Shortcut.
-  Errand finish_sending();
+  FollowUp finish_sending();
 
   // It finds only a message that needs no control message.
   bool peek(Incoming& first);
@@ -34,7 +34,7 @@ class Shortcut : Pinned {
   bool spin();
   bool has_spun() const { return spin_start_ != Time(); }
   // Call this after the last receive. It ends the Shortcut.
-  Errand finish_receiving(bool may_wait);
+  FollowUp finish_receiving(bool may_wait);
 
  private:
   bool lock();
@@ -47,7 +47,7 @@ class Shortcut : Pinned {
   void show_state(Bell bell);
   // Does the host's part for a receiver of this process. False if the host has to.
   static bool show_arrival(int fd, std::uint64_t inode);
-  Errand errand_for_host() const;
+  FollowUp follow_up_for_host() const;
 
   int fd_;
   ShortcutTable::Entry* entry_;
