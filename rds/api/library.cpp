@@ -278,6 +278,7 @@ bool Library::outlives_process(const Socket& socket) {
 
 void Library::wait_for_acks() {
   Context& context = lane().context();
+  const Lane::Settled settled(lane());
   lane().step();
   const Time start = context.now();
   const auto lingers = [&](const PortOptions& options) {

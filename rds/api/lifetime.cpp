@@ -32,6 +32,16 @@ void wait_until_closed(OpenSocket& socket) {
   }
 }
 
+// Closing without a linger cancels what a flush leaves behind. No errand can begin for as long as
+// the caller then keeps the lock.
+void settle_unless_lingering(int fd) {
+  Library* library = Library::current();
+  if (library == nullptr) return;
+  const OpenSocket* socket = library->table().find(fd);
+  if (socket != nullptr && socket->options.port.linger_ms > 0) return;
+  const Lane::Settled settled(library->lane());
+}
+
 }  // namespace
 
 Result<int> open_socket(int domain, int type, int protocol) {
@@ -52,6 +62,7 @@ Result<int> open_socket(int domain, int type, int protocol) {
 
 Status close_socket(int fd) {
   std::unique_lock lock(Library::mutex());
+  settle_unless_lingering(fd);
   Library::check_descriptors();
   Library* library = Library::current();
   const Result<std::uint64_t> inode = socket_inode(fd);

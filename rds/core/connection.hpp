@@ -211,6 +211,8 @@ class Connection : Pinned,
   void forget_peer_map();
   // While they are held, no message leaves the queue. The end of the link ends the hold.
   void hold_messages(bool holds);
+  // A new number must not overtake the messages that are being sent again.
+  bool is_resending() const { return !unsent_.empty() && unsent_.front().sequence != 0; }
   // Whether the peer has acknowledged every number so far, even those of cancelled messages.
   bool has_all_acks() const { return per_link_.ack_received + 1 >= next_tx_; }
 
@@ -314,8 +316,6 @@ class Connection : Pinned,
   bool poll_ack(Frame& frame);
   void save_number(const Message& message);
   void introduce();
-  // A new number must not overtake the messages that are being sent again.
-  bool is_resending() const { return !unsent_.empty() && unsent_.front().sequence != 0; }
   void queue_probe();
   void mark_for_ack(const Message& message, wire::Header& header);
   wire::ExtensionArea extensions_of(const Message& message);

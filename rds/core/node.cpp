@@ -13,7 +13,7 @@ constexpr unsigned kFirstPort = 2;
 constexpr unsigned kPortCount = 65536 - kFirstPort;
 constexpr std::size_t kHistoriesPerPeer = 4;
 // Bounds the work that one refusal costs.
-constexpr int kPathsKeptForOption = 1;
+constexpr int kPathsKeptForOption = 3;
 constexpr int kEvictionCandidates = 16;
 
 }  // namespace
@@ -318,7 +318,7 @@ Socket& Node::add_socket(std::uint16_t port, TransportKind transport, const Port
 
 std::uint8_t Node::choose_path(std::uint16_t port, bool wants_own) const {
   const auto further = std::span(sockets_by_path_).subspan(1);
-  if (std::ranges::max(further) > 0) {
+  if (std::ranges::max(further) > 0 && sockets_.size() > ports_.size()) {
     // A socket stays behind the messages of the port's earlier one.
     for (const auto& [id, socket] : sockets_) {
       if (socket->local().port == port && socket->path() != 0) return socket->path();

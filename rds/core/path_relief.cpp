@@ -14,7 +14,9 @@ constexpr Duration kTimeForContentions = 100ms;
 constexpr Duration kLongestOpening = 1s;
 constexpr Duration kLongestDraining = 100ms;
 constexpr Duration kTimeBetweenReliefSteps = 200us;
+// The rest doubles with each failure, because each may have held up the first path.
 constexpr Duration kRestAfterFailedRelief = 10s;
+constexpr int kMostRestDoublings = 8;
 
 // A socket has one index for all its peers, so one with several would need them all drained at
 // once.
@@ -75,11 +77,13 @@ void PathRelief::handle_timer() {
   ConnectionKey key = first_.key();
   key.path = index_;
   const Result<Connection*> opened = first_.node().open_connection(key);
-  if (!opened.ok() || first_.context().now() >= stage_end_) return end(kRestAfterFailedRelief);
+  if (!opened.ok() || first_.context().now() >= stage_end_) {
+    return end(kRestAfterFailedRelief * (1 << std::min(failures_++, kMostRestDoublings)));
+  }
   Connection& path = **opened;
   const bool is_up = path.shown_state() == Connection::State::kUp;
 
-  if (stage_ == Stage::kOpening && is_up) {
+  if (stage_ == Stage::kOpening && is_up && !first_.is_resending()) {
     first_.hold_messages(true);
     return begin(Stage::kDraining, kLongestDraining);
   }

@@ -36,6 +36,7 @@ class PathRelief : Pinned {
   std::uint8_t index_ = 0;
   bool has_called_ = false;
   std::uint16_t contentions_ = 0;
+  int failures_ = 0;
   std::uint64_t socket_id_ = 0;
   Time stage_end_;
   Timer timer_;

@@ -50,6 +50,7 @@ constexpr unsigned kRoundsInMemory = 15;
 constexpr Duration kTimeInMemory = 1ms;
 // Threads that each read a link of their own leave the other descriptors for this long.
 constexpr Duration kTimeAtLinks = 200us;
+constexpr Duration kLongPause = 50ms;
 
 // No event tells that the program's last thread has ended, so the background thread has to look.
 constexpr std::chrono::milliseconds kTimeBetweenLooks = 500ms;
@@ -196,13 +197,14 @@ void Lane::look() {
 
 bool Lane::poll_reactor(Look look) {
   const Duration unasked = context_.now() - descriptors_asked_;
-  const bool stays_in_memory = look == Look::kSpinning && reactor_.finds_work_in_memory() &&
-                               rounds_left_in_memory_ > 0 && unasked < kTimeInMemory;
-  if (stays_in_memory) --rounds_left_in_memory_;
-  if (stays_in_memory || look == Look::kBeforeSleep ||
-      (look == Look::kAtLink && unasked < kTimeAtLinks)) {
+  const bool stays_in_memory =
+      look == Look::kBeforeSleep ||
+      (look == Look::kSpinning && reactor_.finds_work_in_memory() && unasked < kTimeInMemory);
+  if (stays_in_memory && rounds_left_in_memory_ > 0) {
+    --rounds_left_in_memory_;
     return reactor_.poll_sources();
   }
+  if (look == Look::kAtLink && unasked < kTimeAtLinks) return reactor_.poll_sources();
   rounds_left_in_memory_ = kRoundsInMemory;
   descriptors_asked_ = context_.now();
   return reactor_.poll(crowding_.is_crowded() ? 0 : retries_for(look));
@@ -213,7 +215,8 @@ unsigned Lane::retries_for(Look look) const {
 }
 
 bool Lane::run_round_with_errands(Look look, std::uint8_t path) {
-  const bool has_errands = leave_errands();
+  // After a long pause the timers must not fire before what has come meanwhile is read.
+  const bool has_errands = context_.now() - descriptors_asked_ < kLongPause && leave_errands();
   const bool worked = run_round(look);
   return (has_errands && run_errands(path, retries_for(look))) || worked;
 }
@@ -326,7 +329,7 @@ bool Lane::prepare_to_nap() {
   bool may_sleep = false;
   if (is_abandoned()) return false;
   if (!try_allocating([&] { may_sleep = reactor_.prepare_to_sleep(); })) note_shortage();
-  return may_sleep && !context_.has_work();
+  return may_sleep && !context_.has_work() && !batch_is_open_;
 }
 
 bool Lane::prepare_to_sleep() {

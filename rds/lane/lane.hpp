@@ -38,6 +38,17 @@ namespace librds {
 
 class Lane : Pinned {
  public:
+  // While this lives, a flush writes all that the links have room for, as it does without errands.
+  // Making it may release the lock, until the errands that are under way have ended.
+  class Settled : Pinned {
+   public:
+    explicit Settled(Lane& lane);
+    ~Settled() { --lane_.settlers_; }
+
+   private:
+    Lane& lane_;
+  };
+
   // `on_abandoned` is called when the lane has found its descriptors closed by the program.
   static Result<std::unique_ptr<Lane>> start(Settings settings, LaneLock& mutex,
                                              std::function<void()> on_abandoned);
@@ -150,7 +161,7 @@ class Lane : Pinned {
   bool review_crowding();
   // If this returns true, `run_errands` has to follow the round or the flush.
   bool leave_errands() {
-    if (!is_crowded() || !tcp_.transport) [[likely]]
+    if (!is_crowded() || !tcp_.transport || settlers_ > 0) [[likely]]
       return false;
     tcp_.transport->leave_errands(true);
     return true;
@@ -209,6 +220,9 @@ class Lane : Pinned {
   Crowding crowding_;
   int most_spinners_;  // Besides the thread that has the lock, or the one that drives
   int link_watchers_ = 0;
+  int errands_under_way_ = 0;
+  int settlers_ = 0;
+  bool has_run_errands_ = false;
   bool shares_core_ = false;
   SpinPolicy spin_policy_;
   unsigned quick_empty_calls_ = 0;

@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 constexpr Duration kTimeBetweenLockLooks = 300ns;
 // A holder that takes longer has probably lost its processor.
 constexpr Duration kLongestLockSpin = 40us;
+// Busy threads could otherwise pass the lock between them for ever.
+constexpr unsigned kMostWakesLeftToOthers = 64;
 
 }  // namespace
 
@@ -73,7 +75,8 @@ void LaneLock::take_over_wake() {
 [[gnu::noinline]] void LaneLock::wake_one() {
   is_wake_owed_ = true;
   const int most = most_spinners_.load(std::memory_order_relaxed);
-  if (spinners_ > 0 || (most > 0 && stepped_aside_ >= most)) return;
+  const bool may_leave = spinners_ > 0 || (most > 0 && stepped_aside_ >= most);
+  if (may_leave && ++wakes_left_to_others_ % kMostWakesLeftToOthers != 0) return;
   is_wake_owed_ = false;
   const int errno_before = errno;
   ::syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);

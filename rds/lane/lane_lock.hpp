@@ -114,6 +114,7 @@ class LaneLock {
   const Flag* backgrounds_flag_ = nullptr;
   bool was_contended_ = false;
   std::atomic<bool> is_wake_owed_ = false;
+  std::atomic<unsigned> wakes_left_to_others_ = 0;
   std::atomic<int> most_spinners_ = 0;
   std::atomic<int> spinners_ = 0;
   std::atomic<int> stepped_aside_ = 0;

@@ -74,6 +74,19 @@ TEST_P(TcpThreads, NothingIsLostToResets) {
   });
 }
 
+TEST_P(TcpThreads, ACloseWithoutLingerStillPutsItsMessageOnTheWire) {
+  set("RDS_LINGER_MS", "0");
+  run_alone([] {
+    run_bursts(2, [](RdsSocket&) {
+      RdsSocket receiver(host(2, kDataPort - 2));
+      for (int i = 0; i < 300; ++i) {
+        RdsSocket(host(1, 0)).send(host(2, kDataPort - 2), std::to_string(i));
+        ASSERT_EQ(receiver.receive(), std::to_string(i));
+      }
+    });
+  });
+}
+
 TEST_P(TcpThreads, NothingIsLostToForks) {
   run_alone([] {
     run_bursts(4, [](RdsSocket& onlooker) {

@@ -7,7 +7,9 @@ source "$SOURCE/tests/run/helpers.sh"
 info_satisfies() { rds-info --json >out && jq -e "$1" out >/dev/null; }
 
 test_sees_another_process() {
-  RDS_IO=epoll rds-stress --both-sides -r "$A" -s "$B" -p "$PORT" -t 2 >stress.out 2>&1 &
+  # At RDS_MAX_PEERS the tasks get no paths of their own, however much they contend.
+  RDS_MAX_PEERS=1 RDS_IO=epoll rds-stress --both-sides -r "$A" -s "$B" -p "$PORT" -t 2 \
+    >stress.out 2>&1 &
   eventually info_satisfies '[.connections[] | select(.state == "up" and .peer == "librds")]
     | length == 2'
   eventually info_satisfies '.counters.send_queued > 0 and (.sockets | length) == 4'

@@ -19,7 +19,10 @@ void BatchMember::recall() {
   if (!is_away()) return;
   Batch& batch = *std::exchange(errand_, nullptr);
   // The calls do not block, and their thread needs no lock before it has made them.
-  while (batch.is_running_.load(std::memory_order_acquire)) std::this_thread::yield();
+  // A yield would not let that thread run if this one has a real-time priority.
+  while (batch.is_running_.load(std::memory_order_acquire)) {
+    std::this_thread::sleep_for(std::chrono::microseconds(1));
+  }
   note_acquired(&batch);
   std::ranges::replace(std::span(batch.members_).first(batch.count_), this, nullptr);
 }

@@ -75,7 +75,7 @@ FrameParser::Stop FrameParser::gather(Bytes& input) {
 bool FrameParser::grow_payload() {
   const std::size_t earned = std::max(wire::kCongestionMapSize, 2 * payload_size_);
   MessageRef larger = pool_.allocate(
-      has_seen_frame_ ? payload_length_ : std::min<std::size_t>(payload_length_, earned));
+      has_seen_frame_ ? payload_length_ : std::min<std::size_t>(payload_length_, earned), path_);
   if (!larger) return false;
   if (payload_) copy_bytes(payload_->payload(), larger->storage().data());
   payload_ = std::move(larger);

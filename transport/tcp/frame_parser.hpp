@@ -34,7 +34,7 @@ class FrameParser {
     kNotRds,    // The stream is of no further use.
   };
 
-  explicit FrameParser(MessagePool& pool) : pool_(pool) {}
+  explicit FrameParser(MessagePool& pool, std::uint8_t path = 0) : pool_(pool), path_(path) {}
 
   // Advances `input` past all that it has used.
   Stop parse(Bytes& input, FrameSink& sink);
@@ -60,6 +60,7 @@ class FrameParser {
   Stop note_taken(std::uint32_t length, FrameSink::Reply reply);
 
   MessagePool& pool_;
+  std::uint8_t path_;
   std::array<std::byte, wire::kHeaderSize> header_{};
   std::size_t header_size_ = 0;
   MessageRef payload_;

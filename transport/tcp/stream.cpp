@@ -35,7 +35,7 @@ Stream::Stream(Batcher& batcher, Security* security, Connection& connection, Own
       owner_(owner),
       socket_(std::move(stream.socket)),
       opened_(context_.now()),
-      parser_(context_.pool()),
+      parser_(context_.pool(), connection.key().path),
       backlog_(std::move(already_read)),
       has_backlog_(!backlog_.bytes().empty()),
       security_(security),
