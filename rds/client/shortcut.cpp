@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "rds/base/allocation.hpp"
 #include "rds/client/client.hpp"
 #include "rds/io/clock.hpp"
 #include "rds/io/process.hpp"
