@@ -38,7 +38,11 @@ void settle_unless_lingering(int fd) {
   Library* library = Library::current();
   if (library == nullptr) return;
   const OpenSocket* socket = library->table().find(fd);
-  if (socket != nullptr && socket->options.port.linger_ms > 0) return;
+  if (socket == nullptr) {
+    const Result<std::uint64_t> inode = socket_inode(fd);
+    if (inode.ok()) socket = library->table().find_by_inode(*inode);
+  }
+  if (socket == nullptr || socket->options.port.linger_ms > 0) return;
   const Lane::Settled settled(library->lane());
 }
 

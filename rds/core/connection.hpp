@@ -211,6 +211,7 @@ class Connection : Pinned,
   void forget_peer_map();
   // While they are held, no message leaves the queue. The end of the link ends the hold.
   void hold_messages(bool holds);
+  bool holds_messages() const { return per_link_.holds_messages; }
   // A new number must not overtake the messages that are being sent again.
   bool is_resending() const { return !unsent_.empty() && unsent_.front().sequence != 0; }
   // Whether the peer has acknowledged every number so far, even those of cancelled messages.

@@ -329,7 +329,11 @@ std::uint8_t Node::choose_path(std::uint16_t port, bool wants_own) const {
 
 std::uint8_t Node::spare_path() const {
   const auto further = std::span(sockets_by_path_).subspan(1);
-  if (std::ranges::count(further, 0U) <= kPathsKeptForOption) return 0;
+  // Nobody has asked for this path, so it must not take the place of a peer.
+  if (std::ranges::count(further, 0U) <= kPathsKeptForOption ||
+      connections_.size() >= context_.settings().max_peers / 2) {
+    return 0;
+  }
   return 1 + (std::ranges::find(further, 0U) - further.begin());
 }
 

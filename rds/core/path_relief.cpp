@@ -74,6 +74,8 @@ Flow* PathRelief::find_movable_flow() const {
 void PathRelief::handle_timer() {
   Flow* flow = find_movable_flow();
   if (flow == nullptr) return end(Duration::zero());
+  // The end of the link, or a close that cannot wait, has ended the hold.
+  if (stage_ == Stage::kDraining && !first_.holds_messages()) return end(kTimeForContentions);
   ConnectionKey key = first_.key();
   key.path = index_;
   const Result<Connection*> opened = first_.node().open_connection(key);

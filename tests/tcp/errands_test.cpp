@@ -134,6 +134,14 @@ TEST_F(TcpErrands, ThreadsThatSeldomMeetShareOneStream) {
   EXPECT_EQ(small_.host->open_sockets(), 1U + 1U);
 }
 
+TEST_F(TcpErrands, NoPathIsSpareNearTheLimitOnPeers) {
+  EXPECT_EQ(small_.context.find_node(kSmaller)->spare_path(), 1);
+  settings.max_peers = 2;
+  Process& third = start(kThird);
+  third.send(kLarger, "hello");
+  EXPECT_EQ(third.context.find_node(kThird)->spare_path(), 0);
+}
+
 TEST_F(TcpErrands, ASocketThatNeverPausesMovesToAPathOfItsOwn) {
   network.conditions.min_delay = 1ms;
   network.conditions.max_delay = 3ms;

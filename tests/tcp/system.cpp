@@ -189,6 +189,7 @@ TcpSocket& TcpSocket::operator=(TcpSocket&& other) noexcept {
   return *this;
 }
 
+// NOLINTNEXTLINE(*-exception-escape): OpenSSL has been found, or there would be no session.
 TcpSocket::~TcpSocket() {
   if (ssl_ != nullptr) call_openssl("SSL_free", ssl_);
   if (fd_ >= 0) ::close(fd_);

@@ -95,7 +95,7 @@ class TcpSocket {
   TcpSocket() = default;
   TcpSocket(TcpSocket&& other) noexcept { *this = std::move(other); }
   TcpSocket& operator=(TcpSocket&& other) noexcept;
-  ~TcpSocket();
+  ~TcpSocket();  // NOLINT(*-exception-escape)
 
   explicit operator bool() const { return fd_ >= 0; }
   int fd() const { return fd_; }

@@ -94,7 +94,7 @@ TEST_P(TcpThreads, NothingIsLostToForks) {
       // The first fork gives every socket a mailbox, in the middle of the threads' calls.
       for (int i = 0; i < 10; ++i) {
         const std::uint64_t before = onlooker.counter("recv_delivered");
-        ASSERT_TRUE(Child([] {}).succeeds());
+        ASSERT_TRUE(Child([] { ::_exit(0); }).succeeds());
         ASSERT_TRUE(eventually([&] { return onlooker.counter("recv_delivered") > before + 100; }));
       }
     });
