@@ -6,6 +6,7 @@
 #include "rds/api/calls.hpp"
 #include "rds/api/descriptor_wait.hpp"
 #include "rds/api/shortcut_calls.hpp"
+#include "rds/api/streak.hpp"
 #include "rds/api/unbound_note.hpp"
 #include "rds/client/shortcut_table.hpp"
 
@@ -128,6 +129,7 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
                            socklen_t to_length) {
   iovec piece{const_cast<void*>(data), std::min<size_t>(size, INT_MAX)};
   const msghdr message{const_cast<sockaddr*>(to), to_length, &piece, 1, nullptr, 0, 0};
+  if (const auto sent = Streak::send(fd, message, flags)) return *sent;
   if (ShortcutTable::is_open(fd) && to_length <= sizeof(sockaddr_storage)) {
     if (const auto sent = send_by_shortcut(fd, message, flags)) return *sent;
   }
@@ -140,6 +142,9 @@ RDS_HOT ssize_t rds_sendto(int fd, const void* data, size_t size, int flags, con
 }
 
 RDS_HOT ssize_t rds_sendmsg(int fd, const msghdr* message, int flags) {
+  if (message != nullptr) {
+    if (const auto sent = Streak::send(fd, *message, flags)) return *sent;
+  }
   if (ShortcutTable::is_open(fd) && message != nullptr) {
     if (const auto sent = send_by_shortcut(fd, *message, flags)) return *sent;
   }
@@ -170,6 +175,10 @@ RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockadd
   iovec piece{data, std::min<size_t>(size, INT_MAX)};
   msghdr message{from, from != nullptr && !lacks_length ? *from_length : 0, &piece, 1, nullptr, 0,
                  0};
+  if (const auto received = lacks_length ? std::nullopt : Streak::receive(fd, message, flags)) {
+    if (from != nullptr) *from_length = message.msg_namelen;
+    return *received;
+  }
   Call::Traffic traffic{kReceive, flags};
   if (ShortcutTable::is_open(fd) && !lacks_length) {
     if (const auto received = receive_by_shortcut(fd, message, flags, traffic.has_spun)) {
@@ -186,6 +195,9 @@ RDS_HOT ssize_t rds_recvfrom(int fd, void* data, size_t size, int flags, sockadd
 }
 
 RDS_HOT ssize_t rds_recvmsg(int fd, msghdr* message, int flags) {
+  if (message != nullptr) {
+    if (const auto received = Streak::receive(fd, *message, flags)) return *received;
+  }
   Call::Traffic traffic{kReceive, flags};
   if (ShortcutTable::is_open(fd) && message != nullptr) {
     if (const auto received = receive_by_shortcut(fd, *message, flags, traffic.has_spun)) {

@@ -71,8 +71,8 @@ RDS_COLD bool Call::has_same_inode() const {
 
 bool Call::may_block(int flags) {
   if ((flags & MSG_DONTWAIT) != 0) return false;
-  if (!descriptor_blocks_) descriptor_blocks_ = !is_nonblocking(fd_);
-  return *descriptor_blocks_;
+  if (!blocking_) blocking_ = blocking_of(fd_);
+  return blocking_ == Blocking::kYes;
 }
 
 Status Call::poll_once(bool receives, const Status& would_block) {
@@ -102,6 +102,11 @@ Status Call::poll_once(bool receives, const Status& would_block) {
   return port->expect_input(receives ? Port::Awaited::kMessage : Port::Awaited::kRoomToSend);
 }
 
+[[gnu::noinline]] void Call::renew_edges(int fd) {
+  if (std::exchange(socket_->owes_input_edge, false)) socket_->descriptor().take_byte(fd);
+  if (std::exchange(socket_->owes_output_edge, false)) socket_->descriptor().put_filler(fd);
+}
+
 // Any number of messages wake only one receiver, which has to wake the next if it leaves some.
 [[gnu::noinline]] void Call::pass_wake_on() {
   const Port* port = socket_->port();
@@ -114,9 +119,9 @@ Status Call::poll_once(bool receives, const Status& would_block) {
 [[gnu::noinline]] void Call::offer_shortcut() {
   if (!traffic_ || !is_listed_ || !still_has_descriptor() || lane().is_abandoned()) return;
   std::optional<bool> may_spin;
-  if (descriptor_blocks_ && traffic_->direction == Direction::kReceive) {
+  if (blocking_ && traffic_->direction == Direction::kReceive) {
     lane().update_time();
-    may_spin = *descriptor_blocks_ && lane().allows_spin() &&
+    may_spin = blocking_ == Blocking::kYes && lane().allows_spin() &&
                options().receive_timeout >= kSpinsInShortestTimeout * lane().settings().spin;
   }
   locked_->offer_shortcut(fd_, may_spin);
@@ -160,7 +165,10 @@ RDS_HOT Status Call::wait(Direction direction, std::uint32_t seen, int flags,
                           const Status& would_block) {
   const bool receives = direction == Direction::kReceive;
   const bool drives = locked_ == nullptr || locked_->is_hosted_here();
-  if (!may_block(flags)) return drives ? poll_once(receives, would_block) : would_block;
+  if (!may_block(flags)) {
+    if (blocking_ == Blocking::kClosed) return {EBADF, "the descriptor was closed during the call"};
+    return drives ? poll_once(receives, would_block) : would_block;
+  }
   if (receives && is_woken()) return woken();
   if (!waiter_) {
     waiter_.emplace(lane(), timeout_for(direction), drives, cancellable_);

@@ -14,6 +14,9 @@ class Call : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };
 
+  // A smaller copy takes less time than it does to hand the lock over and back.
+  static constexpr std::size_t kSmallestCopyAside = 32 << 10;
+
   // What decides whether a send or a receive may wait, and for how long.
   struct Traffic {
     Direction direction;
@@ -58,6 +61,9 @@ class Call : Pinned {
   SocketOptions& options() const { return socket_->options; }
   Lane& lane() const { return socket_->client().lane(); }
 
+  // Whether there is a port, and the call has the lock that it needs.
+  bool has_port() const { return socket_->port() != nullptr && locked_ == socket_->binding(); }
+
   // Read this before an attempt, and pass it to `wait` if the attempt finds nothing.
   std::uint32_t changes() const { return socket_->descriptor().state()->changes.count(); }
   // `flags` are the call's own. The descriptor's are asked for only when it matters.
@@ -92,9 +98,6 @@ class Call : Pinned {
   }
 
  private:
-  // A smaller copy takes less time than it does to hand the lock over and back.
-  static constexpr std::size_t kSmallestCopyAside = 32 << 10;
-
   std::optional<std::uint8_t> expect_input(bool receives);
   bool find_socket() {
     Library* library = Library::current();
@@ -103,6 +106,7 @@ class Call : Pinned {
     return is_listed_ || identify();
   }
   bool identify();
+  void renew_edges(int fd);
   void pass_wake_on();
   void offer_shortcut();
   bool has_own_timeout() const { return traffic_ && traffic_->own_timeout != nullptr; }
@@ -132,7 +136,9 @@ class Call : Pinned {
     const Port* port = socket_->port();
     if (port == nullptr || (locked_ != socket_->binding() && socket_->binding()->has_mailbox()))
       return;
-    socket_->descriptor().update(still_has_descriptor() ? fd_ : -1, *port);
+    const int fd = still_has_descriptor() ? fd_ : -1;
+    if (socket_->owes_input_edge || socket_->owes_output_edge) renew_edges(fd);
+    socket_->descriptor().update(fd, *port);
   }
   // Another thread may have closed the descriptor while this one waited.
   bool still_has_descriptor() const {
@@ -153,7 +159,7 @@ class Call : Pinned {
   bool has_driven_for_loop_ = false;
   std::optional<std::uint32_t> wakes_seen_;  // Set once the call counts as a blocked receiver.
   bool announced_waiting_ = false;
-  std::optional<bool> descriptor_blocks_;
+  std::optional<Blocking> blocking_;
   std::optional<Waiter> waiter_;
 };
 

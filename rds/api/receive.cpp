@@ -5,6 +5,7 @@
 #include <climits>
 
 #include "rds/api/calls.hpp"
+#include "rds/api/streak.hpp"
 #include "rds/base/allocation.hpp"
 #include "rds/io/clock.hpp"
 
@@ -175,6 +176,13 @@ Result<ssize_t> take_next(Call& call, Port& port, msghdr& message, int flags,
   return result;
 }
 
+// Notices that this caller cannot take would give it new edges without end.
+[[gnu::noinline]] bool may_stay_readable(const OpenSocket& socket, const ControlWriter& control) {
+  return (control.room() < CMSG_SPACE(sizeof(rds_zcopy_cookies)) &&
+          socket.port()->notices().zerocopy) ||
+         (socket.has_made_transfers && !socket.binding()->has_host());
+}
+
 Result<ssize_t> take_or_wait(Call& call, msghdr& message, int flags, ControlWriter& control,
                              bool& has_name) {
   if ((flags & MSG_OOB) != 0) return 0;
@@ -191,7 +199,10 @@ Result<ssize_t> take_or_wait(Call& call, msghdr& message, int flags, ControlWrit
       return socket.absence();
     }
     Status waited = call.wait(Call::Direction::kReceive, seen, flags, kNothingQueued);
-    if (!waited.ok()) return waited;
+    if (waited.ok()) continue;
+    socket.owes_input_edge |=
+        waited.code() == EAGAIN && call.has_port() && !may_stay_readable(socket, control);
+    return waited;
   }
 }
 
@@ -224,6 +235,7 @@ Result<ssize_t> receive_message(Call& call, msghdr& message, int flags) {
   }
   if (!has_name && message.msg_name != nullptr) message.msg_namelen = 0;
   message.msg_controllen = control.used();
+  Streak::note_receive(call);
   return received;
 }
 

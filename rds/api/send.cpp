@@ -3,6 +3,7 @@
 
 #include "rds/api/calls.hpp"
 #include "rds/api/send_control.hpp"
+#include "rds/api/streak.hpp"
 #include "rds/base/allocation.hpp"
 #include "rds/io/clock.hpp"
 
@@ -89,7 +90,8 @@ Status attempt_send(OpenSocket& socket, const Outgoing& outgoing, auto attempt) 
   if (socket.descriptor().state()->has_exact_pollout.load(std::memory_order_relaxed) != 0) {
     return attempt_exactly(socket, outgoing, attempt);
   }
-  socket.congestion_hint.handle_send(*socket.port(), outgoing.to);
+  if (socket.congestion_hint.handle_send(*socket.port(), outgoing.to))
+    socket.owes_input_edge = true;
   Status result = attempt();
   if (result.code() == ENOBUFS && !outgoing.will_wait) {
     socket.congestion_hint.handle_refusal(outgoing.to);
@@ -97,9 +99,17 @@ Status attempt_send(OpenSocket& socket, const Outgoing& outgoing, auto attempt) 
   return result;
 }
 
+// Whether the end of this refusal shows as POLLOUT.
+bool awaits_pollout(OpenSocket& socket, const Status& refusal) {
+  return refusal.code() == EAGAIN ||
+         (refusal.code() == ENOBUFS && socket.descriptor().state()->withholds_pollout != 0);
+}
+
 // `copy` may have the payload already.
 Status queue_or_wait(Call& call, Outgoing& outgoing, int flags, Message* copy = nullptr) {
   call.options().has_sent = true;
+  // A loop that answers may go back to its wait without having read until EAGAIN.
+  call.socket().has_just_driven = false;
   // Whether the descriptor blocks costs a system call, so that is asked only after a refusal.
   outgoing.will_wait = (flags & MSG_DONTWAIT) == 0;
   for (;;) {
@@ -110,6 +120,8 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags, Message* copy = 
       if (copy == nullptr || call.socket().binding()->has_mailbox()) return port->send(outgoing);
       return static_cast<Socket*>(port)->send_copied(outgoing, *copy);
     });
+    call.socket().owes_output_edge =
+        !sent.ok() && !outgoing.will_wait && awaits_pollout(call.socket(), sent);
     if (sent.ok()) return {};
     if (sent.code() != EAGAIN && sent.code() != ENOBUFS) return sent;
     if (outgoing.will_wait && !call.may_block(flags)) {
@@ -209,19 +221,15 @@ Status queue_message(Call& call, const msghdr& message, int flags, std::size_t& 
 // Most sends go where the last one went.
 Status find_destination(OpenSocket& socket, const msghdr& message, Endpoint& to) {
   OpenSocket::LastDestination& last = socket.last_destination;
-  const bool is_ipv4 = message.msg_namelen == sizeof(sockaddr_in);
-  if (message.msg_name == nullptr || (!is_ipv4 && message.msg_namelen != sizeof(sockaddr_in6))) {
-    return check_destination(socket, message, to);
-  }
-  const auto matches = [&](std::size_t size) {
-    return std::memcmp(message.msg_name, &last.name, size) == 0;
-  };
-  if (message.msg_namelen == last.length && matches(offsetof(sockaddr_in, sin_zero)) &&
-      (is_ipv4 || matches(sizeof(sockaddr_in6)))) {
+  if (last.matches(message)) {
     to = last.endpoint;
     return {};
   }
   if (Status checked = check_destination(socket, message, to); !checked.ok()) return checked;
+  if (message.msg_name == nullptr ||
+      (message.msg_namelen != sizeof(sockaddr_in) && message.msg_namelen != sizeof(sockaddr_in6))) {
+    return {};
+  }
   last.length = message.msg_namelen;
   last.endpoint = to;
   std::memcpy(&last.name, message.msg_name, last.length);
@@ -261,6 +269,7 @@ Result<ssize_t> send_message(Call& call, const msghdr& message, int flags) {
   std::size_t size = 0;
   if (Status queued = queue_message(call, message, flags, size); !queued.ok()) return queued;
   if (hosted) call.lane().end_send();
+  Streak::note_send(call);
   return static_cast<ssize_t>(size);
 }
 

@@ -21,7 +21,7 @@ class Binding : Pinned {
   virtual bool has_host() const { return true; }
   virtual bool has_failed() const { return false; }
   // A socket on this process's own node needs no mailbox until another process can hold it.
-  virtual bool has_mailbox() const = 0;
+  bool has_mailbox() const { return has_mailbox_; }
   // The socket has been given a mailbox, and with it another binding.
   virtual void retire() {}
 
@@ -45,10 +45,12 @@ class Binding : Pinned {
   virtual bool has_finished() const = 0;
 
  protected:
-  explicit Binding(bool is_hosted_here) : is_hosted_here_(is_hosted_here) {}
+  // One with a mailbox learns later whether this process is its host.
+  explicit Binding(bool has_mailbox) : is_hosted_here_(!has_mailbox), has_mailbox_(has_mailbox) {}
 
   Port* port_ = nullptr;
   bool is_hosted_here_;
+  const bool has_mailbox_;
 };
 
 // Binds on a node of this process, which it starts if need be.

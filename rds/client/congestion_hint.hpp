@@ -16,11 +16,13 @@ class CongestionHint {
     refused_ = to;
   }
   // A retry is such a sign only if no other destination could be waiting for the hint.
-  void handle_send(Port& port, const Endpoint& to) {
-    if (refused_ && !refused_several_ && *refused_ == to) take_off_descriptor(port);
+  // Returns whether it has taken the hint off the descriptor.
+  bool handle_send(Port& port, const Endpoint& to) {
+    return refused_ && !refused_several_ && *refused_ == to && take_off_descriptor(port);
   }
   void handle_receive(Port& port) { take_off_descriptor(port); }
 
+  bool has_refusal() const { return refused_.has_value(); }
   bool is_kept_for_poll() const { return kept_for_poll_; }
   void handle_reported(Port& port) {
     take_off_descriptor(port);
@@ -28,10 +30,11 @@ class CongestionHint {
   }
 
  private:
-  void take_off_descriptor(Port& port) {
-    if (!port.take_congestion_lifted()) return;
+  bool take_off_descriptor(Port& port) {
+    if (!port.take_congestion_lifted()) return false;
     *this = {};
     kept_for_poll_ = true;
+    return true;
   }
 
   std::optional<Endpoint> refused_;

@@ -10,13 +10,12 @@ namespace {
 class HostedBinding final : public Binding, SocketObserver {
  public:
   HostedBinding(OpenSocket& owner, Socket& socket)
-      : Binding(true), owner_(owner), socket_(&socket) {
+      : Binding(/*has_mailbox=*/false), owner_(owner), socket_(&socket) {
     port_ = socket_;
     socket.add_observer(*this);
     socket.label = {owner.options.connected.value_or(Endpoint{}), owner.inode()};
   }
 
-  bool has_mailbox() const override { return false; }
   void retire() override {
     port_ = socket_ = nullptr;
     unlink();

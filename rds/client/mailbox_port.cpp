@@ -32,7 +32,7 @@ bool is_unanswered(const Status& status) {
 MailboxPort::MailboxPort(OpenSocket& owner, std::shared_ptr<HostLink> link,
                          std::shared_ptr<Mailbox> mailbox, const Endpoint& local,
                          TransportKind transport)
-    : Binding(false),
+    : Binding(/*has_mailbox=*/true),
       owner_(owner),
       link_(std::move(link)),
       mailbox_(std::move(mailbox)),

@@ -29,7 +29,6 @@ class MailboxPort final : public Binding, Port, public ListHook<ToRejoin>, publi
   bool is_drained() const override;
   void close() override;
   bool has_finished() const override;
-  bool has_mailbox() const override { return true; }
   void offer_shortcut(int fd, std::optional<bool> may_spin) override;
 
   Endpoint local() const override { return local_; }

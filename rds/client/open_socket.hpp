@@ -5,6 +5,7 @@
 
 #include <boost/container/small_vector.hpp>
 #include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <cstring>
 #include <memory>
 #include <optional>
 
@@ -59,6 +60,15 @@ class OpenSocket final : public attach::Resident {
 
   // The last destination that passed the checks of a send, so that the next send can skip them.
   struct LastDestination {
+    bool matches(const msghdr& message) const {
+      const auto has_same = [&](std::size_t size) {
+        return std::memcmp(message.msg_name, &name, size) == 0;
+      };
+      return message.msg_name != nullptr && length != 0 && message.msg_namelen == length &&
+             has_same(offsetof(sockaddr_in, sin_zero)) &&
+             (length == sizeof(sockaddr_in) || has_same(sizeof(sockaddr_in6)));
+    }
+
     sockaddr_in6 name{};
     socklen_t length = 0;
     Endpoint endpoint;
@@ -71,12 +81,16 @@ class OpenSocket final : public attach::Resident {
   Pairs pairs;
   // Every call clears this before it sleeps or ends, so it heals after a siglongjmp.
   bool has_awake_receiver = false;
+  // The call has seen that the reason for the descriptor's last edge has gone. A program with
+  // EPOLLET may now wait for the next, so what has happened since must not hide behind the old one.
+  bool owes_input_edge = false;
+  bool owes_output_edge = false;
   // For RDS_WAKE_RECEIVERS. A wake that finds no receiver blocked is kept for the next.
   std::uint32_t blocked_receivers = 0;
   std::uint32_t wakes = 0;
   bool has_kept_wake = false;
   // Whether RDS_LOOP_DESCRIPTOR has been read, and whether a receive has run a round of the lane
-  // since the last one that found nothing.
+  // since the last send, or receive that found nothing.
   bool has_loop_descriptor = false;
   bool has_just_driven = false;
   // The descriptors under which the SocketTable lists the socket.

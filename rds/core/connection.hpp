@@ -163,6 +163,7 @@ class Connection : Pinned,
   bool is_near_stall() const { return held_bytes_ >= context_.settings().max_peer_bytes / 2; }
   // Whether the link has stopped reading, because of RDS_MAX_PEER_BYTES.
   bool is_paused() const { return per_link_.paused; }
+  bool is_stalled() const { return per_link_.paused || per_link_.discarding; }
 
   const wire::CongestionMap& peer_map() const { return peer_map_; }
   // The flow's socket is to hear when the peer's ports clear.

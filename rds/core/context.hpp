@@ -79,7 +79,7 @@ class Context : Pinned {
   // What sockets have queued since the last flush.
   struct Batch {
     std::size_t bytes = 0;
-    bool is_urgent = false;  // Something in it is alone on its connection.
+    bool is_urgent = false;  // Something in it is alone on its connection, or short of room.
     std::uint8_t last_path = 0;
   };
   Batch& batch() { return batch_; }

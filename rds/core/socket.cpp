@@ -274,6 +274,18 @@ bool Socket::peek(Incoming& first) {
   return true;
 }
 
+const Message* Socket::find_quiet_message() const {
+  if (received_.size() < 2 || congested_ || received_bytes_ > options_.receive_limit ||
+      congestion_lifted_ || fired_ports_ != 0 || !transfer_notices_.empty() ||
+      !zerocopy_cookies_.empty()) {
+    return nullptr;
+  }
+  const Message& first = received_.front();
+  const bool is_plain =
+      first.peer_event == PeerEvent::kNone && first.rdma_cookie == 0 && !first.is_stamped;
+  return is_plain && !first.connection->is_stalled() ? &first : nullptr;
+}
+
 void Socket::consume() {
   const MessageRef message = received_.pop_front();
   message->connection->release(*message);

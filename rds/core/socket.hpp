@@ -66,6 +66,9 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   Status send_copied(const Outgoing& outgoing, Message& copy) {
     return queue(outgoing, Checks::kAll, 0, &copy);
   }
+  // Queues a plain message only if that changes nothing but the queues: the socket stays writable,
+  // and the batch does not become urgent.
+  bool send_quietly(const Outgoing& outgoing);
   Status check_send(const Outgoing& outgoing) override;
   Status cancel(const Endpoint& to) override;
   Result<Unacked> unacked(const Address& peer) override;
@@ -74,6 +77,12 @@ class Socket final : public Port, Pinned, public ListHook<PendingWork> {
   std::optional<std::uint8_t> expect_input(Awaited awaited) override;
   bool peek(Incoming& first) override;
   void consume() override;
+  // The first message, if it is plain and taking it changes nothing but the queue. Otherwise null.
+  const Message* find_quiet_message() const;
+  void consume_quietly() {
+    ++context_.counters().recv_delivered;
+    consume();
+  }
   std::uint64_t unread_bytes() override { return received_bytes_ + unread_in_rings_.bytes; }
   Notices notices() override;
   std::size_t take_transfer_notices(std::span<TransferNotice> into) override;

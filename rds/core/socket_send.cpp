@@ -9,6 +9,10 @@
 namespace librds {
 namespace {
 
+// A batch takes at most this part of a send buffer. The peer can then read and acknowledge one part
+// while the sender fills the next.
+constexpr std::size_t kBatchesInSendBuffer = 3;
+
 // Makes room for the completions of `in_flight` sends and one more.
 void reserve_completion(auto& completions, std::size_t in_flight) {
   const std::size_t needed = completions.size() + in_flight + 1;
@@ -216,7 +220,24 @@ RDS_HOT Status Socket::queue(const Outgoing& outgoing, Checks checks, std::uint6
       queued_.messages >= context_.settings().max_socket_messages / 2 ||
       (options_.peer_send_limit != 0 && flow.unacked.bytes >= options_.peer_send_limit / 2);
   flow.connection->enqueue(std::move(message));
+  Context::Batch& batch = context_.batch();
+  batch.is_urgent |= batch.bytes * kBatchesInSendBuffer >= options_.send_limit;
   return {};
+}
+
+bool Socket::send_quietly(const Outgoing& outgoing) {
+  if (last_flow_ == nullptr || last_flow_->unacked.messages == 0) return false;
+  const Connection& connection = *last_flow_->connection;
+  const std::size_t batched = context_.batch().bytes + wire::kHeaderSize + outgoing.length;
+  // Messages to the node's own address have to be counted, for the sake of rings.
+  return connection.peer() == outgoing.to.address &&
+         connection.key().transport != TransportKind::kLoop &&
+         connection.state() == Connection::State::kUp && !connection.peer_map().any() &&
+         options_.peer_send_limit == 0 && options_.watches_ports == 0 &&
+         batched * kBatchesInSendBuffer < options_.send_limit &&
+         queued_.bytes + outgoing.length < options_.send_limit &&
+         charged_messages() + 1 < context_.settings().max_socket_messages &&
+         queue(outgoing, Checks::kNone).ok();
 }
 
 void Socket::handle_message_done(Message& message, TransferStatus status) {

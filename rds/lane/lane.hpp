@@ -31,6 +31,7 @@
 #include "rds/lane/crowding.hpp"
 #include "rds/lane/lane_lock.hpp"
 #include "rds/lane/spin_policy.hpp"
+#include "rds/wire/header.hpp"
 #include "transport/loop/loop_transport.hpp"
 #include "transport/transports.hpp"
 
@@ -94,6 +95,14 @@ class Lane : Pinned {
     if (!batch_is_open_) return send_or_open_batch();
     if (batch_is_due() || ++sends_in_batch_ % kSendsPerLook == 0) look_at_batch();
   }
+  bool has_open_batch() const { return batch_is_open_; }
+  // Whether `end_send` would only count a send of this size, which `count_quiet_send` then does.
+  bool batch_takes_quietly(std::size_t size) {
+    return batch_is_open_ && (sends_in_batch_ + 1) % kSendsPerLook != 0 &&
+           !context_.batch().is_urgent &&
+           context_.batch().bytes + wire::kHeaderSize + size < kBatchBytes;
+  }
+  void count_quiet_send() { ++sends_in_batch_; }
   bool batch_is_full() { return context_.batch().bytes >= kBatchBytes; }
   // Ends any other call that may have given the core work.
   void end_call() {

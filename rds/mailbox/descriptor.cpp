@@ -78,15 +78,20 @@ void Descriptor::raise(const Readiness& of_port, bool has_arrivals) {
   }
 }
 
-[[gnu::noinline]] void Descriptor::lower(int their_end, const Readiness& readiness) {
+void Descriptor::take_byte(int their_end) {
   // If there is no byte to take, another process has set the flag and is about to send it.
-  if (state_->gives_every_edge == 0 && !wants_readable(readiness) &&
-      state_->shows_readable.load() != 0 && take(their_end)) {
+  if (state_->gives_every_edge == 0 && state_->shows_readable.load() != 0 && take(their_end)) {
     state_->shows_readable = 0;
   }
-  if (!readiness.writable && state_->shows_full.load() == 0 && put(their_end, kFiller.size())) {
-    state_->shows_full = 1;
-  }
+}
+
+void Descriptor::put_filler(int their_end) {
+  if (state_->shows_full.load() == 0 && put(their_end, kFiller.size())) state_->shows_full = 1;
+}
+
+[[gnu::noinline]] void Descriptor::lower(int their_end, const Readiness& readiness) {
+  if (!wants_readable(readiness)) take_byte(their_end);
+  if (!readiness.writable) put_filler(their_end);
 }
 
 int Descriptor::count_bytes(int their_end) {
@@ -150,6 +155,9 @@ Result<std::uint64_t> socket_inode(int fd) {
   return std::uint64_t{file.st_ino};
 }
 
-bool is_nonblocking(int fd) { return (::syscall(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK) != 0; }
+Blocking blocking_of(int fd) {
+  const long flags = ::syscall(SYS_fcntl, fd, F_GETFL);
+  return flags < 0 ? Blocking::kClosed : (flags & O_NONBLOCK) != 0 ? Blocking::kNo : Blocking::kYes;
+}
 
 }  // namespace librds

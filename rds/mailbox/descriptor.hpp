@@ -70,6 +70,10 @@ class Descriptor {
       raise(port.readiness());
     }
   }
+  // These make the application's end unreadable and unwritable, so that the next `update` gives a
+  // new edge if one is due.
+  void take_byte(int their_end);
+  void put_filler(int their_end);
   // With RDS_EXACT_POLLOUT the end of congestion shows as writable, and not as readable.
   Readiness as_shown(Readiness readiness) const {
     if (state_->has_exact_pollout.load(std::memory_order_relaxed) != 0) [[unlikely]] {
@@ -111,6 +115,8 @@ struct Descriptor::Pair {
 bool has_hung_up(int our_end);
 // The inode of a socket; EBADF or ENOTSOCK for anything else.
 Result<std::uint64_t> socket_inode(int fd);
-bool is_nonblocking(int fd);
+enum class Blocking : std::uint8_t { kYes, kNo, kClosed };
+Blocking blocking_of(int fd);
+inline bool is_nonblocking(int fd) { return blocking_of(fd) != Blocking::kYes; }
 
 }  // namespace librds

@@ -39,6 +39,31 @@ TEST_P(Processes, AnExitWithoutCloseDeliversEvenIfThePeerStartsLater) {
   EXPECT_TRUE(sender.succeeds());
 }
 
+TEST_P(Processes, AStreakKeepsOrderReadinessAndCounts) {
+  run_alone([] {
+    const auto shows = [](const RdsSocket& socket, short events) {
+      pollfd state{socket.fd(), events, 0};
+      return ::poll(&state, 1, 0) == 1;
+    };
+    const RdsSocket sender(host(1));
+    RdsSocket receiver(host(2));
+    sender.send(host(2), "the link is up");
+    ASSERT_EQ(receiver.receive(), "the link is up");
+    constexpr int kCount = 5000;
+    for (int i = 0; i < kCount; ++i) sender.send(host(2), std::to_string(i));
+    ASSERT_TRUE(librds::tcp::eventually([&] { return receiver.counter("recv_queued") > kCount; }));
+    for (int i = 0; i < kCount; ++i) {
+      ASSERT_TRUE(shows(receiver, POLLIN));
+      if (i % 100 == 0) {
+        ASSERT_EQ(receiver.receive(MSG_PEEK), std::to_string(i));
+      }
+      ASSERT_EQ(receiver.receive(), std::to_string(i));
+    }
+    EXPECT_FALSE(shows(receiver, POLLIN));
+    EXPECT_EQ(receiver.counter("recv_delivered"), 1U + kCount + kCount / 100);
+  });
+}
+
 TEST_P(Processes, CloseWithoutLingerStillPutsABatchOnTheWire) {
   set("RDS_LINGER_MS", "0");
   run_alone([] {
