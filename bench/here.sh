@@ -82,8 +82,9 @@ measure_on_one_address() {
   measure "$1" ucx-shared-memory ucx-shared-memory "${@:2}"
 }
 
+# Its daemon stays for a second, and would host the next case too if that had the same addresses.
 measure_under_rds_run() {
-  local launcher=("$bin/rds-run")
+  local launcher=("$bin/rds-run") client=$network.9.1 server=$network.9.2
   measure "$1" librds-rds-run "$2" round-trip
 }
 
