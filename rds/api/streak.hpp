@@ -11,6 +11,7 @@
 #include "rds/api/c_boundary.hpp"
 #include "rds/api/calls.hpp"
 #include "rds/client/shortcut_table.hpp"
+#include "rds/core/connection.hpp"
 
 namespace librds {
 
