@@ -25,6 +25,13 @@ std::vector<Record> records(int option) {
   return found;
 }
 
+// If this process noticed a host's end only after a fork, the child would start its library at
+// once, perhaps before the test has given it its own settings.
+void notice_lost_hosts() {
+  const std::lock_guard lock(Library::mutex());
+  if (Library* library = Library::current()) library->lane().step();
+}
+
 }  // namespace
 
 void Line::tell(std::int64_t value) const { ::send(fd_, &value, sizeof value, MSG_NOSIGNAL); }
@@ -41,6 +48,7 @@ Process::Process(const std::function<void(const Line&)>& body) : Line(-1) {
   std::array<int, 2> ends{};
   require(::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0, "no socket pair");
   std::fflush(nullptr);
+  notice_lost_hosts();
   pid_ = ::fork();
   require(pid_ >= 0, "cannot fork");
   fd_ = ends[pid_ == 0 ? 0 : 1];

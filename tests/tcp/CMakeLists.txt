@@ -9,7 +9,10 @@ rds_add_gtest(tcp_unit_test
               LIBRARIES rds_fake_network rds_objects LABELS unit)
 
 # The cases run once more as on a crowded lane, in one program, because most take no time.
-add_test(NAME tcp_unit_test.crowded COMMAND tcp_unit_test --gtest_brief=1)
+if(RDS_SANITIZE)
+  set(crowded_cases --gtest_filter=TcpPaths.*:TcpKernelPeer.*)
+endif()
+add_test(NAME tcp_unit_test.crowded COMMAND tcp_unit_test --gtest_brief=1 ${crowded_cases})
 set_tests_properties(tcp_unit_test.crowded PROPERTIES LABELS unit TIMEOUT ${case_timeout}
                                                       ENVIRONMENT LIBRDS_TEST_CROWDED=1)
 

@@ -24,14 +24,18 @@ class TcpThreads : public TcpSystem {
   // as `meanwhile` runs.
   static void run_bursts(int count, const std::function<void(RdsSocket& onlooker)>& meanwhile) {
     RdsSocket onlooker(host(1, kDataPort - 1));
+    // Making them takes longer than sending them, which would keep the threads apart.
+    Texts texts;
+    for (int i = 0; i < 256; ++i)
+      texts.push_back(payload_of(i, i % 64 == 9 ? 70'000 : i % 7 * 500));
     std::atomic<int> started = 0;
     std::list<std::jthread> threads;
     for (int index = 0; index < count; ++index) {
       threads.emplace_back([&, index](const std::stop_token& stop) {
         const RdsSocket sender(host(1, kDataPort + index));
         RdsSocket receiver(host(2, kDataPort + index));
-        const auto text = [](int number) {
-          return payload_of(number, number % 64 == 9 ? 70'000 : number % 7 * 500);
+        const auto text = [&](int number) -> const std::string& {
+          return texts[number % texts.size()];
         };
         for (int first = 0; !stop.stop_requested(); first += kBurst) {
           for (int i = 0; i < kBurst; ++i) sender.send(host(2, kDataPort + index), text(first + i));
