@@ -132,9 +132,14 @@ void Program::read_as_event_loop() {
   const Readiness readiness = this->readiness();
   pollfd shown{ends_->their_end.get(), POLLIN | POLLOUT, 0};
   ::poll(&shown, 1, 0);
-  require(!readiness.readable || (shown.revents & POLLIN) != 0, local_, " is not shown readable");
+  // Garbage can make a ring look as if it had a message, and rings no bell.
+  const bool is_shown = (shown.revents & POLLIN) != 0;
+  require(!readiness.readable || is_shown || has_spoilt_ring(), local_, " is not shown readable");
   require(!readiness.writable || (shown.revents & POLLOUT) != 0, local_, " is not shown writable");
+  const auto received_before = world_.ledger.received();
   if (readiness.readable) read(UINT32_MAX);
+  require(is_shown || world_.ledger.received() == received_before, local_,
+          " has a message that is not shown");
 }
 
 // ---- Faults ----

@@ -72,6 +72,8 @@ class Program : Pinned {
   // program_rings.cpp
   bool send_through_ring(const Outgoing& outgoing);
   void spoil_ring();
+  // Whether another program has written over its ring to this one.
+  bool has_spoilt_ring() const;
 
   HostProcess::Visitor visitor() const;
   const Program& program_at(const Endpoint& endpoint) const;
@@ -94,6 +96,7 @@ class Program : Pinned {
 
   Fate fate_ = Fate::kSound;
   bool has_written_garbage_ = false;
+  std::set<std::uint16_t> spoilt_ports_;
   Time stopped_until_;
   Time returns_ = kNever;
   unsigned hosts_missed_ = 0;

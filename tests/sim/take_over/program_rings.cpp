@@ -47,9 +47,16 @@ bool Program::send_through_ring(const Outgoing& outgoing) {
   return true;
 }
 
+bool Program::has_spoilt_ring() const {
+  return std::ranges::any_of(all_, [this](const auto& other) {
+    return other.first.first == local_.address && other.second->spoilt_ports_.contains(local_.port);
+  });
+}
+
 void Program::spoil_ring() {
   Dice& dice = world_.dice;
   const Ring& ring = rings_.begin()->second;
+  spoilt_ports_.insert(rings_.begin()->first);
   const MutableBytes memory = (dice.chance(50) ? ring.head : ring.first_area).bytes();
   const std::size_t words = memory.size() / sizeof(std::uint32_t);
   for (unsigned count = dice.one_of({1, 8, 64}); count > 0; --count) {
