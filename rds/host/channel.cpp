@@ -244,6 +244,8 @@ Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
     static_cast<void>(socket_.cancel(outgoing.to));
     cancel_parked(outgoing.to);
     outbox_.set_done(entry.place);
+    // No ack will follow that tells the holders that this record has been taken.
+    context_.schedule(socket_);
   } else {
     const std::uint64_t sequence = is_restoring ? entry.record.sequence : 0;
     // A message that has a number can only go out in its turn, or not at all.
@@ -261,6 +263,7 @@ Status Channel::take_send(const OutboxReader::Entry& entry, bool is_restoring) {
       context_.log().warning("dropped a message from ", socket_.local(), " to ", outgoing.to, ": ",
                              queued.text());
       outbox_.set_done(entry.place);
+      context_.schedule(socket_);
     } else if (!queued.ok()) {
       return queued;
     }

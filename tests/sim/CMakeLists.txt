@@ -24,6 +24,9 @@ add_test(NAME sim.quick COMMAND rds-sim 1 ${seeds})
 add_test(NAME sim.take_over COMMAND rds-sim --take-over 1 ${take_over_seeds})
 # In this seed a host dies as it stores a message for a stopped program, which misses the take-over.
 add_test(NAME sim.take_over_without_the_receiver COMMAND rds-sim --take-over 36959 1)
+# In this one the host takes a cancel that cancels nothing, while it refuses a ring.
+add_test(NAME sim.take_over_with_an_empty_cancel COMMAND rds-sim --take-over 49270 1)
 add_test(NAME sim.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay-test $<TARGET_FILE:rds-sim>)
-set_tests_properties(sim.quick sim.take_over sim.take_over_without_the_receiver sim.replay PROPERTIES
+set_tests_properties(sim.quick sim.take_over sim.take_over_without_the_receiver
+                     sim.take_over_with_an_empty_cancel sim.replay PROPERTIES
                      LABELS unit TIMEOUT 300 SKIP_RETURN_CODE 77)
