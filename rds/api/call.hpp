@@ -10,6 +10,13 @@
 
 namespace librds {
 
+// The core's socket, which is the port for as long as there is no mailbox. Otherwise null.
+inline Socket* unshared_socket(const OpenSocket& open) {
+  const Binding* binding = open.binding();
+  return binding != nullptr && !binding->has_mailbox() ? static_cast<Socket*>(binding->port())
+                                                       : nullptr;
+}
+
 class Call : Pinned {
  public:
   enum class Direction : std::uint8_t { kSend, kReceive };
@@ -85,9 +92,8 @@ class Call : Pinned {
   Socket* socket_for_copy_aside(std::size_t size) const {
     if (size < kSmallestCopyAside) [[likely]]
       return nullptr;
-    const bool gains =
-        socket_->port() != nullptr && !socket_->binding()->has_mailbox() && lane().is_crowded();
-    return gains ? static_cast<Socket*>(socket_->port()) : nullptr;
+    Socket* socket = unshared_socket(*socket_);
+    return socket != nullptr && lane().is_crowded() ? socket : nullptr;
   }
   // The socket may get a mailbox in any round, and whenever the lane's lock is released.
   Status follow_binding() {

@@ -117,8 +117,8 @@ Status queue_or_wait(Call& call, Outgoing& outgoing, int flags, Message* copy = 
     Port* port = call.socket().port();
     if (port == nullptr) return call.socket().absence();
     Status sent = attempt_send(call.socket(), outgoing, [&] {
-      if (copy == nullptr || call.socket().binding()->has_mailbox()) return port->send(outgoing);
-      return static_cast<Socket*>(port)->send_copied(outgoing, *copy);
+      Socket* socket = copy != nullptr ? unshared_socket(call.socket()) : nullptr;
+      return socket != nullptr ? socket->send_copied(outgoing, *copy) : port->send(outgoing);
     });
     call.socket().owes_output_edge =
         !sent.ok() && !outgoing.will_wait && awaits_pollout(call.socket(), sent);

@@ -21,7 +21,7 @@ class Streak : Pinned {
   // does not pay for the attempts.
   static void note_send(Call& call) { note(sends_go_on_, call.lane().has_open_batch()); }
   static void note_receive(const Call& call) {
-    const Socket* socket = unshared(&call.socket());
+    const Socket* socket = unshared_socket(call.socket());
     note(receives_go_on_, socket != nullptr && socket->received().size() > 1);
   }
 
@@ -79,18 +79,13 @@ class Streak : Pinned {
   explicit Streak(int fd) {
     Library* library = Library::current();
     open_ = library != nullptr ? library->table().find(fd) : nullptr;
-    Socket* socket = unshared(open_);
+    Socket* socket = open_ != nullptr ? unshared_socket(*open_) : nullptr;
     if (socket != nullptr &&
         open_->descriptor().state()->has_exact_pollout.load(std::memory_order_relaxed) == 0) {
       socket_ = socket;
     }
   }
 
-  static Socket* unshared(const OpenSocket* open) {
-    const Binding* binding = open != nullptr ? open->binding() : nullptr;
-    return binding != nullptr && !binding->has_mailbox() ? static_cast<Socket*>(binding->port())
-                                                         : nullptr;
-  }
   static void note(std::atomic<bool>& hint, bool value) {
     if (hint.load(std::memory_order_relaxed) != value) hint.store(value, std::memory_order_relaxed);
   }

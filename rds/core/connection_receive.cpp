@@ -236,7 +236,7 @@ void Connection::pause_if_full() {
 void Connection::release(const Message& message) {
   assert(held_bytes_ >= message.footprint());
   held_bytes_ -= message.footprint();
-  if (!per_link_.paused && !per_link_.discarding) return;
+  if (!is_stalled()) return;
   // Waiting for half keeps a slow reader from breaking the link at every message.
   if (held_bytes_ > context_.settings().max_peer_bytes / 2) return;
   if (std::exchange(per_link_.paused, false)) link_->pause_receiving(false);

@@ -12,8 +12,9 @@ namespace {
 constexpr unsigned kFirstPort = 2;
 constexpr unsigned kPortCount = 65536 - kFirstPort;
 constexpr std::size_t kHistoriesPerPeer = 4;
-// Bounds the work that one refusal costs.
+// A PathRelief leaves this many further paths to sockets with RDS_OWN_PATH.
 constexpr int kPathsKeptForOption = 3;
+// Bounds the work that one refusal costs.
 constexpr int kEvictionCandidates = 16;
 
 }  // namespace

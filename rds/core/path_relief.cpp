@@ -76,9 +76,7 @@ void PathRelief::handle_timer() {
   if (flow == nullptr) return end(Duration::zero());
   // The end of the link, or a close that cannot wait, has ended the hold.
   if (stage_ == Stage::kDraining && !first_.holds_messages()) return end(kTimeForContentions);
-  ConnectionKey key = first_.key();
-  key.path = index_;
-  const Result<Connection*> opened = first_.node().open_connection(key);
+  const Result<Connection*> opened = first_.paths().open(index_);
   if (!opened.ok() || first_.context().now() >= stage_end_) {
     return end(kRestAfterFailedRelief * (1 << std::min(failures_++, kMostRestDoublings)));
   }

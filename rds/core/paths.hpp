@@ -43,6 +43,8 @@ class Paths : Pinned {
   }
   // The connection for a socket with this index, which is about to send.
   Connection& choose(std::uint8_t index);
+  // Finds or creates the further path with this index.
+  Result<Connection*> open(std::uint8_t index);
   // The indexes whose sockets are on their own paths.
   Set in_use() const { return in_use_; }
   void set_in_use(Set in_use);
@@ -75,7 +77,6 @@ class Paths : Pinned {
   bool vacate(Connection& path);
 
  private:
-  Result<Connection*> open(std::uint8_t index);
   void spread();
   void give_up(Connection& path, std::string_view reason);
   void send(wire::Control::Type type, std::uint8_t index);
